@@ -14,10 +14,12 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "sansmcp_core": [
         "version lazy",
-        "protocol models",
+        "protocol models jsonschema",
         "machine",
-        "bindings",
+        "http",
+        "bindings oauth",
         "client requests",
+        "hosting inspection",
         "server",
         "testing",
     ],
@@ -28,11 +30,12 @@ LAYERS = {
         "transports oauth server",
         "configs",
         "clients",
+        "groups identities",
         "skills",
         "providers",
         "frameworks",
         "compat",
-        "testing",
+        "check testing",
         "cli __main__",
     ],
 }
@@ -47,15 +50,16 @@ math operator re signal.Signals types typing typing_extensions urllib.parse
 ALSO_ALLOWED = {
     "sansmcp_core.lazy": "importlib.import_module",
     "sansmcp_core.machine.fast": "jiter sys.get_int_max_str_digits",
-    "sansmcp_core.protocol.codec.values": "dataclasses datetime decimal pathlib.PurePath uuid.UUID",
+    "sansmcp_core.models.codec.values": "dataclasses datetime decimal pathlib.PurePath uuid.UUID",
     "sansmcp_core.testing": "hypothesis hypothesis_jsonschema",
 }
 IMPURE_BUILTINS = ("open", "print", "input", "__import__", "breakpoint")
 # package: where it may be imported when a module loads
 CONFINED = {
-    "h11": ("sansmcp_core.bindings.http", "sansmcp_core.testing"),
-    "hypothesis": ("sansmcp_core.testing", "sansmcp.testing"),
+    "h11": ("sansmcp_core.http", "sansmcp_core.testing"),
+    "hypothesis": ("sansmcp_core.testing", "sansmcp.check", "sansmcp.testing"),
     "anyio": (
+        "sansmcp.check",
         "sansmcp.compat",
         "sansmcp.frameworks",
         "sansmcp.links",
@@ -203,8 +207,8 @@ def test_an_impurity_would_be_noticed(planted):
 
 
 def test_bindings_never_see_models():
-    unwanted = ("sansmcp_core.models", "sansmcp_core.protocol.codec")
-    assert [edge for edge in EDGES if within(edge[0], "sansmcp_core.bindings") and within(edge[1], *unwanted)] == []
+    carriers = ("sansmcp_core.bindings", "sansmcp_core.http", "sansmcp_core.oauth")
+    assert [edge for edge in EDGES if within(edge[0], *carriers) and within(edge[1], "sansmcp_core.models")] == []
 
 
 def test_adapters_use_only_the_cores_public_names():

@@ -46,13 +46,6 @@ if TYPE_CHECKING:
     from .clients.asynchronous import Client as Client, Subscription as Subscription
     from .clients.blocking import SyncClient as SyncClient
     from .clients.callback import CallbackClient as CallbackClient
-    from .clients.groups import ServerStatus as ServerStatus
-    from .clients.groups.asynchronous import ClientGroup as ClientGroup
-    from .clients.groups.blocking import SyncClientGroup as SyncClientGroup
-    from .clients.groups.callback import CallbackClientGroup as CallbackClientGroup
-    from .clients.identities.asynchronous import Identities as Identities
-    from .clients.identities.blocking import SyncIdentities as SyncIdentities
-    from .clients.identities.callback import CallbackIdentities as CallbackIdentities
     from .clients.middleware import OutgoingCall as OutgoingCall
     from .clients.session import (
         ClientRequestContext as ClientRequestContext,
@@ -62,6 +55,13 @@ if TYPE_CHECKING:
         get_display_name as get_display_name,
     )
     from .configs import ConfigError as ConfigError, ServerConfig as ServerConfig, load_config as load_config
+    from .groups import ServerStatus as ServerStatus
+    from .groups.asynchronous import ClientGroup as ClientGroup
+    from .groups.blocking import SyncClientGroup as SyncClientGroup
+    from .groups.callback import CallbackClientGroup as CallbackClientGroup
+    from .identities.asynchronous import Identities as Identities
+    from .identities.blocking import SyncIdentities as SyncIdentities
+    from .identities.callback import CallbackIdentities as CallbackIdentities
     from .links.options import HttpOptions as HttpOptions
     from .links.stream_types import Transport as Transport
     from .oauth import OAuth as OAuth
@@ -82,13 +82,13 @@ else:
             ".clients.asynchronous": "Client Subscription",
             ".clients.blocking": "SyncClient",
             ".clients.callback": "CallbackClient",
-            ".clients.groups": "ServerStatus",
-            ".clients.groups.asynchronous": "ClientGroup",
-            ".clients.groups.blocking": "SyncClientGroup",
-            ".clients.groups.callback": "CallbackClientGroup",
-            ".clients.identities.asynchronous": "Identities",
-            ".clients.identities.blocking": "SyncIdentities",
-            ".clients.identities.callback": "CallbackIdentities",
+            ".groups": "ServerStatus",
+            ".groups.asynchronous": "ClientGroup",
+            ".groups.blocking": "SyncClientGroup",
+            ".groups.callback": "CallbackClientGroup",
+            ".identities.asynchronous": "Identities",
+            ".identities.blocking": "SyncIdentities",
+            ".identities.callback": "CallbackIdentities",
             ".clients.middleware": "OutgoingCall",
             ".clients.session": "ClientRequestContext ClientSession IncomingMessage advertise get_display_name",
             ".configs": "ConfigError ServerConfig load_config",

@@ -7,34 +7,26 @@ from .lazy import export_lazily
 if TYPE_CHECKING:
     from . import models as models, requests as requests
     from .bindings.framed import Framed as Framed, Framing as Framing
-    from .bindings.http.bearer import Bearer as Bearer
-    from .bindings.http.cookies import Cookies as Cookies
-    from .bindings.http.exchanges import Exchanges as Exchanges, Http as Http
-    from .bindings.http.http1 import Http1 as Http1
-    from .bindings.http.oauth import (
-        Authorized as Authorized,
-        IdentityProvider as IdentityProvider,
-        OAuthSettings as OAuthSettings,
-        Revocation as Revocation,
-        SignIn as SignIn,
-        SignInStep as SignInStep,
-        forget_tokens as forget_tokens,
-        has_tokens as has_tokens,
-    )
-    from .bindings.http.redirects.policy import follow_redirect as follow_redirect
-    from .bindings.http.tunnel import Tunnel as Tunnel
     from .bindings.messages import Messages as Messages
     from .bindings.relay import Connected as Connected, Lost as Lost, Relay as Relay, Relayed as Relayed
     from .bindings.stdio import Stdio as Stdio
     from .bindings.streamable.binding import Streamable as Streamable
     from .bindings.streamable.sse import Fallback as Fallback, Sse as Sse
-    from .client.diagnosis.diagnosis import Diagnosis as Diagnosis
     from .client.features.pages import Pages as Pages
-    from .client.judge.judge import Judge as Judge
-    from .client.judge.rules import Violation as Violation
     from .client.session import Session as Session
-    from .client.supervisor.supervisor import Supervisor as Supervisor
-    from .client.users import UserPool as UserPool
+    from .hosting.supervisor import Supervisor as Supervisor
+    from .hosting.users import UserPool as UserPool
+    from .http.bearer import Bearer as Bearer
+    from .http.cookies import Cookies as Cookies
+    from .http.exchanges import Exchanges as Exchanges, Http as Http
+    from .http.http1 import Http1 as Http1
+    from .http.redirects.policy import follow_redirect as follow_redirect
+    from .http.tunnel import Tunnel as Tunnel
+    from .inspection.diagnosis import Diagnosis as Diagnosis
+    from .inspection.judge import Judge as Judge
+    from .inspection.rules import Violation as Violation
+    from .jsonschema.keywords import follow_ref as follow_ref, map_subschemas as map_subschemas
+    from .jsonschema.schema import Schema as Schema
     from .machine.binding import Binding as Binding, Envelope as Envelope, Owner as Owner, Port as Port
     from .machine.events import (
         Changed as Changed,
@@ -77,6 +69,16 @@ if TYPE_CHECKING:
         Write as Write,
     )
     from .machine.machine import Machine as Machine
+    from .oauth import (
+        Authorized as Authorized,
+        IdentityProvider as IdentityProvider,
+        OAuthSettings as OAuthSettings,
+        Revocation as Revocation,
+        SignIn as SignIn,
+        SignInStep as SignInStep,
+        forget_tokens as forget_tokens,
+        has_tokens as has_tokens,
+    )
     from .protocol.call import Call as Call, Request as Request
     from .protocol.changes import (
         Change as Change,
@@ -117,8 +119,6 @@ if TYPE_CHECKING:
     from .protocol.refusals import what_is_missing as what_is_missing
     from .protocol.retry import Retry as Retry
     from .protocol.revisions import REVISIONS as REVISIONS, Span as Span
-    from .protocol.schemas.keywords import follow_ref as follow_ref, map_subschemas as map_subschemas
-    from .protocol.schemas.schema import Schema as Schema
     from .protocol.shortage import shortage_in as shortage_in
     from .protocol.urls import Url as Url, parse_url as parse_url
     from .version import __version__ as __version__
@@ -127,27 +127,27 @@ else:
         globals(),
         {
             ".bindings.framed": "Framed Framing",
-            ".bindings.http.bearer": "Bearer",
-            ".bindings.http.cookies": "Cookies",
-            ".bindings.http.exchanges": "Exchanges Http",
-            ".bindings.http.http1": "Http1",
-            ".bindings.http.oauth": (
+            ".http.bearer": "Bearer",
+            ".http.cookies": "Cookies",
+            ".http.exchanges": "Exchanges Http",
+            ".http.http1": "Http1",
+            ".oauth": (
                 "Authorized IdentityProvider OAuthSettings Revocation SignIn SignInStep forget_tokens has_tokens"
             ),
-            ".bindings.http.redirects.policy": "follow_redirect",
-            ".bindings.http.tunnel": "Tunnel",
+            ".http.redirects.policy": "follow_redirect",
+            ".http.tunnel": "Tunnel",
             ".bindings.messages": "Messages",
             ".bindings.relay": "Connected Lost Relay Relayed",
             ".bindings.stdio": "Stdio",
             ".bindings.streamable.binding": "Streamable",
             ".bindings.streamable.sse": "Fallback Sse",
-            ".client.diagnosis.diagnosis": "Diagnosis",
+            ".inspection.diagnosis": "Diagnosis",
             ".client.features.pages": "Pages",
-            ".client.judge.judge": "Judge",
-            ".client.judge.rules": "Violation",
+            ".inspection.judge": "Judge",
+            ".inspection.rules": "Violation",
             ".client.session": "Session",
-            ".client.supervisor.supervisor": "Supervisor",
-            ".client.users": "UserPool",
+            ".hosting.supervisor": "Supervisor",
+            ".hosting.users": "UserPool",
             ".machine.binding": "Binding Envelope Owner Port",
             ".machine.events": "Event Changed Closed Finished Listening Notified Progressed Question Ready StateLost"
             " Supervised Traced Warned Withdrawn",
@@ -171,8 +171,8 @@ else:
             ".protocol.retry": "Retry",
             ".protocol.revisions": "REVISIONS Span",
             ".protocol.shortage": "shortage_in",
-            ".protocol.schemas.keywords": "follow_ref map_subschemas",
-            ".protocol.schemas.schema": "Schema",
+            ".jsonschema.keywords": "follow_ref map_subschemas",
+            ".jsonschema.schema": "Schema",
             ".protocol.urls": "Url parse_url",
             ".requests": "requests",
             ".version": "__version__",

@@ -10,7 +10,7 @@ from . import models
 from .client import calls
 from .client.features import listening, tasks, tools
 from .client.features.pages import Pages
-from .protocol import codec
+from .models import codec
 from .protocol.call import USUAL, BuiltIn, CacheMode as CacheMode, ProgressCallback as ProgressCallback, Request
 from .protocol.checks import check_choice, check_meta, check_object, check_text
 from .protocol.config import LOG_LEVELS
@@ -94,7 +94,7 @@ def _page(cursor: str | None) -> dict[str, Any] | None:
 
 def _tool(name: str, arguments: Arguments | None) -> dict[str, Any]:
     if type(arguments) is not dict and arguments is not None and not isinstance(arguments, Mapping):
-        from .protocol.codec.values import to_json
+        from .models.codec.values import to_json
 
         arguments = record if type(record := to_json(arguments)) is dict else arguments
     # Servers on JavaScript's SDK refuse a call with no `arguments` when the tool has a schema.

@@ -6,7 +6,7 @@ quoted reads back as itself, and cannot pass for another parameter or scheme.
 
 import re
 
-from sansmcp_core.bindings.http.oauth.challenge import Challenge, read_challenge
+from sansmcp_core.oauth.challenge import Challenge, read_challenge
 
 WORDS = [b"Bearer ", b"DPoP ", b"Basic ", b"scope=", b"error=", b"resource_metadata=", b'"', b'\\"', b", ", b"=="]
 

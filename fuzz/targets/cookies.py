@@ -8,7 +8,7 @@ import re
 from types import SimpleNamespace
 
 from sansmcp_core import HttpExchange, HttpHead, parse_url
-from sansmcp_core.bindings.http import cookies
+from sansmcp_core.http import cookies
 
 WORDS = [b"\n", b"; Path=/", b"; Secure", b"; Max-Age=", b"; Expires=", b"; Domain=test", b"29 Feb 2028 23:59:59", b"="]
 URL = "https://mcp.test/a/mcp"

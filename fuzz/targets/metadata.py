@@ -15,9 +15,9 @@ from urllib.parse import urlencode
 from attrs import asdict
 
 from sansmcp_core import AuthError, parse_url
-from sansmcp_core.bindings.http.oauth import metadata
-from sansmcp_core.bindings.http.oauth.addresses import covers, endpoint
-from sansmcp_core.bindings.http.oauth.records import TokenRecord, editing, read_records
+from sansmcp_core.oauth import metadata
+from sansmcp_core.oauth.addresses import covers, endpoint
+from sansmcp_core.oauth.records import TokenRecord, editing, read_records
 
 NAMES = "resource authorization_servers issuer token_endpoint client_id access_token expires_in scope version issuers"
 WORDS = [*(f'"{name}":'.encode() for name in NAMES.split()), b"https://", b"\\ud800", b"null", b"1e999", b"0x", b"[::"]

@@ -9,12 +9,12 @@ import json
 from time import process_time
 
 from sansmcp_core import LimitError, Limits, ProtocolError, Schema
+from sansmcp_core.jsonschema.checking import Check
+from sansmcp_core.jsonschema.keywords import KEYWORDS
+from sansmcp_core.jsonschema.meter import Meter
+from sansmcp_core.jsonschema.patterns import Patterns
+from sansmcp_core.jsonschema.reading import definitions_of
 from sansmcp_core.protocol.jsonrpc import deeper_than
-from sansmcp_core.protocol.schemas.checking import Check
-from sansmcp_core.protocol.schemas.keywords import KEYWORDS
-from sansmcp_core.protocol.schemas.meter import Meter
-from sansmcp_core.protocol.schemas.patterns import Patterns
-from sansmcp_core.protocol.schemas.reading import definitions_of
 
 MOST_SECONDS = 10  # with the fuzzer's instrumentation, which makes each step far slower
 LIMITS = Limits(max_schema_steps=20_000)

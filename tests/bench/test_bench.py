@@ -36,8 +36,8 @@ def test_rows_and_columns_can_be_chosen():
 # `sansmcp_core.` is left off ours.
 NOT_FOR_A_FIRST_CALL = """
 anyio cattrs email hashlib httpx2 idna jiter jsonschema_rs opentelemetry pydantic truststore typing_extensions
-bindings.http.oauth client.input_required.questions client.supervisor models.messages protocol.schemas.schema
-sansmcp.clients.groups sansmcp.clients.middleware sansmcp.configs sansmcp.oauth sansmcp.server
+oauth client.input_required.questions hosting models.messages jsonschema.schema
+sansmcp.groups sansmcp.clients.middleware sansmcp.configs sansmcp.oauth sansmcp.server
 """
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sansmcp import StdioServerParameters
-from sansmcp.testing.checking.run import Options, Run
+from sansmcp.check.run import Options, Run
 
 SCRIPT = Path(__file__).with_name("planted.py")
 LEGACY, MODERN = "2025-11-25", "2026-07-28"

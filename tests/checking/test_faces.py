@@ -12,10 +12,10 @@ from xml.etree import ElementTree
 import pytest
 
 from sansmcp import MCPServer, UsageError, types
+from sansmcp.check import run
+from sansmcp.check.plans import Plan
+from sansmcp.check.values import CannotDrawError, Values
 from sansmcp.testing import check_server, server_tests
-from sansmcp.testing.checking import run
-from sansmcp.testing.checking.plans import Plan
-from sansmcp.testing.checking.values import CannotDrawError, Values
 from sansmcp_core.testing.strategies.texts import is_harmless
 from tests.checking.bugs import LEGACY, command_line, notebook
 from tests.cli.support import in_process, on_terminal

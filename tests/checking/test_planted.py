@@ -6,9 +6,9 @@ from math import inf
 
 import pytest
 
+from sansmcp.check.values import Values
 from sansmcp.testing import check_server
-from sansmcp.testing.checking.values import Values
-from sansmcp_core.client.judge.rules import DEMANDED
+from sansmcp_core.inspection.rules import DEMANDED
 from tests.checking.bugs import BUGS, LEGACY, MODERN, WHERE, notebook
 
 DRAWN = {}

@@ -12,7 +12,7 @@ from sansmcp.cli.accounts import login
 from sansmcp.cli.advice import with_login_options
 from sansmcp.cli.connecting import ChosenServer
 from sansmcp.oauth import browser
-from sansmcp_core.bindings.http import oauth
+from sansmcp_core import oauth
 from tests import referees
 from tests.cli.support import in_process, piped
 from tests.referees.listening import listener, running

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from sansmcp_core import models as m
-from sansmcp_core.protocol.codec import ShapeError, departures, shapes, structure, unstructure
+from sansmcp_core.models.codec import ShapeError, departures, shapes, structure, unstructure
 from sansmcp_core.protocol.errors import UnsupportedError, UsageError
 from sansmcp_core.protocol.revisions import REVISIONS
 

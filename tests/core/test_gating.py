@@ -15,8 +15,8 @@ from sansmcp_core import (
     models,
     requests,
 )
+from sansmcp_core.models import codec
 from sansmcp_core.models.base import wire as with_rules
-from sansmcp_core.protocol import codec
 from tests.core.wire import SAID, TEXT, A, B, C, D, E, Wire, connected, failure, tool
 
 # Sending

@@ -10,8 +10,8 @@ import pytest
 
 from sansmcp import types
 from sansmcp_core import models
-from sansmcp_core.models import CallToolResult, Model, TextContent, Tool, model
-from sansmcp_core.protocol import codec, errors
+from sansmcp_core.models import CallToolResult, Model, TextContent, Tool, codec, model
+from sansmcp_core.protocol import errors
 from sansmcp_core.protocol.errors import UsageError
 
 SCHEMA = {"type": "object"}
@@ -113,7 +113,8 @@ def test_calling_a_tool_loads_no_other_feature():
     program = """
 import sys
 from sansmcp_core import models
-from sansmcp_core.protocol import codec, methods
+from sansmcp_core.models import codec
+from sansmcp_core.protocol import methods
 assert "cattrs" not in sys.modules
 models.DiscoverResult.from_wire({"supportedVersions": [], "capabilities": {"tools": {}}})
 models.ListToolsResult.from_wire({"tools": [{"name": "a", "inputSchema": {}}]})

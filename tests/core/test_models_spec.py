@@ -5,8 +5,9 @@ from typing import Any
 import pytest
 
 from sansmcp_core import models
-from sansmcp_core.protocol import codec, methods
-from sansmcp_core.protocol.codec import shapes
+from sansmcp_core.models import codec
+from sansmcp_core.models.codec import shapes
+from sansmcp_core.protocol import methods
 from sansmcp_core.protocol.errors import UnsupportedError, UsageError
 from sansmcp_core.protocol.revisions import LATEST, REVISIONS
 from tests import spec_data

@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from sansmcp_core import LimitError, Limits, ProtocolError, ServerError, requests
-from sansmcp_core.protocol.schemas import schema as schemas
+from sansmcp_core.jsonschema import schema as schemas
 from tests.core.wire import SAID, B, D, E, both_eras, connected, failure, tool
 
 COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}

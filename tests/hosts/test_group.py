@@ -158,7 +158,7 @@ async def test_a_subscription_that_the_server_ends_is_made_again(make_group, toy
 
 @pytest.mark.parametrize("listen", ["ignore", "refuse", "die"])
 async def test_a_server_that_grants_no_subscription_is_listed_on_request(make_group, toy, listen, monkeypatch):
-    monkeypatch.setattr("sansmcp_core.client.supervisor.watch.ACKNOWLEDGEMENT_WAIT", 0.01)
+    monkeypatch.setattr("sansmcp_core.hosting.watch.ACKNOWLEDGEMENT_WAIT", 0.01)
     async with make_group({"a": toy(LISTEN=listen)}) as group:
         await group.call_tool("a__grow", {"name": "new"})
         assert (await group.refresh("a")).tools[-1].name == "a__new"

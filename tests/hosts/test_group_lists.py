@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from sansmcp import ConnectError, MCPServer, StdioServerParameters, UnsupportedError
-from sansmcp.clients.groups.names import exposed_uri
+from sansmcp.groups.names import exposed_uri
 
 pytestmark = pytest.mark.anyio
 

@@ -3,7 +3,7 @@ import re
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from sansmcp.clients.groups.names import exposed_name
+from sansmcp.groups.names import exposed_name
 
 NAMES = st.text("a_-. é", max_size=4) | st.text(max_size=80) | st.text("ab", min_size=28, max_size=70)
 

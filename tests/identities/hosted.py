@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 
 from sansmcp import Reactor
 from sansmcp_core import Ended, Received, Writable
-from sansmcp_core.bindings.http.oauth.records import Provider, Registration, TokenRecord, Tokens, editing
+from sansmcp_core.oauth.records import Provider, Registration, TokenRecord, Tokens, editing
 
 ISSUER = "https://mcp.test"
 URL = f"{ISSUER}/mcp"

@@ -35,7 +35,7 @@ AREAS = {
             *("test_minimal_meta.py", "bindings/test_http_negotiation.py", "bindings/test_sse.py"),
         ],
     ),
-    "redirects": ({"bindings/http/redirects/*.py": WHOLE}, ["bindings/test_redirects.py"]),
+    "redirects": ({"http/redirects/*.py": WHOLE}, ["bindings/test_redirects.py"]),
     "inputs": (
         {"client/input_required/*.py": WHOLE, "client/calls.py": {"resolve"}},
         [
@@ -49,9 +49,9 @@ AREAS = {
             "client/calls.py": {"notify"},
             "client/connection.py": {"method", "offers"},
             "protocol/revisions.py": {"Span"},
-            "protocol/codec/fields.py": {"exists"},
-            "protocol/codec/writing.py": {"_union", "_model", "_is_vital"},
-            "protocol/codec/auditing.py": WHOLE,
+            "models/codec/fields.py": {"exists"},
+            "models/codec/writing.py": {"_union", "_model", "_is_vital"},
+            "models/codec/auditing.py": WHOLE,
         },
         [
             *("test_verbs.py", "test_gating.py", "test_methods.py", "test_codec.py", "test_models.py"),

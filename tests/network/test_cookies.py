@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from sansmcp import HttpOptions
 from sansmcp_core import HttpExchange, HttpHead, parse_url
-from sansmcp_core.bindings.http.cookies import MAX_COOKIES, MAX_JAR_BYTES, Cookies
+from sansmcp_core.http.cookies import MAX_COOKIES, MAX_JAR_BYTES, Cookies
 
 URL = "https://mcp.test/api/mcp"
 DATE = "Mon, 01 Mar 2027 12:00:00 GMT"

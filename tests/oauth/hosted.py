@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 import pytest
 
 from sansmcp_core import AuthError, Exchanges, Http1, Sse, Streamable, requests
-from sansmcp_core.bindings.http.oauth import Authorized, OAuthSettings
+from sansmcp_core.oauth import Authorized, OAuthSettings
 from sansmcp_core.testing import ScriptedServer, World
 
 URL = World.URL

@@ -152,7 +152,7 @@ def test_a_providers_reason_is_shown_in_any_shape(status, body, reason):
 
 
 def test_a_bug_of_ours_is_raised_to_the_driver(monkeypatch):
-    monkeypatch.setattr("sansmcp_core.bindings.http.oauth.discovery.read_provider", lambda _: 1 / 0)
+    monkeypatch.setattr("sansmcp_core.oauth.discovery.read_provider", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         (program := Program(Hosted())).echo()
     assert program.fetched[-1] == METADATA

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from sansmcp_core import AuthError, UsageError, parse_url
-from sansmcp_core.bindings.http.oauth import IdentityProvider, OAuthSettings, forget_tokens, has_tokens
-from sansmcp_core.bindings.http.oauth.addresses import canonical, covers, endpoint
-from sansmcp_core.bindings.http.oauth.challenge import Challenge, read_challenge
-from sansmcp_core.bindings.http.oauth.metadata import read_fields, read_tokens
-from sansmcp_core.bindings.http.oauth.records import read_records
+from sansmcp_core.oauth import IdentityProvider, OAuthSettings, forget_tokens, has_tokens
+from sansmcp_core.oauth.addresses import canonical, covers, endpoint
+from sansmcp_core.oauth.challenge import Challenge, read_challenge
+from sansmcp_core.oauth.metadata import read_fields, read_tokens
+from sansmcp_core.oauth.records import read_records
 from tests.oauth.hosted import ISSUER, SECRET, URL, Hosted, signed_in
 
 REMOTE = parse_url("https://mcp.example/mcp")

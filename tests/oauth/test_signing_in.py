@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sansmcp_core import AuthError, HttpError, requests
-from sansmcp_core.bindings.http.oauth import IdentityProvider
+from sansmcp_core.oauth import IdentityProvider
 from sansmcp_core.testing import faults
 from tests.oauth.hosted import (
     ECHO,

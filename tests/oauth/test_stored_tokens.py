@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 
 from sansmcp_core import ConnectError, RequestTimeoutError, requests
-from sansmcp_core.bindings.http.oauth import forget_tokens
+from sansmcp_core.oauth import forget_tokens
 from sansmcp_core.testing import faults
 from tests.oauth.hosted import (
     ECHO,

@@ -15,11 +15,11 @@ from sansmcp_core import (
     Withdrawn,
     parse_url,
 )
-from sansmcp_core.bindings.http.redirects import following as redirects
 from sansmcp_core.bindings.streamable import posts
 from sansmcp_core.client import calls, runner
 from sansmcp_core.client.features import cache
-from sansmcp_core.client.supervisor import supervisor, watch
+from sansmcp_core.hosting import supervisor, watch
+from sansmcp_core.http.redirects import following as redirects
 from sansmcp_core.machine import machine, timers
 from sansmcp_core.protocol import redaction
 from sansmcp_core.testing import World, faults, steps

@@ -20,7 +20,7 @@ from hypothesis import given, strategies as st
 
 from sansmcp import Client, ToolError, UsageError, types
 from sansmcp_core import REVISIONS, requests
-from sansmcp_core.protocol.codec.values import to_json
+from sansmcp_core.models.codec.values import to_json
 from sansmcp_core.testing import ScriptedServer, World
 from tests.properties.support import examples
 
@@ -172,7 +172,7 @@ import sys
 from sansmcp_core import requests
 from sansmcp_core.testing import ScriptedServer, World
 World(ScriptedServer()).call(requests.call_tool("echo", {"a": [1, {"b": None}]})).text
-print({"sansmcp_core.protocol.codec.values", "cattrs", "pydantic"} & set(sys.modules))
+print({"sansmcp_core.models.codec.values", "cattrs", "pydantic"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

@@ -9,8 +9,8 @@ from attrs import evolve
 from platformdirs import user_cache_path
 
 from sansmcp import UsageError
+from sansmcp.check.faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
 from sansmcp.testing import CheckReport, Finding
-from sansmcp.testing.checking.faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
 
 from . import options, screen
 from .connecting import ChosenServer, ConnectOptions
@@ -63,7 +63,7 @@ def check(
     # Or Hypothesis would leave a folder of its tables in the working directory.
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(user_cache_path("sansmcp") / "hypothesis"))
     try:
-        from sansmcp.testing.checking.run import Options, Run
+        from sansmcp.check.run import Options, Run
     except ImportError as error:
         raise UsageError("check needs the extra `testing`: pip install 'sansmcp[cli,testing]'") from error
     connection = ChosenServer(target, evolve(settings, timeout=None))  # --timeout is for calls, not for starting

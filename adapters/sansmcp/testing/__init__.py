@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from sansmcp_core.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from sansmcp.check.faces import check_server as check_server, server_tests as server_tests
+    from sansmcp.check.report import CheckReport as CheckReport, Finding as Finding
     from sansmcp_core.testing import faults as faults, steps as steps
 
-    from .checking.faces import check_server as check_server, server_tests as server_tests
-    from .checking.report import CheckReport as CheckReport, Finding as Finding
     from .contract import TRANSPORT_CHECKS as TRANSPORT_CHECKS, check_transport as check_transport
     from .judging import judge_recording as judge_recording
     from .reactors import REACTOR_CHECKS as REACTOR_CHECKS, check_reactor as check_reactor
@@ -20,8 +20,8 @@ else:
     export_lazily(
         globals(),
         {
-            ".checking.faces": "check_server server_tests",
-            ".checking.report": "CheckReport Finding",
+            "sansmcp.check.faces": "check_server server_tests",
+            "sansmcp.check.report": "CheckReport Finding",
             ".contract": "TRANSPORT_CHECKS check_transport",
             ".judging": "judge_recording",
             ".reactors": "REACTOR_CHECKS check_reactor",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import USUAL, BuiltIn, Steps
 from sansmcp_core.protocol.errors import (
     ProtocolError,

@@ -58,7 +58,7 @@ def exchange(
             # JSON could not carry it, so nothing has left. Converting only now is what keeps plain JSON free of cost.
             if converted:
                 raise
-            from sansmcp_core.protocol.codec.values import to_json
+            from sansmcp_core.models.codec.values import to_json
 
             params, converted = to_json(params), True
         except ServerError as error:

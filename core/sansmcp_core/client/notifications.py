@@ -7,7 +7,7 @@ from typing import Any
 from sansmcp_core import models
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.events import Notified
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.config import LOG_LEVELS
 from sansmcp_core.protocol.jsonrpc import quote
 from sansmcp_core.protocol.methods import (

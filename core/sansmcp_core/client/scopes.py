@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
-from sansmcp_core.bindings.http.bearer import ask_for_token
+from sansmcp_core.http.bearer import ask_for_token
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError, UnsupportedError
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from attrs import evolve
 
@@ -39,22 +39,26 @@ from .shared import Shared
 if TYPE_CHECKING:
     from sansmcp_core import models
 
-    from .users import UserPool
-
 R = TypeVar("R")
+
+
+class SharesCache(Protocol):
+    """What holds the public results of many sessions with one server, as `UserPool` does."""
+
+    public_cache: Cache
 
 
 class Session(Machine[Event]):
     """One client's whole conversation with one server, over `binding`. It does no I/O and reads no clock."""
 
-    def __init__(self, binding: Binding, config: Config | None = None, pool: UserPool | None = None) -> None:
+    def __init__(self, binding: Binding, config: Config | None = None, pool: SharesCache | None = None) -> None:
         config = config or Config()
         super().__init__(config)
         extensions = tuple(config.extensions)
         if config.tasks and all(each.id != tasks.EXTENSION.id for each in extensions):
             extensions = (tasks.EXTENSION, *extensions)
         hooks = Hooks(self._agreed, self._state_lost, self._missed, self._received)
-        cache = Cache(self._port, pool._public if pool else None)
+        cache = Cache(self._port, pool.public_cache if pool else None)
         self._connection = connection = Connection(self._port, guarded(binding), extensions, hooks, cache)
         self._runners = runners = Runners(connection, lambda error: self._shared.server_requests.note_error(error))
         self._one_user = config.one_user or has_one_user(binding)

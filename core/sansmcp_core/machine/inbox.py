@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from typing import Any
 
+from sansmcp_core.models.codec.fields import HasFields
 from sansmcp_core.protocol.changes import Gap, ResourceUpdated
-from sansmcp_core.protocol.codec.fields import HasFields
 from sansmcp_core.protocol.config import MIB
 
 from .events import Changed, Listening, Notified, Progressed, Warned

@@ -13,8 +13,8 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast, dataclass_tra
 
 import attrs
 
-from sansmcp_core.protocol import codec
-from sansmcp_core.protocol.codec.fields import Field, HasFields, Rules
+from sansmcp_core.models import codec
+from sansmcp_core.models.codec.fields import Field, HasFields, Rules
 from sansmcp_core.protocol.errors import UsageError
 from sansmcp_core.protocol.revisions import ALWAYS
 
@@ -204,7 +204,7 @@ class Model(HasFields):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
-        from sansmcp_core.protocol.codec.describing import json_schema
+        from sansmcp_core.models.codec.describing import json_schema
 
         return json_schema(cls)
 

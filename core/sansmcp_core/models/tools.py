@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from sansmcp_core.lazy import LazyModule
-from sansmcp_core.protocol.codec.shapes import ShapeError, quote
+from sansmcp_core.models.codec.shapes import ShapeError, quote
 from sansmcp_core.protocol.errors import ToolError
 from sansmcp_core.protocol.revisions import (
     ALWAYS,
@@ -120,7 +120,7 @@ class CallToolResult(Result):
 
         Raises `ToolError` if the tool failed, and a `ValueError` that names the place if the result does not fit.
         """
-        from sansmcp_core.protocol.codec.values import from_json
+        from sansmcp_core.models.codec.values import from_json
 
         self.raise_for_error()
         if self.structured_content is not None or (self.has("structured_content") and not self.content):

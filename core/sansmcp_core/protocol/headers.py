@@ -5,9 +5,10 @@ from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
+from sansmcp_core.jsonschema.keywords import subschemas
+
 from .errors import UsageError, excerpt
 from .methods import Method
-from .schemas.keywords import subschemas
 
 MARK = "x-mcp-header"
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")

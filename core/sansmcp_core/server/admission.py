@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from sansmcp_core import models
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.errors import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,

@@ -14,8 +14,9 @@ from typing import Any
 from attrs import define, field
 
 from sansmcp_core import models
+from sansmcp_core.jsonschema.schema import Schema
+from sansmcp_core.models import codec
 from sansmcp_core.models.base import Model
-from sansmcp_core.protocol import codec
 from sansmcp_core.protocol.config import Limits
 from sansmcp_core.protocol.errors import (
     INTERNAL_ERROR,
@@ -29,7 +30,6 @@ from sansmcp_core.protocol.errors import (
 from sansmcp_core.protocol.jsonrpc import plain
 from sansmcp_core.protocol.methods import INPUT_REQUESTS, SERVER_REQUESTS, Method
 from sansmcp_core.protocol.revisions import MODERN
-from sansmcp_core.protocol.schemas.schema import Schema
 
 from .offer import Json, Offered
 

@@ -13,14 +13,14 @@ from urllib.parse import unquote
 from attrs import define, field
 
 from sansmcp_core import models
-from sansmcp_core.protocol import codec
+from sansmcp_core.jsonschema.schema import Schema
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.changes import Change, PromptsListChanged, ResourcesListChanged, ToolsListChanged
 from sansmcp_core.protocol.checks import check_choice, check_positive
 from sansmcp_core.protocol.config import Limits
 from sansmcp_core.protocol.errors import INVALID_PARAMS, MCPError, UnsupportedError, UsageError, excerpt
 from sansmcp_core.protocol.jsonrpc import plain
 from sansmcp_core.protocol.revisions import MODERN, REVISIONS
-from sansmcp_core.protocol.schemas.schema import Schema
 
 Json = dict[str, Any]
 RESOURCE_NOT_FOUND = -32002  # before 2026-07-28

@@ -10,7 +10,7 @@ from sansmcp_core.bindings.guard import guarded
 from sansmcp_core.machine.binding import Binding, Envelope
 from sansmcp_core.machine.events import Closed, Warned
 from sansmcp_core.machine.machine import Machine
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.changes import LISTS, URIS, Change, ResourceUpdated, covers
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.config import LOG_LEVELS, Config

@@ -9,12 +9,12 @@ from math import inf
 from typing import Any, TypeVar
 
 from sansmcp_core.bindings.framed import Framed, Framing
-from sansmcp_core.bindings.http.exchanges import Exchanges, Http
 from sansmcp_core.bindings.messages import Messages
 from sansmcp_core.bindings.stdio import Stdio
 from sansmcp_core.bindings.streamable.binding import Streamable
 from sansmcp_core.bindings.streamable.sse import Sse
 from sansmcp_core.client.session import Session
+from sansmcp_core.http.exchanges import Exchanges, Http
 from sansmcp_core.machine.binding import Binding
 from sansmcp_core.machine.events import Closed, Finished, Question, Withdrawn
 from sansmcp_core.machine.io import Close, HttpExchange, Input, Open, Peer, Process, Received, Target, Tick, Unix, Write

@@ -27,7 +27,7 @@ from sansmcp_core import (
     parse_url,
     requests,
 )
-from sansmcp_core.bindings.http.exchanges import MAX_DRAINING
+from sansmcp_core.http.exchanges import MAX_DRAINING
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.config import Config
 from tests.core.bindings.rig import MODERN, URL, HttpRig, encode, failure, log, reply, said, text

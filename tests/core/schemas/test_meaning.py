@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from sansmcp_core import ProtocolError, Schema, follow_ref, map_subschemas
-from sansmcp_core.protocol.schemas.native import Native
+from sansmcp_core.jsonschema.native import Native
 
 ITSELF = {"$ref": "#"}
 D4, D7 = ({"$schema": f"http://json-schema.org/draft-0{number}/schema#"} for number in (4, 7))

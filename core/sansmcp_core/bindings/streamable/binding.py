@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
-from sansmcp_core.bindings.http.exchanges import Http
+from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.binding import Envelope, FullBinding, FullOwner, encode, has_one_user, meta_member
 from sansmcp_core.machine.framing import receive
 from sansmcp_core.machine.io import Headers, HttpExchange, HttpHead

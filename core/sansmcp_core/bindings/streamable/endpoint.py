@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from http import HTTPStatus
 
-from sansmcp_core.bindings.http.dates import retry_after_seconds
-from sansmcp_core.bindings.http.exchanges import Http, Running
-from sansmcp_core.bindings.http.redirects.following import Redirects
+from sansmcp_core.http.dates import retry_after_seconds
+from sansmcp_core.http.exchanges import Http, Running
+from sansmcp_core.http.redirects.following import Redirects
 from sansmcp_core.machine.binding import Envelope, Reader
 from sansmcp_core.machine.framing import receive, reply_id, too_large
 from sansmcp_core.machine.io import Headers, HttpExchange, HttpHead
@@ -56,7 +56,7 @@ class Endpoint:
 
     def __init__(self, url: str, http: Http | None, headers: Mapping[str, str] | None) -> None:
         if http is None:
-            from sansmcp_core.bindings.http.http1 import Http1
+            from sansmcp_core.http.http1 import Http1
 
             http = Http1()
         self.http = Redirects(http)

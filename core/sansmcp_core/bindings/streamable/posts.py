@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
-from sansmcp_core.bindings.http.dates import retry_after_seconds
-from sansmcp_core.bindings.http.exchanges import Http
+from sansmcp_core.http.dates import retry_after_seconds
+from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort

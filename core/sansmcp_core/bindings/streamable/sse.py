@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sansmcp_core.bindings.guard import guarded
-from sansmcp_core.bindings.http.exchanges import Http
+from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, has_one_user
 from sansmcp_core.machine.framing import EDGE, refuse_large
 from sansmcp_core.machine.io import HttpHead

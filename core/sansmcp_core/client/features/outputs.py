@@ -11,7 +11,7 @@ from sansmcp_core.protocol.errors import LimitError, ProtocolError, excerpt, ref
 from sansmcp_core.protocol.jsonrpc import Json
 
 if TYPE_CHECKING:
-    from sansmcp_core.protocol.schemas.schema import Schema
+    from sansmcp_core.jsonschema.schema import Schema
 
 SKIPPING = "validate_tool_results=False skips the check"
 
@@ -36,8 +36,8 @@ class Outputs:
         if (prepared := self._prepared.get(name)) is not None and prepared.text == text:
             return prepared
         # Imported here, since many programs never call a tool that has an output schema.
-        from sansmcp_core.protocol.schemas.reading import ExternalReferenceError
-        from sansmcp_core.protocol.schemas.schema import Schema
+        from sansmcp_core.jsonschema.reading import ExternalReferenceError
+        from sansmcp_core.jsonschema.schema import Schema
 
         config, what = self._connection.config, f"The output schema of {excerpt(name)!r}"
         prepared = _Prepared(text)
@@ -73,7 +73,7 @@ class Outputs:
                 error.data = result
                 raise error
             raise refused_by_strict(error.message, result) from None
-        from sansmcp_core.protocol.schemas.patterns import NoEngineError
+        from sansmcp_core.jsonschema.patterns import NoEngineError
 
         if isinstance(error, NoEngineError):
             if not self._warned_of_no_engine:

@@ -12,7 +12,7 @@ from sansmcp_core.client.runner import Runner, Runners
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.events import Changed, Listening
 from sansmcp_core.machine.timers import STEADY_SECONDS, back_off
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.changes import LISTS, URIS, Change, Gap, ResourceUpdated, covers
 from sansmcp_core.protocol.errors import (

@@ -12,7 +12,7 @@ from sansmcp_core.client.input_required.rounds import ask, encode_responses, han
 from sansmcp_core.client.runner import Runner
 from sansmcp_core.client.shared import Shared
 from sansmcp_core.client.version_gating.sending import encode_params, gate
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import BuiltIn, Steps
 from sansmcp_core.protocol.errors import (
     CallCancelledError,

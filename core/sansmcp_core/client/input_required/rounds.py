@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from sansmcp_core import models
 from sansmcp_core.client.runner import Runner, foreign_code
 from sansmcp_core.machine.timers import back_off
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import (
     InputRequiredError,

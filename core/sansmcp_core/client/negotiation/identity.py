@@ -3,7 +3,7 @@
 from typing import Any
 
 from sansmcp_core import models
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.config import Config
 from sansmcp_core.protocol.extensions import Extension
 from sansmcp_core.protocol.revisions import (

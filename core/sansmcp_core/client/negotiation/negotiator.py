@@ -10,7 +10,7 @@ from sansmcp_core.client.router import Router
 from sansmcp_core.machine.binding import Envelope, FullBinding, FullOwner
 from sansmcp_core.machine.events import Ready
 from sansmcp_core.machine.port import FullPort
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.errors import (
     UNSUPPORTED_PROTOCOL_VERSION,
     AuthError,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sansmcp_core.client.runner import Runner, foreign_code
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.errors import (
     ProtocolError,
     excerpt,

@@ -6,7 +6,7 @@ from typing import Any
 
 from sansmcp_core.client.input_required.rounds import encode_responses, with_inputs
 from sansmcp_core.client.runner import Runner, foreign_code
-from sansmcp_core.protocol import codec
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.errors import (
     UnsupportedError,
 )

@@ -8,10 +8,10 @@ from typing import Any
 from hypothesis.strategies import SearchStrategy
 from hypothesis_jsonschema import from_schema
 
+from sansmcp_core.jsonschema.keywords import follow_ref, map_subschemas
+from sansmcp_core.jsonschema.schema import Schema
 from sansmcp_core.models import Tool
 from sansmcp_core.protocol.errors import MCPError, UsageError
-from sansmcp_core.protocol.schemas.keywords import follow_ref, map_subschemas
-from sansmcp_core.protocol.schemas.schema import Schema
 
 from .texts import FORMATS, address_format, harmless_text, is_harmless, python_pattern, texts_in
 

@@ -10,10 +10,10 @@ from hypothesis.strategies import SearchStrategy
 from sansmcp_core import models
 from sansmcp_core.machine.io import Message
 from sansmcp_core.models.base import Model
+from sansmcp_core.models.codec import shapes
+from sansmcp_core.models.codec.fields import Field
 from sansmcp_core.protocol import methods
 from sansmcp_core.protocol.checks import check_choice
-from sansmcp_core.protocol.codec import shapes
-from sansmcp_core.protocol.codec.fields import Field
 from sansmcp_core.protocol.methods import Method
 from sansmcp_core.protocol.revisions import (
     CLIENT_CAPABILITIES_KEY,

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from sansmcp_core.bindings.http.exchanges import Http, Listener, Running
+from sansmcp_core.http.exchanges import Http, Listener, Running
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.errors import RedirectError

@@ -12,8 +12,9 @@ from collections.abc import Callable, Hashable
 from math import inf
 from typing import Any
 
-from sansmcp_core.bindings.http.exchanges import Http, Listener, Running
-from sansmcp_core.bindings.http.http1 import Http1, PooledExchange, new_head_cache
+from sansmcp_core.client.features.cache import Cache
+from sansmcp_core.http.exchanges import Http, Listener, Running
+from sansmcp_core.http.http1 import Http1, PooledExchange, new_head_cache
 from sansmcp_core.machine.events import Closed
 from sansmcp_core.machine.io import ChannelInput, Ended, HttpExchange, HttpHead, Received
 from sansmcp_core.machine.machine import Machine
@@ -21,8 +22,6 @@ from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.checks import check_positive
 from sansmcp_core.protocol.config import Config
 from sansmcp_core.protocol.errors import LimitError, MCPError, UsageError
-
-from .features.cache import Cache
 
 HEADS_FOR_EACH = 2  # checked heads of requests. In one cache for all, many users would push out each other's
 
@@ -46,7 +45,7 @@ class UserPool(Machine[Callable[[], object] | Closed]):
         self._idle_seconds = idle_seconds
         self._users: OrderedDict[Hashable, _User] = OrderedDict()  # least recently used first
         self._idle_timer = self._port.timer(self._dismiss_idle)
-        self._public = Cache(self._port)
+        self.public_cache = Cache(self._port)
 
     def admit(self, key: Hashable, is_busy: Callable[[], bool], close: Callable[[], object], now: float) -> Http:
         """A new user's way to the connections. `close` becomes an event when they are idle or their place is needed.
@@ -107,7 +106,7 @@ class UserPool(Machine[Callable[[], object] | Closed]):
     def _shut_down(self) -> None:
         self._idle_timer.cancel()
         self._users.clear()
-        self._public.clear()
+        self.public_cache.clear()
         self._http.release()
 
 

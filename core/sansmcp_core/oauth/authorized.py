@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
-from sansmcp_core.bindings.http.exchanges import Http, Listener, Running
+from sansmcp_core.http.exchanges import Http, Listener, Running
 from sansmcp_core.machine.binding import has_one_user
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from attrs import define, field
 
+from sansmcp_core.jsonschema.schema import Schema
 from sansmcp_core.protocol.config import Limits
 from sansmcp_core.protocol.errors import MCPError, excerpt
 from sansmcp_core.protocol.jsonrpc import Json, quote
-from sansmcp_core.protocol.schemas.schema import Schema
 
 from .rules import Violation, broke
 from .shapes import members, objects

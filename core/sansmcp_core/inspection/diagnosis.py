@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sansmcp_core import models
-from sansmcp_core.client.judge.judge import Judge
 from sansmcp_core.client.negotiation.findings import Finding, Milestone, on_last_transport
+from sansmcp_core.inspection.judge import Judge
 from sansmcp_core.machine.events import Ready, Traced, Warned
 from sansmcp_core.protocol.config import Config
 from sansmcp_core.protocol.errors import HttpError, MCPError, ProcessError

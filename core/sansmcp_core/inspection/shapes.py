@@ -4,7 +4,7 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
-from sansmcp_core.protocol.codec import departures
+from sansmcp_core.models.codec import departures
 from sansmcp_core.protocol.jsonrpc import Json, quote
 
 from .rules import Violation, broke

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sansmcp_core.bindings.http.exchanges import Http
-from sansmcp_core.bindings.http.redirects.policy import REDIRECTS, follow_redirect
+from sansmcp_core.http.exchanges import Http
+from sansmcp_core.http.redirects.policy import REDIRECTS, follow_redirect
 from sansmcp_core.machine.events import Question
 from sansmcp_core.machine.io import Headers, HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort

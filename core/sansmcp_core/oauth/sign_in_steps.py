@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from attrs import evolve
 
-from sansmcp_core.bindings.http.exchanges import Http
+from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.timers import back_off
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError, UsageError

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sansmcp_core.bindings.http.exchanges import Http
+from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.events import Closed, Question, Withdrawn
 from sansmcp_core.machine.machine import Machine
 from sansmcp_core.protocol.call import Steps

@@ -7,11 +7,11 @@ from typing import Any
 
 from attrs import define
 
+from sansmcp_core.jsonschema.schema import Schema
 from sansmcp_core.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, MCPError, excerpt
 from sansmcp_core.protocol.jsonrpc import Json, server_error
 from sansmcp_core.protocol.refusals import what_is_missing
 from sansmcp_core.protocol.revisions import MODERN, SINCE_2025_06
-from sansmcp_core.protocol.schemas.schema import Schema
 
 from .listings import LISTED_BY, NAMED_BY, Standing
 from .rules import Violation, broke

@@ -1,1 +1,0 @@
-"""What a connection's history says about the server, for `sansmcp doctor`."""

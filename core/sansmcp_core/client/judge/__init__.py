@@ -1,1 +1,0 @@
-"""The rules of a conversation that bind a server, judged from its messages alone."""

@@ -1,0 +1,1 @@
+"""For hosts: keeping each server of a group connected, and sharing connections between many users."""
