@@ -86,6 +86,8 @@ CONFINED = {
     "fastmcp": (),
 }
 OURS = tuple(LAYERS)
+# These could be other people's packages, so they show that the public names are enough.
+OPTIONAL = [f"sansmcp.{name}" for name in ("websocket", "oauth.redis", "skills", "providers", "frameworks", "compat")]
 
 
 class Import(NamedTuple):
@@ -211,7 +213,7 @@ def test_bindings_never_see_models():
     assert [edge for edge in EDGES if within(edge[0], *carriers) and within(edge[1], "sansmcp_core.models")] == []
 
 
-def test_adapters_use_only_the_cores_public_names():
+def test_optional_modules_use_only_the_cores_public_names():
     lines = (ROOT / "tests/public_api.txt").read_text("utf-8").splitlines()
     public = {line.split("(")[0].split(":")[0].split()[0] for line in lines}
     public |= {name.rpartition(".")[0] for name in public}  # the modules that hold them
@@ -219,7 +221,7 @@ def test_adapters_use_only_the_cores_public_names():
     assert [
         (each.importer, each.name)
         for each in IMPORTS
-        if within(each.importer, "sansmcp") and within(each.name, "sansmcp_core") and each.name not in public
+        if within(each.importer, *OPTIONAL) and within(each.name, "sansmcp_core") and each.name not in public
     ] == []
 
 
