@@ -42,23 +42,20 @@ sansmcp.groups sansmcp.clients.middleware sansmcp.configs sansmcp.oauth sansmcp.
 
 
 @pytest.mark.parametrize(("transport", "other"), [("stdio", "h11"), ("json", "bindings.stdio")])
-def test_a_first_call_loads_and_compiles_only_what_it_needs(transport, other):
+def test_a_first_call_loads_only_what_it_needs(transport, other):
     program = """
-import asyncio, linecache, sys, worker
+import asyncio, sys, worker
 async def main():
     async with worker.connect("sansmcp", *sys.argv[1:]) as client:
         await client.call_tool("echo", {"text": "hi"})
 asyncio.run(main())
 print(*(name.removeprefix("sansmcp_core.") for name in sys.modules))
-print(*(name.split()[-1].strip(">") for name in linecache.cache if name.startswith("<attrs generated")))
 """
     here, pipes = Path(__file__).parent, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, here / "stub.py", "http"], text=True, **pipes) as stub:
         command = [sys.executable, "-c", program, transport, stub.stdout.readline().strip()]
-        loaded, compiled = map(str.split, subprocess.check_output(command, cwd=here, text=True).splitlines())
+        loaded = subprocess.check_output(command, cwd=here, text=True).split()
     assert not {*NOT_FOR_A_FIRST_CALL.split(), other} & set(loaded)
-    assert [name for name in compiled if ".models." in name] == ["sansmcp_core.models.base.Model"]
-    assert not [name for name in compiled if ".protocol.classes." in name]
 
 
 def test_a_short_soak_loses_and_leaves_nothing():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sansmcp_core.protocol.classes import frozen
+from attrs import frozen
 
 from .features.cache import NO_SCOPE, Cache, Scope
 from .features.catalogue import Catalogue

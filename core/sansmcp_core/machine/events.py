@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from attrs import field
+from attrs import define, field
 
 from sansmcp_core.protocol.call import Call
 from sansmcp_core.protocol.changes import Change
-from sansmcp_core.protocol.classes import define
 from sansmcp_core.protocol.errors import MCPError
 
 if TYPE_CHECKING:

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, TypeAlias
 
-from attrs import field
+from attrs import define, field, frozen
 
-from sansmcp_core.protocol.classes import define, frozen
 from sansmcp_core.protocol.urls import Url
 
 Message: TypeAlias = dict[str, Any]

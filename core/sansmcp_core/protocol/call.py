@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from attrs import field
+from attrs import define, field
 
 from .checks import check_choice, check_meta, check_object, check_positive, check_text
-from .classes import define
 from .errors import UsageError
 from .headers import check_call_headers
 from .methods import Method

@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from .classes import define
+from attrs import define
 
 
 @define(frozen=True)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from attrs import Attribute, field
+from attrs import Attribute, field, frozen
 
 from .checks import check_choice, check_positive
-from .classes import frozen
 from .errors import UsageError
 from .extensions import Extension
 from .retry import Retry

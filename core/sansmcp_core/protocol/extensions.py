@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from inspect import iscoroutinefunction
 from typing import Any, Protocol
 
-from attrs import field
+from attrs import field, frozen
 
 from .call import Request, Steps
 from .checks import check_meta_key
-from .classes import frozen
 from .errors import UsageError
 from .methods import Method
 from .revisions import MODERN, Span

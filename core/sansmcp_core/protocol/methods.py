@@ -4,10 +4,10 @@ from functools import cached_property
 from typing import Any
 
 import attrs
+from attrs import frozen
 
 from sansmcp_core import models
 
-from .classes import frozen
 from .revisions import ALWAYS, LATEST_LEGACY, LEGACY_ERA, MODERN_ERA, ONLY_2025_11, Span
 
 

@@ -1,7 +1,8 @@
 """When a request that has failed is sent again, and after how long."""
 
+from attrs import frozen
+
 from .checks import check_positive
-from .classes import frozen
 from .errors import (
     ConnectError,
     ConnectionClosedError,

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING
 
+from attrs import define
+
 from sansmcp_core.client.connection import Connection
-from sansmcp_core.protocol.classes import define
 from sansmcp_core.protocol.errors import LimitError, ProtocolError, excerpt, refused_by_strict
 from sansmcp_core.protocol.jsonrpc import Json
 
