@@ -5,7 +5,6 @@ import json
 from itertools import cycle
 
 from sansmcp_core import Config, Limits
-from sansmcp_core.machine.fast import FastParser
 from sansmcp_core.machine.port import FullPort
 
 JSON_WORDS = [
@@ -13,13 +12,6 @@ JSON_WORDS = [
     b'"error":', b'"method":"ping"', b'"params":{', b"null", b"true", b"NaN", b"1e999", b"\\ud800", b"[[[[", b"]]]]",
     b"\xef\xbb\xbf", b"\r\n", b"{\n", b"\n}\n",
 ]  # fmt: skip
-
-
-def fast_parser(on):
-    """A value for `framing.fast` that uses jiter from the first message, or never."""
-    made = FastParser(import_after=0)
-    made.possible = on
-    return made
 
 
 def chunks(data, sizes):

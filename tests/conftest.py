@@ -54,15 +54,6 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"Not run, for lack of data (see tests/spec_data.py): {'; '.join(lacking)}.")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def one_parser():
-    """Left alone, the core would change from `json` to jiter at some point in the run."""
-    from sansmcp_core.machine import fast, framing
-
-    framing.fast = fast.FastParser(import_after=0)
-    framing.fast.possible = os.environ.get("SANSMCP_TEST_PARSER") == "jiter"
-
-
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param

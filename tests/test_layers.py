@@ -49,7 +49,6 @@ math operator re signal.Signals types typing typing_extensions urllib.parse
 # module of the core: what it alone may import as well
 ALSO_ALLOWED = {
     "sansmcp_core.lazy": "importlib.import_module",
-    "sansmcp_core.machine.fast": "jiter sys.get_int_max_str_digits",
     "sansmcp_core.models.codec.values": "dataclasses datetime decimal pathlib.PurePath uuid.UUID",
     "sansmcp_core.testing": "hypothesis hypothesis_jsonschema",
 }
@@ -72,7 +71,6 @@ CONFINED = {
     "click": ("sansmcp.cli",),
     "rich": ("sansmcp.cli",),
     "wsproto": ("sansmcp.websocket",),
-    "jiter": (),
     "yaml": (),
     "redis": ("sansmcp.oauth.redis",),
     "agents": ("sansmcp.frameworks.openai_agents",),

@@ -2,21 +2,18 @@
 
 Invariants: valid JSON within the depth limit is delivered once, as `json` reads it, and survives `dump` and `plain`;
 nothing deeper is ever delivered; anything else but blank space is reported, in one printable line; a reply is still
-found behind a banner; a reply that is cut short delivers no part of itself and fails no call but its own;
-and all comes out the same with the extra `fast` as without.
+found behind a banner; and a reply that is cut short delivers no part of itself and fails no call but its own.
 """
 
 import json
-from itertools import product
 
-from fuzz.support import JSON_WORDS, Notes, fast_parser
+from fuzz.support import JSON_WORDS, Notes
 from sansmcp_core import UsageError
 from sansmcp_core.machine import framing
 from sansmcp_core.protocol.jsonrpc import TooDeepError, dump, plain
 
 WORDS = JSON_WORDS
 DEPTH = 6
-PLAIN, FAST = fast_parser(False), fast_parser(True)
 
 
 def depth(value):
@@ -24,27 +21,15 @@ def depth(value):
     return 1 + max(map(depth, members)) if members else 0
 
 
-def read(data, strict=False, max_depth=DEPTH, parser=PLAIN):
+def read(data, strict=False, max_depth=DEPTH):
     notes = Notes(strict, max_depth=max_depth)
-    usual, framing.fast = framing.fast, parser
-    try:
-        framing.receive(data, notes.port, notes)
-    finally:
-        framing.fast = usual
+    framing.receive(data, notes.port, notes)
     return notes
 
 
-def check_both_parsers(data, depths=(DEPTH, 200)):
-    for strict, max_depth in product((False, True), depths):
-        told = read(data, strict, max_depth).told
-        assert read(data, strict, max_depth, FAST).told == told
-        assert read(bytearray(data), strict, max_depth, FAST).told == told
-    assert FAST.possible, "jiter is not installed"
-
-
 def check(data):
-    check_both_parsers(data)
     notes = read(data)
+    assert read(bytearray(data)).told == notes.told
     assert all(depth(json.loads(message)) <= DEPTH for message in notes.messages)
     assert notes.told or not data.decode("utf-8-sig", "replace").strip()
     assert read(data, strict=True).messages == notes.messages  # `strict` only adds complaints

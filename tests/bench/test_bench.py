@@ -24,7 +24,7 @@ def test_every_section_gives_its_table():
     referees.installed("typescript")
     tables = run("run", "--rounds", "1", "--seconds", "0.001").strip().split("\n\n")
     assert [len(table.splitlines()) - 1 for table in tables] == [13, 7, 2, 1, 2, 2, 2, 5]
-    assert tables[0].splitlines()[0].split()[-5:] == ["sansmcp", "fast", "mcp", "typescript", "floor"]
+    assert tables[0].splitlines()[0].split()[-4:] == ["sansmcp", "mcp", "typescript", "floor"]
 
 
 def test_rows_and_columns_can_be_chosen():
@@ -35,7 +35,7 @@ def test_rows_and_columns_can_be_chosen():
 
 # `sansmcp_core.` is left off ours.
 NOT_FOR_A_FIRST_CALL = """
-anyio cattrs email hashlib httpx2 idna jiter jsonschema_rs opentelemetry pydantic truststore typing_extensions
+anyio cattrs email hashlib httpx2 idna jsonschema_rs opentelemetry pydantic truststore typing_extensions
 oauth client.input_required.questions hosting models.messages jsonschema.schema
 sansmcp.groups sansmcp.clients.middleware sansmcp.configs sansmcp.oauth sansmcp.server
 """

@@ -9,11 +9,9 @@ from time import perf_counter, process_time
 
 from workloads import WORKLOADS, target
 
-FAST = "jiter"  # what the extra `fast` installs. Of our drivers, only the one of that name may see it.
 # driver: the package, and the event loop
 DRIVERS = {
     "sansmcp": ("sansmcp", "asyncio"),
-    "fast": ("sansmcp", "asyncio"),
     "trio": ("sansmcp", "trio"),
     "httpx2": ("sansmcp", "asyncio"),
     "sync": ("sansmcp", None),
@@ -233,7 +231,5 @@ def growth(seconds, driver, what, size):
 
 if __name__ == "__main__":
     name, seconds, *arguments = sys.argv[1:]
-    if not {"fast", "mcp"} & set(arguments):
-        sys.modules[FAST] = None
     if figures := globals()[name](float(seconds), *arguments):
         print(json.dumps(figures))

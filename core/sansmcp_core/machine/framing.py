@@ -8,10 +8,8 @@ from sansmcp_core.protocol.errors import LimitError, MCPError, ProtocolError, ex
 from sansmcp_core.protocol.jsonrpc import deeper_than
 
 from .binding import Envelope, Reader
-from .fast import FastParser
 from .port import FullPort
 
-fast = FastParser()
 _read = json.JSONDecoder().raw_decode
 _JSON_SPACE = " \t\r\n"
 
@@ -65,9 +63,6 @@ _read_strictly = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
 def receive(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelope | None = None) -> None:
     """Parse one line, event or body, and give its owner the message or the trouble. A `bytearray` is used up."""
     size, depth = len(data), port.limits.max_depth
-    if fast.possible and (value := fast.read(data, depth)) is not None:
-        owner.deliver(value, via)
-        return
     try:
         text = data.decode()
     except ValueError:
