@@ -43,14 +43,38 @@ def test_the_certificate_is_checked_against_the_server_and_not_the_proxy(sync, s
     assert "another name than mcp.test" in error.message
 
 
-def test_no_proxy_and_trust_env(way, site, listen, monkeypatch):
-    proxy, origin = peers.Proxy(), f"http://localhost:{site.port}"
+def test_no_proxy_and_trust_env(way, site, listen, monkeypatch, names):
+    names["mcp.test"] = [("127.0.0.1", None)]
+    proxy, origin = peers.Proxy(), f"http://mcp.test:{site.port}"
     monkeypatch.setenv("ALL_PROXY", f"http://127.0.0.1:{listen(proxy)}")
     assert way.works(origin, trust_env=False)
-    monkeypatch.setenv("NO_PROXY", "example.test, localhost")
+    monkeypatch.setenv("NO_PROXY", "example.test, mcp.test")
     assert way.works(origin)
     assert proxy.seen == []
-    assert way.failure(f"http://127.0.0.1:{site.port}").status == 403
+    assert way.failure(f"http://other.test:{site.port}").status == 403
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_loopback_goes_through_a_proxy_only_if_the_code_names_it(driver, site, listen, monkeypatch, borrowed):
+    def works(host, **settings):
+        if not borrowed:
+            return driver.works(f"http://{host}:{site.port}", **settings)
+        with driver.borrow(**settings) as client:
+            return driver.works(f"http://{host}:{site.port}", client)
+
+    of_environment, given = peers.Proxy(site.port), peers.Proxy(site.port)
+    monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{listen(of_environment)}")
+    assert works("127.0.0.1") and works("localhost")
+    assert works("localhost", proxy=f"http://127.0.0.1:{listen(given)}")
+    assert given.seen and not of_environment.seen
+    assert works("mcp.test") and of_environment.seen
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_which_hosts_are_loopback(tls):
+    direct, others = "localhost LocalHost. a.localhost 127.0.0.1 127.9.9.9 ::1 0.0.0.0", "localhost.test 10.0.0.1 ::2"
+    hosts = f"{direct} {others}".split()
+    assert [host for host in hosts if choose_proxy(Tcp(host, 1, tls), None, {"ALL_PROXY": "a"})] == others.split()
 
 
 @pytest.mark.parametrize(
@@ -65,13 +89,14 @@ def test_a_refusal_names_the_proxy_and_no_password(driver, secure, listen, monke
     port = secure()
     address = f"127.0.0.1:{listen(peers.Proxy(allowed and port, credentials=CREDENTIALS))}"
     monkeypatch.setenv("HTTPS_PROXY", f"http://{user}{address}")
-    error = driver.failure(f"https://localhost:{port}")
+    error = driver.failure(f"https://mcp.test:{port}")
     assert type(error) is ConnectError
     assert f"/mcp: the proxy {address} (from HTTPS_PROXY) {words}" in error.message
     assert "hunter2" not in error.message and "w0rd" not in error.message
 
 
-def test_a_proxy_that_cannot_be_used_is_never_bypassed(driver, site, secure, listen, stack, monkeypatch):
+def test_a_proxy_that_cannot_be_used_is_never_bypassed(driver, site, secure, listen, stack, monkeypatch, names):
+    names["mcp.test"] = [("127.0.0.1", None)]
     dead = stack.enter_context(peers.refusing())
     for setting, words in {
         f"http://127.0.0.1:{dead}": f"(from all_proxy) failed: the connection to port {dead} was refused",
@@ -81,7 +106,7 @@ def test_a_proxy_that_cannot_be_used_is_never_bypassed(driver, site, secure, lis
         "ftp://127.0.0.1": "all_proxy is not a proxy's URL",
     }.items():
         monkeypatch.setenv("all_proxy", setting)
-        for origin in (f"http://localhost:{site.port}", f"https://localhost:{secure()}"):
+        for origin in (f"http://mcp.test:{site.port}", f"https://mcp.test:{secure()}"):
             message = driver.failure(origin, verify=False).message
             assert words in message and "hun" not in message
     assert site.requests == []

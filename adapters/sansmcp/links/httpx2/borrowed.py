@@ -14,7 +14,7 @@ import httpx2
 from attrs import evolve
 
 from sansmcp.links.options import HttpOptions
-from sansmcp.links.tcp import dial, tls
+from sansmcp.links.tcp import dial, proxies, tls
 from sansmcp.runtime.reactor import Report, Runtime
 from sansmcp_core import KILL, Ended, Exchanges, How, HttpExchange, HttpHead, Received, Writable, redact_url
 
@@ -125,6 +125,8 @@ class ExchangeLink:
             request = client.build_request(target.method, url, params=url.params if client.params else None, **parts)
         auth = httpx2.USE_CLIENT_DEFAULT if self._owner.use_its_auth else None
         self._request = None if client.is_closed else request
+        if proxies.is_loopback(target.url.host):
+            client = httpcore.past_environment_proxy(client, url)
         return client.send(request, stream=True, follow_redirects=False, auth=auth)
 
     def note(self, event: str, info: dict[str, Any]) -> None:

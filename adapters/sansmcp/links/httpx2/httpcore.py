@@ -1,11 +1,15 @@
-"""All that is taken from the inside of httpx2, which offers no way to interrupt a request or to see its pool.
+"""All that is taken from the inside of httpx2, which offers no way to interrupt a request, or to see its pool or proxy.
 
 Where a later version hides one of these, exchanges still work, and only that refinement is lost.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from typing import Any
+from urllib.request import getproxies
+
+import httpx2
 
 USUAL_POOL_SIZE = 100
 MAX_WRAPPERS = 4  # around one transport
@@ -24,6 +28,30 @@ def is_traced(client: Any) -> bool:
         transports = filter(None, [client._transport, *client._mounts.values()])
         return all(type(each).__module__.startswith("httpx2") and hasattr(each, "_pool") for each in transports)
     return False
+
+
+def past_environment_proxy(client: Any, url: httpx2.URL) -> Any:
+    """The client or, if it would hand `url` to a proxy that the environment names, a twin that connects directly.
+
+    The twin has the same connections, cookies and hooks. httpx2 does not record where a proxy came from, so one that
+    the user gave is passed by too if the environment names the same.
+    """
+    with suppress(AttributeError):
+        transport = client._transport_for_url(url)
+        if client.trust_env and transport is not client._transport:
+            proxy = transport._pool._proxy_url
+            if (proxy.host, proxy.port) in _environment_proxies():
+                client = copy(client)
+                client._mounts = {}
+    return client
+
+
+def _environment_proxies() -> Iterator[tuple[bytes, int | None]]:
+    for scheme, text in getproxies().items():
+        if scheme in ("http", "https", "all"):
+            with suppress(httpx2.InvalidURL):
+                url = httpx2.URL(text if "://" in text else f"http://{text}")
+                yield url.raw_host, url.port
 
 
 def connection_of(client: Any, request: Any) -> Any:

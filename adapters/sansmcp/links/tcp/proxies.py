@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from sansmcp_core import ConnectError, Tcp, Url, parse_url
@@ -35,8 +36,17 @@ def choose_proxy(target: Tcp, given: str | None, environ: Mapping[str, str]) -> 
     names = ["https_proxy" if target.tls else "http_proxy", "all_proxy"]
     for source, text in (_variable(name, environ) for name in names):
         if text:
-            return None if is_exempt(target, _variable("no_proxy", environ)[1]) else _read(text, source)
+            is_direct = is_loopback(target.host) or is_exempt(target, _variable("no_proxy", environ)[1])
+            return None if is_direct else _read(text, source)
     return None
+
+
+@lru_cache(64)
+def is_loopback(host: str) -> bool:
+    """By OAuth's own rule, which lets a token go to such a host unencrypted since it never leaves the machine."""
+    from sansmcp_core.oauth.addresses import Reach, reach
+
+    return reach(host.lower()) is Reach.LOOPBACK
 
 
 def _variable(name: str, environ: Mapping[str, str]) -> tuple[str, str]:
