@@ -98,6 +98,9 @@ class Runners:
             raise UsageError("The call is not this session's")
         return self._running.get(call._token)
 
+    def in_progress(self) -> list[Runner[Any]]:
+        return list(self._running.values())
+
     def note_unclaimed(self, question: Question) -> None:
         """A question that names no call may be any earlier call's, so it pauses their clocks, and no later one's."""
         self._unclaimed[question] = self._started

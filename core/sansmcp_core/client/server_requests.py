@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +37,7 @@ from .runner import ForeignError, Runner, Runners
 if TYPE_CHECKING:
     from .input_required.questions import Asked
 
+CALL_HAS_ENDED = "The call that this request belongs to has ended"
 REFUSALS: dict[type, int] = {UnsupportedError: METHOD_NOT_FOUND, ProtocolError: INVALID_PARAMS}
 
 
@@ -117,6 +120,10 @@ class ServerRequests:
         run = self._known_tasks.follower(task_id) if isinstance(task_id, str) else None
         if run is None and via is not None and isinstance(via.waiter, Runner):
             run = via.waiter if via.method == "tools/list" else via.waiter.parent or via.waiter  # a listing is shared
+        router = self._connection.router
+        if run is not None and run.call.done and not run.internal and task_id is None:
+            router.reply(id, MCPError(INTERNAL_ERROR, CALL_HAS_ENDED))
+            return
         if run is not None and (run.internal or run.call.done):
             run = None
         self._expect_completion(asked.raw)
@@ -124,11 +131,10 @@ class ServerRequests:
         self._open[id] = question, run
         if (token := _progress_token(question)) is not None:
             self._reported[token] = -inf
-        router = self._connection.router
 
         def dropped() -> None:
             self._close(id)
-            router.reply(id, MCPError(INTERNAL_ERROR, "The call that this request belongs to has ended"))
+            router.reply(id, MCPError(INTERNAL_ERROR, CALL_HAS_ENDED))
 
         def answered(reply: Any) -> None:
             from .input_required.questions import Declined
@@ -155,6 +161,28 @@ class ServerRequests:
         else:
             self._runners.note_unclaimed(question)
             self._port.ask(question, answered)
+            # Servers ask for roots of their own accord, whatever is running. A task outlives the call that began it.
+            if asked.kind != "roots" and task_id is None:
+                self._drop_after_possible_owners(id, question, dropped)
+
+    def _drop_after_possible_owners(self, id: str | int, question: Question, drop: Callable[[], None]) -> None:
+        """A question that names no call may be that of any in progress. With none, it is the server's own."""
+        owners = {run for run in self._runners.in_progress() if self._may_ask(run)}
+
+        def ended(run: Runner[Any]) -> None:
+            owners.remove(run)
+            if not owners and self._open.get(id) == (question, None):
+                drop()
+
+        for run in list(owners):
+            run.when_done(partial(ended, run))
+
+    def _may_ask(self, run: Runner[Any]) -> bool:
+        name = run.request.method
+        if run.internal or name in ("", "subscriptions/listen"):  # these last, and ask nothing of the server's code
+            return False
+        method = self._connection.methods.get(name)
+        return method is None or method.takes_input or name.startswith("tasks/")
 
     def _failed_to_answer(
         self, id: str | int, question: Question, run: Runner[Any] | None, error: BaseException
