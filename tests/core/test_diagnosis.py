@@ -100,8 +100,9 @@ def test_an_ignored_probe_and_what_each_step_took():
     wire, _, _, handshake = racing()
     wire.wait(2)
     wire.reply(handshake, greeting())
+    wire.wait(1)
     found = report(wire)
-    assert [step["seconds"] for step in found["steps"]] == [0, 3, 2]
+    assert [step["seconds"] for step in found["steps"]] == [0, 3, 2, 0.25]
     assert found["departures"] == ["server/discover had no answer, where an error should answer it"]
 
 

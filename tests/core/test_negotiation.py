@@ -242,9 +242,10 @@ def test_unless_the_server_died():
 def test_an_ignored_probe_costs_three_seconds_and_is_never_cancelled():
     wire, call, probe, handshake = racing()
     wire.reply(handshake, greeting())
+    assert wire.until_done(call) == 0.25
     wire.reply(probe, discovery())
     assert agreed(wire, call) == D
-    assert call.result().steps == ((0, "connected"), (3, "no answer yet"), (3, "initialize was accepted"))
+    assert call.result().steps[:3] == ((0, "connected"), (3, "no answer yet"), (3, "initialize was accepted"))
     assert not wire.warnings()
 
 
@@ -262,7 +263,6 @@ SLOW_STARTERS = {
     "modern": ([("probe", discovery()), ("handshake", -32022)], E),
     "modern, with no word on the handshake": ([("probe", discovery()), ("handshake", -32601)], E),
     "modern, answering out of order": ([("handshake", -32601), ("probe", discovery())], E),
-    "of both eras": ([("probe", discovery()), ("handshake", greeting())], D),
     "old": ([("probe", -32601), ("handshake", greeting())], D),
     "old, with discovery": ([("probe", discovery(versions=[D])), ("handshake", greeting())], D),
     "of both eras, refusing the probe": ([("probe", -32022), ("handshake", greeting())], D),
@@ -282,6 +282,46 @@ def test_a_server_that_needs_45_seconds_is_started_once(kind):
     assert agreed(wire, call) == revision
     assert call.result().server_info.name == "shop"
     assert wire.starts == [0]
+
+
+def accepting_both(probe_first=True, **config):
+    wire, call, probe, handshake = racing(**config)
+    for request, result in [(probe, discovery()), (handshake, greeting())][:: 1 if probe_first else -1]:
+        wire.reply(request, result)
+    return wire, call
+
+
+@pytest.mark.parametrize("probe_first", [True, False])
+def test_a_slow_server_of_both_eras_is_met_in_the_modern_one(probe_first):
+    wire, call = accepting_both(probe_first=probe_first)
+    wire.serve(PROBE, discovery())
+    assert agreed(wire, call) == E
+    assert wire.starts == [0]
+
+
+@pytest.mark.parametrize("tied", [lambda wire: wire.refuse(PROBE), lambda wire: wire.take(PROBE) and wire.wait(3)])
+def test_one_that_the_handshake_has_tied_to_the_older_era_is_started_again_and_only_probed(tied):
+    wire, call = accepting_both()
+    tied(wire)
+    wire.wait(45)
+    wire.serve(PROBE, discovery())
+    assert agreed(wire, call) == E
+    assert len(wire.starts) == 2
+
+
+def test_where_it_cannot_be_started_again_the_handshake_stands():
+    wire, call = accepting_both(over=Messages(reopens=False))
+    wire.refuse(PROBE)
+    assert agreed(wire, call) == D
+
+
+def test_a_slow_modern_server_that_dies_of_the_handshake_is_started_again():
+    wire, call, probe, _ = racing()
+    wire.reply(probe, discovery())
+    wire.die()
+    wire.wait(45)
+    wire.serve(PROBE, discovery())
+    assert agreed(wire, call) == E
 
 
 def test_a_late_modern_answer_stands_if_the_handshake_is_ignored():

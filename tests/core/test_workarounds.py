@@ -209,6 +209,7 @@ def test_a_server_that_ignores_the_probe_may_name_a_revision_too():
     wire, call, _, handshake = racing()
     wire.error(handshake, -32602, {"supported": [B]})
     assert wire.serve(HANDSHAKE, greeting(B))["protocolVersion"] == B
+    wire.until_done(call)
     assert agreed(wire, call) == B
 
 
@@ -290,6 +291,7 @@ def test_a_server_that_ignores_the_probe_gets_its_second_handshake():
     wire, call, _, handshake = racing(elicitation=True)
     wire.error(handshake, -32603)
     wire.serve(HANDSHAKE, greeting())
+    wire.until_done(call)
     assert agreed(wire, call) == D
 
 

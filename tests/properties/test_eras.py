@@ -52,8 +52,7 @@ def test_a_server_that_can_be_reached_is_reached(name, kind, mode, startup, lag)
     assert error is None
     agreed = trial.session.server.protocol_version
     assert agreed in shared
-    if startup + lag / 5 < 2900:
-        assert agreed == shared[-1], "a prompt server was not met in its latest revision"
+    assert agreed == shared[-1], "the server was not met in its latest revision"
     if trial.server.probe in ("error", "ignore") and name in ("messages", "stdio", "websocket"):
         assert len(trial.server.conversations) == 1, "a slow server was started twice"
     assert trial.call(requests.call_tool("tool0")).content

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -29,7 +30,7 @@ Report = dict[str, Any]  # `Diagnosis.report`, with the server's name
 def doctor(target: str | None, settings: ConnectOptions, as_json: bool) -> int:
     """Find out why a connection fails or is slow.
 
-    It also shows what the server gets wrong, and calls no tool. With --config and no TARGET, it examines
+    It also shows what the server gets wrong, and runs no tool. With --config and no TARGET, it examines
     each server of the file.
     """
     if target is not None:
@@ -88,6 +89,9 @@ def _walk(connection: ChosenServer, diagnosis: Diagnosis) -> None:
             except MCPError as error:
                 outcome = error
             diagnosis.listed(what, outcome, time.monotonic() - began)
+        for trial in diagnosis.trials():
+            with suppress(MCPError):
+                client.send_request(trial.method, trial.params, read_timeout_seconds=trial.read_timeout_seconds)
         began = time.monotonic()
     diagnosis.closed(time.monotonic() - began)
 

@@ -15,6 +15,7 @@ from sansmcp import (
     UsageError,
 )
 from sansmcp_core import what_is_missing
+from sansmcp_core.client.negotiation.findings import USE_LEGACY_MODE
 
 from .advice import with_login_options
 
@@ -58,7 +59,8 @@ def exit_code(error: Exception) -> int:
 
 def words_for(error: Exception) -> str:
     if isinstance(error, ServerError):
-        return f"The server answered with error {error.code}: {error}"
+        advised = str(error).replace(USE_LEGACY_MODE, name_options(USE_LEGACY_MODE))  # the rest is the server's own
+        return f"The server answered with error {error.code}: {advised}"
     return name_options(str(error))
 
 

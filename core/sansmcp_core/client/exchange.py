@@ -30,7 +30,7 @@ from sansmcp_core.protocol.revisions import (
 )
 
 from .connection import Connection
-from .negotiation.findings import offered, shared_revision
+from .negotiation.findings import USE_LEGACY_MODE, offered, shared_revision, wants_handshake
 from .runner import Runner
 from .version_gating.sending import refit
 
@@ -63,6 +63,8 @@ def exchange(
             params, converted = to_json(params), True
         except ServerError as error:
             _advise_on_meta(connection, error, params)
+            if revision in MODERN and wants_handshake(error):
+                error._advice = USE_LEGACY_MODE
             if error.code in recovered:
                 raise
             recovered += (error.code,)

@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import define
 
+from sansmcp_core.client.negotiation.findings import wants_handshake
 from sansmcp_core.jsonschema.schema import Schema
 from sansmcp_core.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, MCPError, excerpt
 from sansmcp_core.protocol.jsonrpc import Json, server_error
@@ -60,7 +61,9 @@ def judge_error(sent: Sent, raw: Any, is_declared: bool) -> Iterator[Violation]:
     told = f"error {error.code}: {excerpt(error.message)}"
     if what_is_missing(error)[0] in ("visit", "capability"):
         return
-    if method == "ping":
+    if sent.revision in MODERN and wants_handshake(error):
+        yield broke("wants-handshake", "", f"The server offers {sent.revision}, and wants a handshake: {told}")
+    elif method == "ping":
         yield broke("ping", method, f"A ping got {told}")
     elif sent.standing in ("invalid", "unlisted"):
         if error.code != INVALID_PARAMS and is_declared:

@@ -4,10 +4,11 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from sansmcp_core import models
-from sansmcp_core.client.negotiation.findings import Finding, Milestone, on_last_transport
+from sansmcp_core import models, requests
+from sansmcp_core.client.negotiation.findings import USE_LEGACY_MODE, Finding, Milestone, on_last_transport
 from sansmcp_core.inspection.judge import Judge
 from sansmcp_core.machine.events import Ready, Traced, Warned
+from sansmcp_core.protocol.call import Request
 from sansmcp_core.protocol.config import Config
 from sansmcp_core.protocol.errors import HttpError, MCPError, ProcessError
 from sansmcp_core.protocol.refusals import what_is_missing
@@ -45,6 +46,7 @@ STRAY_OUTPUT = "Standard output may carry only messages, one on each line. Write
 STRAY_KINDS = ("output", "blank")  # of warning
 # Rules of the judge that the report has already, as the client's warnings or as the errors of listing.
 TOLD_OTHERWISE = ("noise", "envelope", "stray-answer", "not-in-revision", "unfetchable")
+NO_SUCH_NAME = "sansmcp-doctor-asks-for-nothing"
 PROBE_OUTCOMES = {
     Finding.PROBE_OFFERS_MODERN,
     Finding.PROBE_OFFERS_LEGACY,
@@ -59,8 +61,8 @@ class Diagnosis:
     """What `sansmcp doctor` makes of one connection, for any driver.
 
     Connect with tracing on, and give each event to `observe`. Walk each list that `lists` names, and tell `listed` how
-    that went. Close, tell `closed` or `failed`, and read the `report`. `config` is the connection's, `is_process` says
-    that the server is a child process, and `describe` puts an error into words.
+    that went. Send the `trials`. Close, tell `closed` or `failed`, and read the `report`. `config` is the connection's,
+    `is_process` says that the server is a child process, and `describe` puts an error into words.
     """
 
     def __init__(
@@ -74,6 +76,8 @@ class Diagnosis:
         self._warnings: list[Warned] = []
         self._judge = Judge(self._config.limits, in_order=is_process)
         self._violations: list[str] = []
+        self._wants_handshake = False
+        self._is_in_trials = False  # how a server refuses an unknown name is for `check` to judge
         self._is_latest_malformed = False  # the judge has said so of the latest message
         self._cursor_loops: list[str] = []  # of the list being walked
         self._declared: dict[str, Any] = {}
@@ -92,7 +96,10 @@ class Diagnosis:
             violations = self._judge.observe(event)
             self._is_latest_malformed = any(each.rule == "malformed" for each in violations)
             for each in violations:
-                if each.rule not in TOLD_OTHERWISE:
+                if each.rule == "wants-handshake":
+                    self._wants_handshake = True
+                    self._violations.append(each.text)
+                elif each.rule not in TOLD_OTHERWISE and not self._is_in_trials:
                     (self._cursor_loops if each.rule == "endless-list" else self._violations).append(each.text)
             if event.direction == "received" and _has_nan(event.message):
                 self._violations.append("The server sent NaN or Infinity, which JSON lacks")
@@ -118,6 +125,16 @@ class Diagnosis:
         elif what in self._declared:
             self._departures.append(f"The server declares {what}, and cannot list them")
 
+    def trials(self) -> list[Request[Any]]:
+        """Requests for what no server has, which show whether a modern one wants a handshake. Expect errors."""
+        self._is_in_trials = True
+        if self._ready is None or self._ready.protocol_version not in MODERN:
+            return []
+        return [
+            requests.send_request(method, {"name": NO_SUCH_NAME}, read_timeout_seconds=self._config.timeouts.probe)
+            for method in ("tools/call", "prompts/get")
+        ]
+
     def closed(self, seconds: float) -> None:
         """Closing took so long."""
         lingered = self._is_process and seconds >= self._config.timeouts.shutdown
@@ -141,9 +158,11 @@ class Diagnosis:
         advice: list[str] = []
         if ready is not None:
             departures += dict.fromkeys(self._violations)
-            reason = self._reason({step.finding for step in steps})
+            reason = self._reason({step.finding for step in steps}, ready.protocol_version)
             more, advice = self._judge_negotiation(steps, ready.protocol_version)
             departures += more
+            if self._wants_handshake:
+                advice.append(USE_LEGACY_MODE)
             if self._config.mode in MODERN and (departures or self._errors):
                 advice.append(NOT_ASKED)
         if self._is_process and any(each.kind in STRAY_KINDS for each in self._warnings):
@@ -162,10 +181,10 @@ class Diagnosis:
             "advice": advice,
         }
 
-    def _reason(self, found: set[Finding]) -> str:
+    def _reason(self, found: set[Finding], revision: str) -> str:
         if self._config.mode in REVISIONS:
             return "`mode` asked for it"
-        if Finding.HANDSHAKE_ACCEPTED not in found:
+        if revision in MODERN:
             return "the newest that both sides speak"
         return [reason for finding, reason in REASONS.items() if finding in found][-1]
 

@@ -23,6 +23,7 @@ DEMANDED = {
     "progress-token",  # no request gave it
     "undeclared",  # a capability is used that was not declared
     "not-in-revision",  # a method, or a way of asking, that the agreed revision lacks
+    "wants-handshake",  # it offers a revision that has none
     "ping",  # it was refused
 }
 ADVISED = {

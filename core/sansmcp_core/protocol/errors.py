@@ -68,6 +68,11 @@ class MCPError(Exception):
 class ServerError(MCPError):
     """The server answered with a JSON-RPC error; `code`, `message` and `data` are its own."""
 
+    _advice = ""  # ours, where we know a way round
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} ({self._advice})" if self._advice else super().__str__()
+
 
 class ToolError(MCPError):
     """A tool's own failure, from `raise_for_error`. `result` is the `CallToolResult`; `message` is its text."""

@@ -308,7 +308,9 @@ def test_an_ignored_probe_costs_three_seconds(connect_to):
     stream = open_stream(rig)
     accept(rig, "server/discover")
     rig.wait(3)
-    shake_hands(rig, stream)
+    stream.event(reply(accept(rig, "initialize").id, initialized(OLDEST)))
+    rig.wait(0.25)
+    accept(rig, "notifications/initialized")
     assert rig.connecting.result().protocol_version == OLDEST and not rig.inbox
 
 

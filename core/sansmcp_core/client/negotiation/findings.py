@@ -1,11 +1,13 @@
 """What an answer to the probe or the handshake shows, and the record of it that `Ready.steps` keeps."""
 
+import re
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any, TypeAlias
 
 from sansmcp_core.protocol.errors import (
     HEADER_MISMATCH,
+    INTERNAL_ERROR,
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     UNSUPPORTED_PROTOCOL_VERSION,
@@ -23,6 +25,11 @@ NO_VERDICT = frozenset({401, 403, 407, 408, 429})  # HTTP statuses that a server
 NO_ENDPOINT_STATUSES = frozenset({400, 404, 405})
 UNREADABLE_STATUSES = frozenset({400, 422, 500})  # what servers say of a body that their parser rejects
 MODERN_CODES = (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY, UNSUPPORTED_PROTOCOL_VERSION)
+ASKS_FOR_HANDSHAKE = (
+    r"(?i)\binitialize\W+(request )?(is required|first)|\b(expected|send|must be|requires|before)\W+(an )?initialize\b"
+    r"|\b(server|session) (is )?not (yet )?initialized\b|\bbefore initialization\b"
+)
+USE_LEGACY_MODE = 'The server offers a revision that has no handshake, and then asks for one: use mode="legacy"'
 
 
 class Finding(Enum):
@@ -47,6 +54,7 @@ class Finding(Enum):
     # These are only recorded: the table does not act on them.
     CONNECTED = "connected"
     RESTARTED = "started again, without the probe"
+    RESTARTED_WITH_PROBE = "started again, without the handshake"
     FELL_BACK_TO_SSE = "trying HTTP+SSE"
     PINNED = "adopted {revision}, as `mode` says"
 
@@ -136,6 +144,12 @@ def judge_refused_handshake(outcome: MCPError, *, can_probe: bool, can_go_older:
     ):
         return Finding.HANDSHAKE_REFUSED_WITH_DETAILS
     return Finding.NO_ENDPOINT if outcome.status in NO_ENDPOINT_STATUSES else Finding.HANDSHAKE_REFUSED
+
+
+def wants_handshake(error: MCPError) -> bool:
+    """Whether an answer to a modern request asks for `initialize`. Only words tell, so this serves only to advise."""
+    is_refusal = isinstance(error, ServerError) and error.code not in (INTERNAL_ERROR, *MODERN_CODES)
+    return is_refusal and re.search(ASKS_FOR_HANDSHAKE, error.message) is not None
 
 
 def _is_an_answer(error: MCPError) -> bool:

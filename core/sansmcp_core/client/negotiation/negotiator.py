@@ -41,6 +41,7 @@ from .findings import (
 )
 from .table import Move, Phase, decide
 
+MOMENT = 0.25  # seconds by which a server that has read two requests may answer the first after the second
 PROBE_BLOCKED = (Finding.PROBE_FORBIDDEN, Finding.PROBE_HUNG_UP_ON)
 # Once a later handshake is accepted, each of these has proved to be the server's departure from the specification.
 WORKED_AROUND = {
@@ -82,6 +83,7 @@ class Negotiator:
         self._made: set[Move] = set()
         self._steps: list[Milestone] = []
         self._discovery: dict[str, Any] = {}
+        self._greeting: dict[str, Any] | None = None  # the answer to an accepted handshake
         self._known: dict[str, Any] | None = None
         self._refusal: MCPError | None = None  # of the handshake: it explains more than what came after it
         self._blocked: MCPError | None = None  # what kept the probe from the server
@@ -118,7 +120,7 @@ class Negotiator:
                 self._adopt_modern(prior.to_wire(), self._config.mode)
         elif self._phase is Phase.AWAITING_PROBE and self._known is not None:
             self._act_on(judge_probe(self._known), self._known)
-        elif self._phase is Phase.AWAITING_PROBE:
+        elif self._phase in (Phase.AWAITING_PROBE, Phase.AWAITING_SECOND_PROBE):
             self._probe()
         else:
             self._shake_hands()
@@ -131,7 +133,7 @@ class Negotiator:
         self._probed = True
         params = {"_meta": identity.request_meta(self._config, self._extensions, self._modern_revision)}
         self._send("server/discover", params, judge_probe)
-        if self._phase is Phase.AWAITING_PROBE and not self._binding.answers_all:
+        if self._phase in (Phase.AWAITING_PROBE, Phase.AWAITING_CONFIRMATION) and not self._binding.answers_all:
             self._silence.set(self._port.now + self._config.timeouts.probe)
 
     def _shake_hands(self) -> None:
@@ -199,15 +201,21 @@ class Negotiator:
             self._shake_hands()
         elif move is Move.WAIT_BRIEFLY:
             self._silence.set(self._port.now + self._config.timeouts.probe)
+        elif move is Move.WAIT_A_MOMENT:
+            self._silence.set(self._port.now + min(MOMENT, self._config.timeouts.probe))
+        elif move is Move.RESTART_WITH_PROBE and self._binding.reopens:
+            self._reopen(Finding.RESTARTED_WITH_PROBE)
+        elif move is Move.RESTART_WITH_PROBE and self._greeting and finding is not Finding.CONNECTION_ENDED:
+            self._adopt_legacy(self._greeting)
         elif move is Move.RESTART and self._probed and self._binding.reopens:  # only the probe is worth a second start
-            self._reopen(fall_back=False)
-        elif move is Move.FALL_BACK_TO_SSE and self._reopen(fall_back=True):
+            self._reopen(Finding.RESTARTED)
+        elif move is Move.FALL_BACK_TO_SSE and self._reopen(Finding.FELL_BACK_TO_SSE):
             self._fell_back = True
         elif move is Move.ADOPT_MODERN:
             self._adopt_modern(self._discovery, self._modern_revision)
         elif move is Move.ADOPT_LEGACY:
-            assert isinstance(outcome, dict)
-            self._adopt_legacy(outcome)
+            assert self._greeting is not None
+            self._adopt_legacy(self._greeting)
         elif move is not Move.WAIT:
             self._finish(self._explain(finding, outcome))
 
@@ -217,6 +225,8 @@ class Negotiator:
             self._note(finding)
             if finding is Finding.PROBE_OFFERS_MODERN:
                 self._discovery = outcome
+            elif finding is Finding.HANDSHAKE_ACCEPTED:
+                self._greeting = outcome
             return
         self._note(finding, None if finding is Finding.SILENCE else outcome)
         self.unsure |= (outcome.status or 0) >= 500 or finding is Finding.PROBE_HUNG_UP_ON
@@ -227,14 +237,14 @@ class Negotiator:
         elif finding in (Finding.NO_ENDPOINT, Finding.HANDSHAKE_REFUSED, Finding.HANDSHAKE_REFUSED_NAMING_MODERN):
             self._refusal = outcome
 
-    def _reopen(self, *, fall_back: bool) -> bool:
+    def _reopen(self, how: Finding) -> bool:
         self._forget_requests()
         self._binding.close()
-        if fall_back:
+        if how is Finding.FELL_BACK_TO_SSE:
             if not self._binding.fall_back():
                 return False
             self._made.discard(Move.OFFER_PLAIN_CAPABILITIES)  # it was the transport that the server refused
-        self._note(Finding.FELL_BACK_TO_SSE if fall_back else Finding.RESTARTED)
+        self._note(how)
         self._connected = self._probed = False
         self._started = self._port.now
         self._startup.set(self._started + self._config.timeouts.startup)

@@ -1,8 +1,12 @@
 """Finding the server's era, as a table: (phase, finding) -> (next phase, move).
 
 The probe is `server/discover` and the handshake is `initialize`. Some old servers ignore the probe and some die of
-it, while a modern one may merely be slow to start. So after a short silence both are outstanding, and from then on the
-answer to the handshake decides. A pair that the table lacks fails the connection with the error that was found.
+it, while a modern one may merely be slow to start. So after a short silence both are outstanding.
+
+A server of both eras that was only slow then accepts both, and must end up where a prompt one would. The handshake may
+have tied its connection to the older era, so it is probed again, and started again if it no longer answers as before.
+
+A pair that the table lacks fails the connection with the error that was found.
 """
 
 from enum import Enum, auto
@@ -18,7 +22,9 @@ class Phase(Enum):
     AWAITING_BOTH = auto()  # the probe met silence, so the handshake went too
     AWAITING_HANDSHAKE_AFTER_MODERN = auto()  # both went, and the probe has had a modern answer
     AWAITING_PROBE_AFTER_REFUSAL = auto()  # both went, and the handshake was refused
-    AWAITING_SECOND_PROBE = auto()  # the handshake was refused in a modern way
+    AWAITING_PROBE_AFTER_ACCEPTANCE = auto()  # both went, and the handshake was accepted
+    AWAITING_CONFIRMATION = auto()  # both were accepted, so the probe went again
+    AWAITING_SECOND_PROBE = auto()  # the server has shown that it is modern, so no handshake follows
     HANDSHAKE_ONLY = auto()  # `mode` rules out the probe
     DONE = auto()
 
@@ -34,12 +40,23 @@ class Move(Enum):
     OFFER_NAMED_REVISION = auto()  # in another handshake
     OFFER_PLAIN_CAPABILITIES = auto()  # in another handshake
     RESTART = auto()  # a new process or stream, which begins with the handshake
+    RESTART_WITH_PROBE = auto()  # where the transport cannot be opened again, an accepted handshake stands
     FALL_BACK_TO_SSE = auto()  # and begin again
     WAIT = auto()
     WAIT_BRIEFLY = auto()  # and find SILENCE if nothing comes
+    WAIT_A_MOMENT = auto()  # likewise, for an answer that may only have been overtaken by another
     FAIL = auto()
 
 
+NO_MODERN_OFFER = (
+    Finding.PROBE_REFUSED_NAMING_MODERN,
+    Finding.PROBE_OFFERS_LEGACY,
+    Finding.PROBE_NOT_UNDERSTOOD,
+    Finding.PROBE_FORBIDDEN,
+    Finding.PROBE_HUNG_UP_ON,
+    Finding.SILENCE,
+    Finding.STARTUP_TIMED_OUT,
+)
 TABLE: dict[Phase, dict[Finding, tuple[Phase, Move]]] = {
     Phase.AWAITING_PROBE: {
         Finding.PROBE_OFFERS_MODERN: (Phase.DONE, Move.ADOPT_MODERN),
@@ -68,7 +85,7 @@ TABLE: dict[Phase, dict[Finding, tuple[Phase, Move]]] = {
         Finding.PROBE_NOT_UNDERSTOOD: (Phase.AWAITING_HANDSHAKE, Move.WAIT),
         Finding.PROBE_FORBIDDEN: (Phase.AWAITING_HANDSHAKE, Move.WAIT),
         Finding.PROBE_HUNG_UP_ON: (Phase.AWAITING_HANDSHAKE, Move.WAIT),
-        Finding.HANDSHAKE_ACCEPTED: (Phase.DONE, Move.ADOPT_LEGACY),
+        Finding.HANDSHAKE_ACCEPTED: (Phase.AWAITING_PROBE_AFTER_ACCEPTANCE, Move.WAIT_A_MOMENT),
         Finding.HANDSHAKE_REFUSED_NAMING_MODERN: (Phase.AWAITING_SECOND_PROBE, Move.RETURN_TO_PROBE),
         Finding.HANDSHAKE_REFUSED_NAMING_LEGACY: (Phase.AWAITING_BOTH, Move.OFFER_NAMED_REVISION),
         Finding.HANDSHAKE_REFUSED_WITH_DETAILS: (Phase.AWAITING_BOTH, Move.OFFER_PLAIN_CAPABILITIES),
@@ -77,13 +94,24 @@ TABLE: dict[Phase, dict[Finding, tuple[Phase, Move]]] = {
         Finding.STARTUP_TIMED_OUT: (Phase.AWAITING_HANDSHAKE, Move.RESTART),
     },
     Phase.AWAITING_HANDSHAKE_AFTER_MODERN: {
-        Finding.HANDSHAKE_ACCEPTED: (Phase.DONE, Move.ADOPT_LEGACY),
+        Finding.HANDSHAKE_ACCEPTED: (Phase.AWAITING_CONFIRMATION, Move.RETURN_TO_PROBE),
         Finding.HANDSHAKE_REFUSED_NAMING_MODERN: (Phase.DONE, Move.ADOPT_MODERN),
         Finding.HANDSHAKE_REFUSED_NAMING_LEGACY: (Phase.DONE, Move.ADOPT_MODERN),
         Finding.HANDSHAKE_REFUSED_WITH_DETAILS: (Phase.DONE, Move.ADOPT_MODERN),
         Finding.HANDSHAKE_REFUSED: (Phase.DONE, Move.ADOPT_MODERN),
         Finding.SILENCE: (Phase.DONE, Move.ADOPT_MODERN),
         Finding.STARTUP_TIMED_OUT: (Phase.DONE, Move.ADOPT_MODERN),
+        Finding.CONNECTION_ENDED: (Phase.AWAITING_SECOND_PROBE, Move.RESTART_WITH_PROBE),
+    },
+    Phase.AWAITING_PROBE_AFTER_ACCEPTANCE: {
+        Finding.PROBE_OFFERS_MODERN: (Phase.AWAITING_CONFIRMATION, Move.RETURN_TO_PROBE),
+        **dict.fromkeys(NO_MODERN_OFFER, (Phase.DONE, Move.ADOPT_LEGACY)),
+        Finding.CONNECTION_ENDED: (Phase.AWAITING_HANDSHAKE, Move.RESTART),
+    },
+    Phase.AWAITING_CONFIRMATION: {
+        Finding.PROBE_OFFERS_MODERN: (Phase.DONE, Move.ADOPT_MODERN),
+        **dict.fromkeys(NO_MODERN_OFFER, (Phase.AWAITING_SECOND_PROBE, Move.RESTART_WITH_PROBE)),
+        Finding.CONNECTION_ENDED: (Phase.AWAITING_SECOND_PROBE, Move.RESTART_WITH_PROBE),
     },
     Phase.AWAITING_PROBE_AFTER_REFUSAL: {
         Finding.PROBE_OFFERS_MODERN: (Phase.DONE, Move.ADOPT_MODERN),
