@@ -1,13 +1,14 @@
 """Files as people write them, mistakes included."""
 
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from sansmcp import Timeouts, load_config
+from sansmcp import Timeouts, UsageError, load_config
 from sansmcp.configs import ConfigError, syntax
 
 URL = "https://example.com/mcp"
@@ -163,7 +164,7 @@ def test_numbers_and_null(entry):
     env = {"PORT": 8080, "RATE": 0.5, "DEBUG": True, "GONE": None}
     server = entry({"command": "x", "args": ["--port", 80], "env": env, "cwd": None, "url": ""})
     assert server.env == {"PORT": "8080", "RATE": "0.5", "DEBUG": "true"}
-    assert (server.args, server.cwd) == (("--port", "80"), None)
+    assert (server.args, server.cwd) == (("--port", "80"), os.getcwd())
 
 
 @pytest.mark.parametrize("comment", ["", "// read by the other parser\n"])
@@ -361,6 +362,60 @@ def test_the_workspace_is_the_files_project_or_else_the_current_folder(load, tmp
     assert users["a"].command == str(tmp_path / "app")
 
 
+SERVERS = {"a": {"command": "x"}, "b": {"command": "x", "cwd": "sub"}}
+AS_KEPT = {
+    "toml": "[mcp_servers.a]\ncommand = 'x'\n[mcp_servers.b]\ncommand = 'x'\ncwd = 'sub'",
+    "opencode": {"mcp": SERVERS},
+    "zed": {"context_servers": SERVERS},
+    "vscode": {"servers": SERVERS},
+}
+PROJECT_FILES = """.mcp.json .vscode/mcp.json .cursor/mcp.json .gemini/settings.json .codex/config.toml .github/mcp.json
+.roo/mcp.json .kiro/settings/mcp.json .kiro/agents/a.json .kiro/agents/team/a.json opencode.json .zed/settings.json"""
+
+
+def folders(load, name, **options):
+    content = next((each for word, each in AS_KEPT.items() if word in name), {"mcpServers": SERVERS})
+    return [server.target().cwd for server in load(content, name, **options).values()]
+
+
+@pytest.mark.parametrize("name", PROJECT_FILES.split())
+def test_a_projects_file_starts_its_servers_in_that_project(load, tmp_path, name):
+    assert folders(load, f"app/{name}") == [str(tmp_path / "app"), str(tmp_path / "app/sub")]
+    assert folders(load, f"app/{name}", workspace=tmp_path) == [str(tmp_path), str(tmp_path / "sub")]
+    assert folders(load, name, home=tmp_path)[0] == os.getcwd()  # the same file is the user's own
+
+
+def test_a_users_folder_is_no_project_wherever_it_is(load, tmp_path):
+    assert folders(load, ".config/opencode/opencode.json", home=tmp_path)[0] == os.getcwd()
+    assert folders(load, "src/opencode/opencode.json", home=tmp_path)[0] == str(tmp_path / "src/opencode")
+    moved = {"GEMINI_CLI_HOME": str(tmp_path / "work")}
+    assert folders(load, "work/.gemini/settings.json", environ=moved)[0] == os.getcwd()
+
+
+@pytest.mark.parametrize("folder", ["lint", ".claude/plugins/cache/market/lint/1.0"])
+def test_a_plugin_serves_the_current_project(load, tmp_path, folder):
+    (tmp_path / "lint/.claude-plugin").mkdir(parents=True)
+    (tmp_path / "lint/.claude-plugin/plugin.json").write_text('{"name": "lint"}')
+    entry = {"command": "${CLAUDE_PLUGIN_ROOT}", "args": ["${CLAUDE_PROJECT_DIR}"]}
+    outer = {"CLAUDE_PLUGIN_ROOT": "another", "CLAUDE_PROJECT_DIR": "another"}
+    server = load({"a": entry}, f"{folder}/.mcp.json", home=tmp_path, environ=outer)["a"]
+    assert (server.command, server.args, server.cwd) == (str(tmp_path / folder), (os.getcwd(),), os.getcwd())
+    assert server.env == {"CLAUDE_PLUGIN_ROOT": server.command, "CLAUDE_PROJECT_DIR": server.cwd}
+
+
+def test_claude_codes_servers_for_the_project_outrank_the_users(load, tmp_path):
+    projects = {(tmp_path / name).as_posix(): {"mcpServers": {"a": {"command": name}}} for name in ("app", "other")}
+    servers = load({"mcpServers": SERVERS, "projects": projects}, ".claude.json", workspace=tmp_path / "app")
+    assert {name: server.command for name, server in servers.items()} == {"a": "app", "b": "x"}
+
+
+def test_an_unchanged_file_gives_equal_entries(load):
+    content = {"mcpServers": {"good": {"command": "x"}, "bad": {"args": []}}}
+    first = load(content)
+    assert first == load(content)
+    assert first["bad"] != load({"mcpServers": {"bad": 7}})["bad"]
+
+
 def test_values_from_files(entry, tmp_path):
     lines = ["# keys", "A=1 # one", "export B = 'x # y'", 'C="l1\\nl2"', "D=a#b=c", "E= # none", "OVER=old", "GONE=1"]
     (tmp_path / ".env").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
@@ -383,6 +438,22 @@ def test_the_callers_settings_go_on_top(entry):
     assert server.headers == {"X-Team": "core", "x-key": "new"}
     target = entry({"command": "x", "args": ["a"], "env": {"A": "1", "B": "2"}}).updated(env={"B": "3"}).target()
     assert (target.command, list(target.args), target.env) == ("x", ["a"], {"A": "1", "B": "3"})
+
+
+@pytest.mark.parametrize(
+    ("raw", "keywords", "says"),
+    [
+        ({"command": "x"}, {"args": ["--read-only"]}, "and not args"),
+        ({"url": URL}, {"url": URL}, "and not url"),
+        ({"disabled": True}, {"disabled": False}, "and not disabled"),
+        ({"url": URL}, {"env": {"A": "1"}}, "env is for a command"),
+        ({"command": "x"}, {"headers": {"A": "1"}}, "headers is for a URL"),
+        ({"command": "x"}, {"proxy": "http://proxy.test"}, "proxy is for a URL"),
+    ],
+)
+def test_a_setting_that_would_not_be_applied_is_refused(entry, raw, keywords, says):
+    with pytest.raises(UsageError, match=says):
+        entry(raw).updated(**keywords)
 
 
 def test_client_options(load):

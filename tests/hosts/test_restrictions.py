@@ -1,10 +1,13 @@
 """What a host would forbid is forbidden here too, or the entry fails. Nothing is started."""
 
 import json
+import sys
+from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
 
 from sansmcp import load_config
+from sansmcp.configs.places import kiro_id
 
 RUN = {"command": "x"}
 TOOLS = ("read", "write", "fs.wipe")
@@ -78,6 +81,15 @@ def denying(*rules):
     return {"permissions": {"deny": rules}}
 
 
+def kiro(*rules, **agent):
+    rules = [{"capability": "mcp", "effect": "deny"} | rule for rule in rules]
+    return {"app/.kiro/agents/a.json": PLAIN | {"permissions": {"rules": rules}} | agent}
+
+
+KIRO_YAML = "rules:\n  - capability: mcp\n    match: [s/write]\n    effect: deny\n"
+PLUGIN = {"lint/.mcp.json": PLAIN, "lint/.claude-plugin/plugin.json": {"name": "tidy"}}
+
+
 @pytest.mark.parametrize(
     ("files", "tools"),
     [
@@ -91,6 +103,15 @@ def denying(*rules):
         ({"app/.cursor/mcp.json": PLAIN, "app/.cursor/cli.json": denying("Shell(*)", "Mcp(s:write)")}, "read fs.wipe"),
         ({"app/.cursor/mcp.json": PLAIN, "home/.cursor/cli-config.json": denying("Mcp(*:fs.*)")}, "read write"),
         ({"app/.kiro/agents/a.json": PLAIN | {"tools": ["@s"]}}, "read write fs.wipe"),
+        (kiro(tools=["@mcp"], excludedTools=["read", "@s/write"]), "read fs.wipe"),
+        (kiro(tools=["@s*/r*", "@s_fs/*"]), "read"),
+        (kiro({"match": ["s/fs.*", "other/read"]}), "read write"),
+        (kiro({"match": ["*wri*"]}, {"match": ["s/*"], "effect": "allow"}), "read fs.wipe"),
+        (kiro({"match": ["s/*"], "exclude": ["s/read", "s/write"]}, {"match": ["*/write"]}), "read"),
+        (kiro({"capability": "all"}), ""),
+        (kiro({"capability": "shell"}, {"match": ["s_fs/*"]}), "read write fs.wipe"),
+        ({"app/.kiro/settings/mcp.json": PLAIN, "home/.kiro/settings/permissions.yaml": KIRO_YAML}, "read fs.wipe"),
+        (PLUGIN | {"home/.claude/settings.json": denying("mcp__plugin_tidy_s__write")}, "read fs.wipe"),
         ({"app/opencode.json": OPENCODE | {"tools": {"s_*": False, "s_r?ad": True}}}, "read"),
         ({"app/opencode.json": OPENCODE | {"tools": {"write": False}}}, "read write fs.wipe"),  # its own `write`
         ({"app/opencode.json": OPENCODE | {"permission": "deny"}}, ""),
@@ -147,6 +168,50 @@ def test_a_hosts_folder_may_have_been_moved(load, tmp_path):
     assert load(files, COPILOT_HOME=str(tmp_path / "moved")).disabled
 
 
+def test_claude_codes_own_file_moves_with_its_folder(load, tmp_path):
+    state = {"projects": {(tmp_path / "app").as_posix(): {"disabledMcpServers": ["s"]}}}
+    files = {"app/.mcp.json": PLAIN, "moved/.claude.json": state}
+    assert load(files, CLAUDE_CONFIG_DIR=str(tmp_path / "moved")).disabled and not load(files).disabled
+
+
+@pytest.mark.parametrize(
+    ("users", "projects", "is_off"),
+    [
+        ({"allowedMcpServers": ["s"]}, {"allowedMcpServers": ["other"]}, False),
+        ({"allowedMcpServers": []}, {"allowedMcpServers": ["s"]}, False),
+        ({"allowedMcpServers": ["one"]}, {"allowedMcpServers": ["other"]}, True),
+        ({"deniedMcpServers": ["s"]}, {"allowedMcpServers": ["s"], "deniedMcpServers": []}, True),
+    ],
+)
+def test_claude_code_joins_the_lists_of_its_files(load, users, projects, is_off):
+    files = {"app/.mcp.json": PLAIN}
+    for folder, lists in ("home", users), ("app", projects):
+        files[f"{folder}/.claude/settings.json"] = {key: [{"serverName": n} for n in lists[key]] for key in lists}
+    assert load(files).disabled is is_off
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_off"),
+    [
+        ({"enabledPlugins": {"tidy@market": False}}, True),
+        ({"enabledPlugins": {"tidy@market": True, "other@market": False}}, False),
+        ({"disabledMcpServers": ["plugin:tidy:s"]}, True),
+    ],
+)
+def test_a_plugins_server_is_switched_off_by_the_plugins_name(load, settings, is_off):
+    assert load(PLUGIN | {"home/.claude/settings.json": settings}).disabled is is_off
+
+
+def test_kiro_keeps_a_workspaces_rules_in_the_users_folder(load, tmp_path, monkeypatch):
+    assert kiro_id(PurePosixPath("/")) == "8a5edab282632443"  # the start of the path's SHA-256
+    assert kiro_id(PureWindowsPath(r"C:\App")) == kiro_id(PurePosixPath("c:/app"))
+    rules = f"home/.kiro/workspace-roots/{kiro_id(tmp_path / 'app')}/permissions.yaml"
+    assert offered(load(kiro() | {rules: KIRO_YAML})) == "read fs.wipe"
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    assert "pip install pyyaml" in str(load(kiro()).error)
+    assert offered(load(kiro() | {rules: KIRO_YAML.replace("deny", "allow")})) == "read write fs.wipe"
+
+
 def test_one_hosts_settings_do_not_reach_anothers_file(load):
     assert not load(
         {"app/.cursor/mcp.json": PLAIN, "home/.gemini/settings.json": {"mcp": {"excluded": ["s"]}}}
@@ -170,6 +235,10 @@ CODEX = "[mcp_servers.s]\ncommand = 'x'\n"
         ({"gemini.json": PLAIN, "home/.gemini/mcp-server-enablement.json": "{"}, "enablement.json, line 1"),
         ({"gemini.json": PLAIN, "home/.gemini/mcp-server-enablement.json": {"s": {"enabled": "no"}}}, "true or false"),
         ({".mcp.json": PLAIN, ".claude/settings.json": {"deniedMcpServers": [{"serverCommand": ["x"]}]}}, "its host"),
+        (kiro({"effect": "Deny"}), "the effect allow, ask or deny"),
+        (kiro({"match": "s/write"}), "must be a list of names"),
+        (kiro(permissions={"deny": ["s/write"]}), "under the key rules"),
+        (kiro() | {"home/.kiro/settings/permissions.yaml": "rules:\n\t- deny"}, "yaml, line 2: invalid YAML"),
         ({"opencode.json": OPENCODE | {"permissions": [{"effect": "deny"}]}}, "only its host"),
     ],
 )

@@ -35,13 +35,14 @@ KEPT = {
 
 
 def stdio(command, *args, **rest):
-    return {"transport": "stdio", "command": command, **({"args": args} if args else {}), **rest}
+    return {"transport": "stdio", "command": command, **({"args": args} if args else {}), "cwd": str(WS), **rest}
 
 
 def remote(transport, url, **rest):
     return {"transport": transport, "url": url, **rest}
 
 
+CLAUDE = {"CLAUDE_PROJECT_DIR": str(WS)}
 PASS = {"X-Pass": "sw0rdfish"}
 LOGBOOK = {"include_tools": ("erase", "append"), "exclude_tools": ("erase",)}
 OWN = {
@@ -51,14 +52,14 @@ OWN = {
         "Kitchen Timer": stdio("egg-timer"),
     },
     "claude-code.mcp.json": {
-        "tides": stdio("/opt/tides/serve", "--port=oban", "$HARBOUR", env={"TIDES_KEY": "sw0rdfish"}, timeout=90),
+        "tides": stdio("/opt/tides/serve", "--port=oban", "$HARBOUR", env=CLAUDE | {"TIDES_KEY": "sw0rdfish"},
+                       timeout=90),
         "radar": {"error": "the server 'radar' cannot be used: "
                            "url needs the environment variable RADAR_ID, which is not set"},
         "charts": remote("http", "https://oban.charts.test/v2", headers=PASS),
     },
     "vscode.mcp.jsonc": {
-        "spelling": stdio("speller", "app", "/* kept */", "// kept too,}", env={"PLACE": "oban", "WIDTH": "100"},
-                          cwd=str(WS)),
+        "spelling": stdio("speller", "app", "/* kept */", "// kept too,}", env={"PLACE": "oban", "WIDTH": "100"}),
         "builds": stdio("builder", cwd=str(WS / "out")),
         "vault": remote("auto", "https://vault.test/rpc", headers={"X-Pin": "8642"}),
         "pager": remote("sse", "https://pager.test/day"),
@@ -75,7 +76,7 @@ OWN = {
     "gemini.settings.json": {
         "weather": remote("http", "https://weather.test/oban", timeout=0.75, extras={"trust": True}),
         "almanac": remote("auto", "https://almanac.test/moon", headers=PASS),
-        "logbook": stdio("logbook", "--fee", "$2", cwd="ship/papers", **LOGBOOK),
+        "logbook": stdio("logbook", "--fee", "$2", cwd=str(WS / "ship/papers"), **LOGBOOK),
     },
     "cline_mcp_settings.json": {
         "gulls": remote("sse", "https://gulls.test/watch", timeout=750, extras={"autoApprove": ["count"]}),
@@ -95,7 +96,7 @@ OWN = {
         "customs": remote("http", "https://customs.test/oban", headers=PASS, timeout=2.5, include_tools=("declare",)),
     },
     "roo.mcp.json": {
-        "nets": stdio("nets", str(WS), cwd=str(WS), timeout=90, extras={"alwaysAllow": ["mend"]}),
+        "nets": stdio("nets", str(WS), timeout=90, extras={"alwaysAllow": ["mend"]}),
         "pilots": remote("http", "https://pilots.test/oban", exclude_tools=("summon",)),
     },
     "kiro.mcp.json": {
@@ -103,13 +104,13 @@ OWN = {
         "tugs": remote("auto", "https://tugs.test/", include_tools=(), exclude_tools=("*",)),
     },
     "opencode.jsonc": {
-        "anchors": stdio("anchors", "--at", "${HARBOUR}", env={"AT": "oban"}, cwd=str(WS)),
+        "anchors": stdio("anchors", "--at", "${HARBOUR}", env={"AT": "oban"}),
         "sonar": remote("auto", "https://sonar.test/", headers=PASS, startup_timeout=8),
         "wreck": {"disabled": True},
     },
     "zed.settings.json": {
-        "knots": stdio("knots", "$HARBOUR", cwd=str(WS), timeout=45, extras={"source": "custom"}),
-        "ropes": stdio("ropes", "--coil", env={"LENGTH": "9"}, cwd=str(WS)),
+        "knots": stdio("knots", "$HARBOUR", timeout=45, extras={"source": "custom"}),
+        "ropes": stdio("ropes", "--coil", env={"LENGTH": "9"}),
         "flags": remote("http", "https://flags.test/"),
         "sails": {"error": "the server 'sails' cannot be used: "
                            "it belongs to an extension, which only Zed can start: give it a command or a url"},
@@ -130,16 +131,16 @@ REFERENCE = {
     },
     "claude-code.mcp.json": {
         "db": stdio("python3", "-m", "example_db", "--region", "eu", "--price", "$5",
-                    env={"DB_TOKEN": "t0ken", "RAW": "$API_TOKEN", "EXTRA": ""}),
+                    env=CLAUDE | {"DB_TOKEN": "t0ken", "RAW": "$API_TOKEN", "EXTRA": ""}),
         "tickets": remote("http", "https://tickets.example.com:8443/mcp", headers=BEARER),
         "events": remote("sse", EVENTS),
         "needs-secret": {"error": "the server 'needs-secret' cannot be used: "
                                   "headers.X-Api-Key needs the environment variable NOT_SET, which is not set"},
     },
     "vscode.mcp.jsonc": {
-        "files": stdio(*FILES, f"{WS}/docs", cwd=str(WS)),
+        "files": stdio(*FILES, f"{WS}/docs"),
         "lint": stdio("example-lint", "--glob", "src/**/*.py", "--keep", "a,]", env={"LINT_REGION": "eu"},
-                      cwd=str(WS), extras={"dev": {"watch": "src/**/*.py"}}),
+                      extras={"dev": {"watch": "src/**/*.py"}}),
         "wiki": remote("auto", "https://wiki.example.com/mcp", headers={"Authorization": "Bearer k3y"}),
     },
     "cursor.mcp.json": {
@@ -154,8 +155,8 @@ REFERENCE = {
         "memory": stdio(*MEMORY),
     },
     "gemini.settings.json": {
-        "reports": stdio("python", "-m", "example_reports", cwd="./servers", env={"TOKEN": "t0ken", "AREA": "eu"},
-                         timeout=15, extras={"trust": False}, **FILTERS),
+        "reports": stdio("python", "-m", "example_reports", env={"TOKEN": "t0ken", "AREA": "eu"},
+                         cwd=str(WS / "servers"), timeout=15, extras={"trust": False}, **FILTERS),
         "tickets": remote("http", TICKETS, headers={"X-Team": "core"}, timeout=0.5),
         "events": remote("auto", EVENTS),
     },
@@ -166,7 +167,7 @@ REFERENCE = {
         "events": remote("sse", EVENTS),
     },
     "codex.config.toml": {
-        "reports": stdio("python", "-m", "example_reports", "--template", "${REGION}", cwd="servers",
+        "reports": stdio("python", "-m", "example_reports", "--template", "${REGION}", cwd=str(WS / "servers"),
                          env={"LOG_LEVEL": "warn", "REGION": "eu"}, startup_timeout=20, timeout=2.5, **FILTERS),
         "tickets": remote("http", TICKETS, headers={**BEARER, "X-Team": "core", "X-Region": "eu"}),
         "shell": {"disabled": True},

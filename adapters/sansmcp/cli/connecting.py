@@ -62,7 +62,8 @@ class ChosenServer:
         if settings.timeout is not None:  # it outranks the file's
             server = evolve(server, timeout=settings.timeout, startup_timeout=settings.timeout)
         read_timeout = max(server.timeout or 0, HttpOptions().read_timeout)
-        self.server = server.updated(env=settings.env, headers=settings.headers, read_timeout=read_timeout)
+        http: dict[str, Any] = {} if server.url is None else {"read_timeout": read_timeout}
+        self.server = server.updated(env=settings.env, headers=settings.headers, **http)
         self._secrets = Secrets(self.server)
         self.hide = self._secrets.hide
 
@@ -102,7 +103,7 @@ class ChosenServer:
                 auth = stored if stored.has_tokens(server.url) else None
             except AuthError as error:  # this server may need no sign-in
                 screen.say(f"sansmcp: warning: {error}")
-        return server.updated(auth=auth).target()
+        return (server if server.url is None else server.updated(auth=auth)).target()
 
     def _is_websocket(self) -> bool:
         """Nobody signs in to one: its credentials are headers."""

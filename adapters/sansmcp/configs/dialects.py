@@ -23,6 +23,7 @@ EDITOR_FOLDERS = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename",
 
 SECONDS, MILLISECONDS = 1, 1000  # how many make a second
 GEMINI_SWITCHES = "mcp-server-enablement.json"  # what `gemini mcp disable` writes
+KIRO_ID = "<id>"  # in the path of a settings file, for what Kiro calls the workspace
 
 
 class Dialect(NamedTuple):
@@ -40,7 +41,6 @@ class Dialect(NamedTuple):
     shortest_timeout: float = 0  # in seconds; the host ignores a shorter one
     bare_url: TransportName = "auto"  # a `url` with no `type`
     type_http: TransportName = "http"
-    runs_in_workspace: bool = False
     settings: tuple[str, ...] = ()  # other files that may restrict a server, from home or from the workspace
     toml: bool = False
 
@@ -59,7 +59,7 @@ DIALECTS = {
             _named("claude[-_ .]?code") + r"|/\.(mcp|claude)\.json$",
             unwrapped=True,
             variables=(BRACED, DEFAULTED, USER_CONFIG),
-            folders=("CLAUDE_PLUGIN_ROOT",),
+            folders=("CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"),
             timeouts={"timeout": MILLISECONDS},
             shortest_timeout=1,
             settings=(
@@ -76,7 +76,6 @@ DIALECTS = {
             variables=(ENV, INPUT),
             folders=EDITOR_FOLDERS,
             type_http="auto",
-            runs_in_workspace=True,
         ),
         Dialect(
             "cursor",
@@ -122,13 +121,13 @@ DIALECTS = {
             variables=(ENV,),
             folders=("workspaceFolder",),
             timeouts={"timeout": SECONDS},
-            runs_in_workspace=True,
         ),
         Dialect(
             "kiro",
-            _named("kiro") + r"|/\.kiro/(settings|agents)/[^/]*$",
+            _named("kiro") + r"|/\.kiro/(settings/[^/]*|agents/.*)$",
             variables=(BRACED, ENV),
             timeouts={"timeout": MILLISECONDS},
+            settings=("~/.kiro/settings/permissions.yaml", f"~/.kiro/workspace-roots/{KIRO_ID}/permissions.yaml"),
         ),
         Dialect(
             "opencode",
@@ -137,7 +136,6 @@ DIALECTS = {
             variables=(NO_DOLLAR,),
             timeouts={"timeout.execution": MILLISECONDS},
             startup_timeouts={"timeout.startup": MILLISECONDS, "timeout": MILLISECONDS},
-            runs_in_workspace=True,
             settings=("~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"),
         ),
         Dialect(
@@ -146,7 +144,6 @@ DIALECTS = {
             keys=("context_servers",),
             timeouts={"timeout": SECONDS},
             bare_url="http",
-            runs_in_workspace=True,
             settings=("~/.config/zed/settings.json",),
         ),
     )
@@ -157,13 +154,6 @@ SHARED = Dialect(
 )
 BY_KEY = (SHARED, DIALECTS["vscode"], DIALECTS["codex"], DIALECTS["zed"])
 ASK = "give the dialect, one of " + ", ".join(str(name) for name, each in DIALECTS.items() if each.keys == SHARED.keys)
-
-# The rest of a server file's path, after the folder of the project that it belongs to.
-_IN_PROJECT = re.compile(
-    r"/(\.(vscode|cursor|gemini|github|copilot|roo|opencode|zed|kiro/settings|kiro/agents)/[^/]+"
-    r"|\.mcp\.json|(?<!/opencode/)opencode\.jsonc?)$",
-    re.IGNORECASE,
-)
 
 # By the `letters` of `type`.
 TYPES: dict[str, TransportName] = {
@@ -200,12 +190,6 @@ def letters(word: str) -> str:
 def suggested_by(path: Path) -> list[Dialect]:
     """The dialects that a file's name or folder points to."""
     return [each for each in DIALECTS.values() if re.search(each.files, path.as_posix().lower())]
-
-
-def project_of(path: Path) -> Path | None:
-    """The project whose file this is, if it is where a host keeps a project's file."""
-    found = _IN_PROJECT.search(path.as_posix())
-    return path.parents[found[0].count("/") - 1] if found else None
 
 
 def find_servers(document: Mapping[str, Any], dialect: Dialect) -> tuple[Mapping[str, Any], str] | None:

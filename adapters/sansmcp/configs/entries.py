@@ -148,10 +148,8 @@ class _Entry:
             else:
                 env[name] = self._text(f"env.{name}", value)
         args = tuple(self._text(f"args[{at}]", each, env) for at, each in enumerate(self._list("args")))
-        cwd = self._text("cwd", self._rest.pop("cwd", "")) or None
-        if self._dialect.runs_in_workspace or (cwd or "").startswith("~"):
-            cwd = str(variables.path(cwd or ""))
-        return {"command": command, "args": args, "env": env, "cwd": cwd}
+        cwd = str(variables.path(self._text("cwd", self._rest.pop("cwd", ""))))
+        return {"command": command, "args": args, "env": variables.for_child | env, "cwd": cwd}
 
     def _passed_variables(self) -> list[str]:
         """Codex's `env_vars`: names, or tables of a name and its source."""

@@ -7,10 +7,10 @@ from typing import Any
 
 from attrs import evolve
 
-from . import dialects
+from . import dialects, places
 from .dialects import DIALECTS, Dialect
 from .entries import read_entry
-from .restrictions import Restrictions
+from .restrictions import Restrictions, Settings, claude_projects
 from .server import ConfigError, ServerConfig
 from .syntax import Table, parse, read_text, repeated
 from .variables import Inputs, Variables
@@ -41,12 +41,16 @@ def load_config(
     chosen, entries, declared = _find(document, suggested, dialect is not None, shown)
 
     home = Path(os.path.expanduser("~") if home is None else home)
-    if workspace is None:  # a user's own file serves whichever project is current
-        project = dialects.project_of(file)
-        workspace = Path.cwd() if project is None or project == home else project
-    workspace = Path(os.path.abspath(workspace))
     environ = os.environ if environ is None else environ
-    variables = Variables(chosen, environ, inputs or {}, declared, file=file, workspace=workspace, home=home)
+    plugin = places.plugin_of(file, home, environ) if chosen.name == "claude-code" else None
+    if workspace is None:
+        workspace = (None if plugin else places.project_of(file, home, environ)) or Path.cwd()
+    workspace = Path(os.path.abspath(workspace))
+    if chosen.name == "claude-code":
+        entries = _with_local_entries(entries, Settings(file, document), workspace)
+    variables = Variables(
+        chosen, environ, inputs or {}, declared, file=file, workspace=workspace, home=home, plugin=plugin
+    )
     restrictions = Restrictions(file, document, variables)
     servers = {}
     for name in entries if only is None else [only] if isinstance(only, str) else only:
@@ -100,6 +104,14 @@ def _find(document: Any, suggested: list[Dialect], insisted: bool, shown: str) -
     hint = f" (it has {mistyped[0]})" if mistyped else ""
     keys = "mcpServers, servers, mcp_servers, context_servers or mcp"
     raise ConfigError(f"{shown} lists no servers: expected the key {keys}{hint}")
+
+
+def _with_local_entries(entries: Mapping[str, Any], own: Settings, workspace: Path) -> Table:
+    """`claude mcp add` files a server under its project in `.claude.json`, where it outranks one of the user's."""
+    tables = [entries, *(own.table(*project, "mcpServers") for project in claude_projects(workspace))]
+    merged = Table({name: entry for table in tables for name, entry in table.items()})
+    merged.repeated = frozenset(name for table in tables for name in repeated(table))
+    return merged
 
 
 def _with_flat_entries(mcp: Mapping[str, Any]) -> Table:

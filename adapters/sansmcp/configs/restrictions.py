@@ -11,18 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .dialects import GEMINI_SWITCHES
+from .dialects import GEMINI_SWITCHES, KIRO_ID
+from .places import kiro_id, users_path
 from .server import ConfigError, ToolRules
-from .syntax import parse, read_text
+from .syntax import parse, parse_yaml, read_text
 from .variables import Variables
 
-# (a usual folder, the variable that moves it, the path from there)
-MOVABLE = (
-    ("~/.claude/", "CLAUDE_CONFIG_DIR", ""),
-    ("~/.copilot/", "COPILOT_HOME", ""),
-    ("~/.gemini/", "GEMINI_CLI_HOME", ".gemini"),
-    ("~/.config/", "XDG_CONFIG_HOME", ""),
-)
 # What Gemini's versions put in place of the middle of a name that is over 63 characters.
 GEMINI_SHORTENED = re.compile(r"(?<=^.{30})\.\.\.(?=.{30}$)|(?<=^.{28})___(?=.{32}$)")
 
@@ -72,12 +66,31 @@ class Restrictions:
 
     def is_off(self, server: str) -> bool:
         """Whether any file switches the server off. These keys mean one thing, and so hold under any file name."""
-        return any(self._switches_off(each, server) for each in self._files)
+        names = self._names(server)
+        if any(self._switches_off(each, name) for each in self._files for name in names) or self._plugin_is_off():
+            return True
+        return _is_denied_by_policy(self._files, names)
 
     def tool_rules(self, server: str) -> tuple[ToolRules, ...]:
         """The sets of rules that a tool of the server must all pass."""
         readers = TOOL_RULES.get(self._dialect.name, ())
-        return tuple(each for read in readers for each in read(self._files, server) if each.rules)
+        found = (each for read in readers for name in self._names(server) for each in read(self._files, name))
+        return tuple(each for each in found if each.rules)
+
+    def _names(self, server: str) -> list[str]:
+        """Claude Code puts a plugin's name before those of its servers."""
+        return [server, f"plugin:{plugin}:{server}"] if (plugin := self._variables.plugin) else [server]
+
+    def _plugin_is_off(self) -> bool:
+        """Claude Code has a switch for each PLUGIN@MARKETPLACE, and the last file to set one decides."""
+        key = "enabledPlugins"
+        switches = {
+            name: each.flag(key, name)
+            for each in self._files
+            for name in each.table(key)
+            if name.partition("@")[0] == self._variables.plugin
+        }
+        return set(switches.values()) == {False}
 
     @cached_property
     def _files(self) -> list[Settings]:
@@ -85,15 +98,19 @@ class Restrictions:
         found = []
         for written in self._dialect.settings:
             path = self._locate(written)
-            if path != self._own.path and os.path.lexists(path) and (text := read_text(path, str(path))).strip():
+            if path == self._own.path or not os.path.lexists(path) or not (text := read_text(path, str(path))).strip():
+                continue
+            if path.suffix != ".yaml":
                 found.append(Settings(path, parse(text, str(path), toml=False)))
+            elif "deny" in text.lower():  # most of Kiro's only record what was allowed, and need no PyYAML
+                found.append(Settings(path, {"permissions": parse_yaml(text, str(path))}))
         return [*found, self._own]
 
     def _locate(self, written: str) -> Path:
-        for usual, variable, below in MOVABLE:
-            if written.startswith(usual) and (folder := self._variables.environ.get(variable)):
-                return Path(folder, below, written.removeprefix(usual))
-        return self._variables.path(written)
+        variables = self._variables
+        if not written.startswith("~/"):
+            return variables.workspace / written
+        return users_path(written.replace(KIRO_ID, kiro_id(variables.workspace)), variables.home, variables.environ)
 
     def _switches_off(self, settings: Settings, server: str) -> bool:
         if settings.path.name == GEMINI_SWITCHES:
@@ -102,14 +119,13 @@ class Restrictions:
             return False
         allowed = [*map(_folded, settings.names("mcp", "allowed") + settings.names("allowMCPServers"))]
         excluded = map(_folded, settings.names("mcp", "excluded") + settings.names("excludeMCPServers"))
-        project = ("projects", self._variables.workspace.as_posix())
+        scopes = [(), *claude_projects(self._variables.workspace)]
         return (
             (bool(allowed) and _folded(server) not in allowed)
             or _folded(server) in excluded
             or settings.flag("admin", "mcp", "enabled") is False
             or settings.flag("disable_ai") is True
-            or any(server in settings.names(*within, key) for within in ((), project) for key in self._lists_of_off)
-            or _is_denied_by_policy(settings, server)
+            or any(server in settings.names(*within, key) for within in scopes for key in self._lists_of_off)
         )
 
     @property
@@ -122,15 +138,28 @@ def _folded(server: str) -> str:
     return server.strip().lower()
 
 
-def _is_denied_by_policy(settings: Settings, server: str) -> bool:
-    """Claude Code's lists. Their rules by name are applied; those by command or URL are not."""
-    for key, off_if_listed in ("deniedMcpServers", True), ("allowedMcpServers", False):
+def claude_projects(workspace: Path) -> list[tuple[str, ...]]:
+    """The keys under which `.claude.json` may keep a project's settings."""
+    return [("projects", path.as_posix()) for path in dict.fromkeys([workspace, Path(os.path.realpath(workspace))])]
+
+
+def _is_denied_by_policy(files: list[Settings], names: list[str]) -> bool:
+    """Claude Code joins the lists of all its files into one of each kind, and a denial outranks the rest."""
+    if any(name in (_listed(files, "deniedMcpServers") or ()) for name in names):
+        return True
+    allowed = _listed(files, "allowedMcpServers")
+    return allowed is not None and not any(name in allowed for name in names)
+
+
+def _listed(files: list[Settings], key: str) -> list[Any] | None:
+    """The names in a list, or None if no file has it. Rules by command or URL are not applied."""
+    names = None
+    for settings in files:
         if (rules := settings.find(key)) is not None:
             if not (isinstance(rules, list) and all(isinstance(each, dict) and "serverName" in each for each in rules)):
                 raise settings.not_applied(key)
-            if any(each["serverName"] == server for each in rules) == off_if_listed:
-                return True
-    return False
+            names = [*(names or ()), *(each["serverName"] for each in rules)]
+    return names
 
 
 def _claude_code(files: list[Settings], server: str) -> Iterator[ToolRules]:
@@ -142,7 +171,7 @@ def _cursor(files: list[Settings], server: str) -> Iterator[ToolRules]:
     """Its command line's rules, such as `Mcp(server:tool)`."""
     rules = [rule for each in files for rule in each.names("permissions", "deny")]
     denied = [(found[1].strip(), False) for rule in rules if (found := re.fullmatch(r"Mcp\((.*)\)", rule.strip()))]
-    yield ToolRules.of(server, ":", denied)
+    yield ToolRules.qualified(server, ":", denied)
 
 
 def _gemini(files: list[Settings], server: str) -> Iterator[ToolRules]:
@@ -155,9 +184,33 @@ def _gemini(files: list[Settings], server: str) -> Iterator[ToolRules]:
 
 
 def _kiro(files: list[Settings], server: str) -> Iterator[ToolRules]:
-    """An agent's file lists all that the agent may use."""
-    if files[-1].find("tools") is not None:
-        yield ToolRules.of(f"@{server}", "/", [("*", False), *((name, True) for name in files[-1].names("tools"))])
+    """An agent's `tools` are all that it may use. A rule that denies, in any file, outranks those that allow."""
+
+    def rules(default: bool, *lists: tuple[list[str], bool]) -> ToolRules:
+        listed = [("*" if name == "@mcp" else name.removeprefix("@"), on) for names, on in lists for name in names]
+        return ToolRules.qualified(server, "/", [("*", default), *listed])
+
+    def of_servers(key: str) -> list[str]:  # the other names are of Kiro's own tools
+        return [name for name in files[-1].names(key) if name == "*" or name.startswith("@")]
+
+    yield rules(files[-1].find("tools") is None, (of_servers("tools"), True), (of_servers("excludedTools"), False))
+    for settings in files:
+        for rule in _kiro_permissions(settings):
+            if rule.find("effect") == "deny" and rule.find("capability") in ("mcp", "all"):
+                yield rules(True, (rule.names("match") or ["*"], False), (rule.names("exclude"), True))
+
+
+def _kiro_permissions(settings: Settings) -> Iterator[Settings]:
+    listed = settings.find("permissions")
+    if isinstance(listed, dict) and listed.keys() <= {"rules", "policies"}:
+        listed = listed.get("rules")
+    if not isinstance(listed, list | None):
+        raise settings.error(("permissions",), "must have its list under the key rules")
+    for each in listed or ():
+        rule = Settings(settings.path, each)
+        if rule.find("effect") not in ("allow", "ask", "deny") or not isinstance(rule.find("capability"), str):
+            raise settings.error(("rules",), "must each have a capability, and the effect allow, ask or deny")
+        yield rule
 
 
 def _opencode(files: list[Settings], server: str) -> Iterator[ToolRules]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field, fields_dict, frozen
 
 from sansmcp.links.options import HttpOptions
 from sansmcp_core import Redactor, Timeouts, UsageError, find_secrets, printable
@@ -40,6 +40,19 @@ class ToolRules:
         prefix = _plain(server + separator)
         return cls(prefix, tuple((prefix + "*" if _plain(p) == _plain(server) else _plain(p), on) for p, on in rules))
 
+    @classmethod
+    def qualified(cls, server: str, separator: str, rules: Iterable[tuple[str, bool]]) -> ToolRules:
+        """For a host whose rules keep the server's name apart, so that `db/*` says nothing of a server `db_admin`."""
+        kept = []
+        for pattern, allowed in rules:
+            skip = len(server) if pattern.startswith(server) else 0  # its own name may have the separator in it
+            rest, has_tools, tools = pattern[skip:].partition(separator)
+            if fnmatchcase(server, pattern[:skip] + rest):
+                kept.append((f"*{separator}{_plain(tools) if has_tools else '*'}", allowed))
+            elif not has_tools:  # a `*` may stand for the separator too
+                kept.append((pattern, allowed))
+        return cls(server + separator, tuple(kept))
+
     def allows(self, tool: str) -> bool:
         name = self.prefix + _plain(tool)
         return next((allowed for pattern, allowed in reversed(self.rules) if fnmatchcase(name, pattern)), True)
@@ -68,7 +81,7 @@ class ServerConfig:
     include_tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()
     disabled: bool = False
-    error: ConfigError | None = None
+    error: ConfigError | None = field(default=None, eq=str)
     extras: Mapping[str, Any] = field(factory=dict)  # the keys not acted on, such as `trust` and `autoApprove`
     _http: Mapping[str, Any] = field(factory=dict)
     _expanded: Mapping[str, str] = field(factory=dict, eq=False)  # value: the variable that gave it
@@ -88,7 +101,16 @@ class ServerConfig:
     def updated(
         self, *, env: Mapping[str, str] | None = None, headers: Mapping[str, str] | None = None, **http: Any
     ) -> ServerConfig:
-        """A copy with these on top of the file's: `env` for a command; `headers` and other `HttpOptions` for a URL."""
+        """A copy with these on top of the file's: `env` for a command; `headers` and other `HttpOptions` for a URL.
+
+        Raises `UsageError` for a keyword that the server would not be given.
+        """
+        if unknown := http.keys() - fields_dict(HttpOptions).keys():
+            raise UsageError(f"updated takes env, headers and the options of HttpOptions, and not {min(unknown)}")
+        if self.url is not None and env:
+            raise UsageError(f"The server {self.name!r} is a URL, and env is for a command")
+        if self.command is not None and (headers or http):
+            raise UsageError(f"The server {self.name!r} is a command, and {min(http, default='headers')} is for a URL")
         replaced = {name.lower() for name in headers or ()}
         kept = {name: value for name, value in self.headers.items() if name.lower() not in replaced}
         return evolve(

@@ -69,6 +69,19 @@ def parse(text: str, shown: str, *, toml: bool) -> Any:
     raise ConfigError(f"{shown} is YAML, which is not read: list the servers in JSON, under mcpServers")
 
 
+def parse_yaml(text: str, shown: str) -> Any:
+    """For a host's settings. A server file is never YAML."""
+    try:
+        import yaml  # type: ignore[import-untyped, unused-ignore]
+    except ImportError:
+        raise ConfigError(f"{shown} cannot be read without PyYAML: pip install pyyaml") from None
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else None
+    raise ConfigError(f"{shown}{f', line {line}' if line else ''}: invalid YAML", line)
+
+
 def parse_env_file(text: str, shown: str) -> dict[str, str]:
     values = {}
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):

@@ -33,12 +33,14 @@ class Variables:
         file: Path,
         workspace: Path,
         home: Path,
+        plugin: str | None = None,
     ) -> None:
         self.dialect = dialect
         self.environ = environ
         self.workspace = workspace
+        self.home = home
+        self.plugin = plugin  # of Claude Code, if the file is one's
         self.expanded: dict[str, str] = {}  # for the entry being read; value: the variable that gave it
-        self._home = home
         self._beside = file.parent
         self._inputs = inputs
         self._answers: dict[str, str | None] = {}
@@ -53,9 +55,13 @@ class Variables:
             "/": os.sep,
             "workspacePath": str(workspace),
             "extensionPath": str(file.parent),
-            "CLAUDE_PLUGIN_ROOT": environ.get("CLAUDE_PLUGIN_ROOT", str(file.parent)),
+            "CLAUDE_PLUGIN_ROOT": (not plugin and environ.get("CLAUDE_PLUGIN_ROOT")) or str(file.parent),
+            "CLAUDE_PROJECT_DIR": str(workspace),
         }
         self._folders = {name: folders[name] for name in dialect.folders}
+        # Claude Code also puts its folders in a server's environment, where servers look for them.
+        exported = ("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT") if plugin else ("CLAUDE_PROJECT_DIR",)
+        self.for_child = {name: folders[name] for name in exported if name in dialect.folders}
 
     def expand(self, text: str, where: str, childs_own: Container[str] = ()) -> str:
         """`childs_own` names variables that the entry sets for its process, which may expand them itself."""
@@ -70,7 +76,7 @@ class Variables:
 
     def path(self, text: str, start: Path | None = None) -> Path:
         """A path from home, or else from `start`, which is by default the workspace."""
-        return self._home / text[2:] if text[:2] in ("~", "~/", "~\\") else (start or self.workspace) / text
+        return self.home / text[2:] if text[:2] in ("~", "~/", "~\\") else (start or self.workspace) / text
 
     def _replace_without_dollar(self, found: re.Match[str], where: str) -> str:
         if found[1] == "env":

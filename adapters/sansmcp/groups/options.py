@@ -49,6 +49,6 @@ def client_arguments(server: Any, options: dict[str, Any]) -> tuple[Any, dict[st
             raise UsageError("With a file's servers, http_client must be an HttpOptions")
         beneath = evolve(server, headers={}).updated(**asdict(shared, recurse=False))
         server = beneath.updated(headers=server.headers, **server._http)
-    if auth is not None:
+    if server.url is not None and auth is not None:
         server = server.updated(auth=auth)
     return server if server.disabled or server.error else server.target(), server.client_options(**options)
