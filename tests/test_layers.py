@@ -50,6 +50,7 @@ math operator re signal.Signals types typing typing_extensions urllib.parse
 ALSO_ALLOWED = {
     "sansmcp_core.lazy": "importlib.import_module",
     "sansmcp_core.models.codec.values": "dataclasses datetime decimal pathlib.PurePath uuid.UUID",
+    "sansmcp_core.protocol.numbers": "decimal",
     "sansmcp_core.testing": "hypothesis hypothesis_jsonschema",
 }
 IMPURE_BUILTINS = ("open", "print", "input", "__import__", "breakpoint")

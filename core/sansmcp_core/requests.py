@@ -14,6 +14,7 @@ from .models import codec
 from .protocol.call import USUAL, BuiltIn, CacheMode as CacheMode, ProgressCallback as ProgressCallback, Request
 from .protocol.checks import check_choice, check_meta, check_object, check_text
 from .protocol.config import LOG_LEVELS
+from .protocol.copying import snapshot
 from .protocol.errors import UsageError
 from .protocol.methods import CLIENT_NOTIFICATIONS, CLIENT_REQUESTS, Method
 
@@ -90,6 +91,11 @@ def _model(name: str, value: Any, kind: Any) -> Any:
 
 def _page(cursor: str | None) -> dict[str, Any] | None:
     return None if cursor is None else {"cursor": check_text("cursor", cursor)}
+
+
+def _kept(options: Mapping[str, Any]) -> Any:
+    """The options of a list, for its later pages."""
+    return {name: snapshot(value) if name in ("meta", "headers") else value for name, value in options.items()}
 
 
 def _tool(name: str, arguments: Arguments | None) -> dict[str, Any]:
@@ -185,24 +191,24 @@ def complete(
 
 def iter_tools(*, allow_partial: bool = False, **options: Unpack[CacheOptions]) -> Pages[models.Tool]:
     """Every tool, over all pages. With `allow_partial`, a list that would never end warns and stops, not raises."""
-    return Pages(partial(list_tools, **options), "tools", allow_partial)
+    return Pages(partial(list_tools, **_kept(options)), "tools", allow_partial)
 
 
 def iter_resources(*, allow_partial: bool = False, **options: Unpack[CacheOptions]) -> Pages[models.Resource]:
     """Every resource, over all pages."""
-    return Pages(partial(list_resources, **options), "resources", allow_partial)
+    return Pages(partial(list_resources, **_kept(options)), "resources", allow_partial)
 
 
 def iter_resource_templates(
     *, allow_partial: bool = False, **options: Unpack[CacheOptions]
 ) -> Pages[models.ResourceTemplate]:
     """Every resource template, over all pages."""
-    return Pages(partial(list_resource_templates, **options), "resource_templates", allow_partial)
+    return Pages(partial(list_resource_templates, **_kept(options)), "resource_templates", allow_partial)
 
 
 def iter_prompts(*, allow_partial: bool = False, **options: Unpack[CacheOptions]) -> Pages[models.Prompt]:
     """Every prompt, over all pages."""
-    return Pages(partial(list_prompts, **options), "prompts", allow_partial)
+    return Pages(partial(list_prompts, **_kept(options)), "prompts", allow_partial)
 
 
 def send_ping(**options: Unpack[Options]) -> Request[models.EmptyResult]:
@@ -326,10 +332,10 @@ def iter_request(
         raise UsageError("iter_request takes a Method that has `items`, as in Method('a/list', items='things')")
     if method.result_type not in (None, dict) and not hasattr(method.result_type, "next_cursor"):
         raise UsageError(f"The result of {method.name} is a model with no field `next_cursor`, so it has no pages")
-    given = {} if params is None else check_object("params", params)
+    given, kept = {} if params is None else snapshot(check_object("params", params)), _kept(options)
 
     def page(cursor: str | None) -> Request[Any]:
-        return send_request(method, {**given, **(_page(cursor) or {})}, **options)
+        return send_request(method, {**given, **(_page(cursor) or {})}, **kept)
 
     return Pages(page, method.items, allow_partial)
 

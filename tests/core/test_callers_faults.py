@@ -49,22 +49,19 @@ def answered_with(reply, revision):
     return wire, call
 
 
-@pytest.mark.parametrize("over", ["messages", "stdio"])
-def test_arguments_that_raise(over):
-    wire = connected(over=over)
-    failure(wire.call("t", {"a": BrokenDict(b=1)}), UsageError, "cannot be sent as JSON")
-
-
 @pytest.mark.parametrize(
     "make",
     [
+        lambda: requests.call_tool("t", {"a": BrokenDict(b=1)}),
         lambda: Request("x/y", BrokenMapping(a=1)),
         lambda: requests.call_tool("t", input_responses={"who": BrokenMapping(ACCEPT)}),
     ],
-    ids=["params", "input responses"],
+    ids=["arguments", "params", "input responses"],
 )
 def test_a_mapping_that_raises(make):
-    failure(connected().submit(make()), OwnError)
+    with pytest.raises(UsageError, match="cannot be sent as JSON: OwnError") as caught:
+        make()
+    assert isinstance(caught.value.__cause__, OwnError)
 
 
 REPLIES = {

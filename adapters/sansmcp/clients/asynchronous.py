@@ -14,6 +14,7 @@ from sansmcp_core import Change, MCPError, Pages, Request, UsageError, requests
 
 from .base import BaseClient, built, honored, named_after
 from .calling import NOT_PASSED_ON, around, around_listen
+from .eager import marked_async, raising
 
 if TYPE_CHECKING:
     from sansmcp_core import models
@@ -25,18 +26,25 @@ R = TypeVar("R")
 
 
 def _awaitable(build: Callable[P, Request[R]]) -> Callable[Concatenate[Client, P], Coroutine[Any, Any, R]]:
+    @marked_async
     @named_after(build)
-    async def verb(self: Client, /, *args: P.args, **options: P.kwargs) -> R:
-        return await around(self._open_engine(), built(build, *args, **options), _send)
+    def verb(self: Client, /, *args: P.args, **options: P.kwargs) -> Coroutine[Any, Any, R]:
+        try:
+            return make_call(self, built(build, *args, **options))
+        except Exception as error:
+            return raising(error)
 
+    async def make_call(client: Client, request: Request[R]) -> R:
+        return await around(client._open_engine(), request, _send)
+
+    make_call.__qualname__ = f"Client.{build.__name__}"  # as a task, or a warning that it was never awaited, shows it
     return verb
 
 
 def _iterating(build: Callable[P, Pages[R]]) -> Callable[Concatenate[Client, P], AsyncIterator[R]]:
     @named_after(build)
-    async def verb(self: Client, /, *args: P.args, **options: P.kwargs) -> AsyncIterator[R]:
-        async for item in items_of(self, built(build, *args, **options)):
-            yield item
+    def verb(self: Client, /, *args: P.args, **options: P.kwargs) -> AsyncIterator[R]:
+        return items_of(self, built(build, *args, **options))
 
     return verb
 

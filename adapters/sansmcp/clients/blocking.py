@@ -36,10 +36,12 @@ def _blocking(build: Callable[P, Request[R]]) -> Callable[Concatenate[SyncClient
 def _iterating(build: Callable[P, Pages[R]]) -> Callable[Concatenate[SyncClient, P], Iterator[R]]:
     @named_after(build)
     def verb(self: SyncClient, /, *args: P.args, **options: P.kwargs) -> Iterator[R]:
-        pages = built(build, *args, **options)
-        while (request := pages.next_request(self._config.limits)) is not None:
+        return items_of(self, built(build, *args, **options))
+
+    def items_of(client: SyncClient, pages: Pages[R]) -> Iterator[R]:
+        while (request := pages.next_request(client._config.limits)) is not None:
             try:
-                outcome = perform(self._open_engine(), request)
+                outcome = perform(client._open_engine(), request)
             except MCPError as error:
                 outcome = error
             yield from pages.take(outcome)

@@ -11,6 +11,7 @@ from sansmcp.runtime.callbacks import RequestContext
 from sansmcp_core import Extension, InputRequiredError, Span, UnsupportedError, UsageError, models
 
 from .asynchronous import Client
+from .eager import copying_arguments
 
 if TYPE_CHECKING:
     from sansmcp.links.stream_types import ReadStream, WriteStream
@@ -130,30 +131,35 @@ class ClientSession:
         """`server_capabilities`, as 1.x spells it."""
         return None if self._client is None else self._client.server_capabilities
 
+    @copying_arguments
     async def list_tools(
         self, cursor: str | None = None, *, params: models.PaginatedRequestParams | None = None, **options: Any
     ) -> models.ListToolsResult:
         """One page of the server's tools."""
         return await self._connected().list_tools(**_page(cursor, params) | options)
 
+    @copying_arguments
     async def list_prompts(
         self, cursor: str | None = None, *, params: models.PaginatedRequestParams | None = None, **options: Any
     ) -> models.ListPromptsResult:
         """One page of the server's prompts."""
         return await self._connected().list_prompts(**_page(cursor, params) | options)
 
+    @copying_arguments
     async def list_resources(
         self, cursor: str | None = None, *, params: models.PaginatedRequestParams | None = None, **options: Any
     ) -> models.ListResourcesResult:
         """One page of the server's resources."""
         return await self._connected().list_resources(**_page(cursor, params) | options)
 
+    @copying_arguments
     async def list_resource_templates(
         self, cursor: str | None = None, *, params: models.PaginatedRequestParams | None = None, **options: Any
     ) -> models.ListResourceTemplatesResult:
         """One page of the server's resource templates."""
         return await self._connected().list_resource_templates(**_page(cursor, params) | options)
 
+    @copying_arguments
     async def call_tool(
         self,
         name: str,
@@ -166,22 +172,27 @@ class ClientSession:
         seconds = _seconds(read_timeout_seconds)
         return await _taking_input(self._connected().call_tool, name, arguments, seconds, progress_callback, **options)
 
+    @copying_arguments
     async def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None, **options: Any) -> Any:
         """As `Client.get_prompt`, with `allow_input_required`."""
         return await _taking_input(self._connected().get_prompt, name, arguments, **options)
 
+    @copying_arguments
     async def read_resource(self, uri: object, **options: Any) -> Any:
         """As `Client.read_resource`, with `allow_input_required`. `uri` may be a URL object, such as pydantic's."""
         return await _taking_input(self._connected().read_resource, str(uri), **options)
 
+    @copying_arguments
     async def subscribe_resource(self, uri: object, **options: Any) -> models.EmptyResult:
         """As `Client.subscribe_resource`."""
         return await self._connected().subscribe_resource(str(uri), **options)
 
+    @copying_arguments
     async def unsubscribe_resource(self, uri: object, **options: Any) -> models.EmptyResult:
         """As `Client.unsubscribe_resource`."""
         return await self._connected().unsubscribe_resource(str(uri), **options)
 
+    @copying_arguments
     async def send_request(
         self, request: Any, result_type: Any = None, request_read_timeout_seconds: Seconds = None, **options: Any
     ) -> Any:

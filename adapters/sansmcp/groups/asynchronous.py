@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from sansmcp.clients.asynchronous import Client, shut_down
+from sansmcp.clients.eager import copying_arguments
 from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.loops.tasks import TaskRuntime
 from sansmcp_core import UsageError, requests
@@ -49,6 +50,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         if self._roster is not None:
             await shut_down(self._roster, self._roster.reactor)
 
+    @copying_arguments
     async def call_tool(
         self,
         name: str,
@@ -77,6 +79,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         await self._run(self._following("resources"))
         return self._listed("resource_templates")
 
+    @copying_arguments
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[requests.InputOptions]
     ) -> models.GetPromptResult:
@@ -86,6 +89,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         with member.calling():
             return await member.client.get_prompt(own, arguments, **options)
 
+    @copying_arguments
     async def read_resource(self, uri: str, **options: Unpack[requests.ReadOptions]) -> models.ReadResourceResult:
         """As `Client.read_resource`, given one of the group's URIs. The contents bear the group's URIs too."""
         member, own = self._route(uri, "resource")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextvars import Context, ContextVar
 from functools import partial
 from inspect import isawaitable
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from attrs import field, frozen
 
 from sansmcp_core import Inbox, LimitError, Notified, Question, UnsupportedError, Warned
+from sansmcp_core.protocol.copying import snapshot
 
 from .reactor import Callback, Cancel, Runtime, in_thread
 from .reporting import log_failure, logger
@@ -134,7 +136,28 @@ class Questions:
             raise UnsupportedError(f"The server asked for {question.kind}, and no callback for it was given")
         _serving.set(self._reactor)
         context = RequestContext(self._client, question.id, question.params.meta, withdrawn)
-        return callback(context) if question.kind == "roots" else callback(context, question.params)
+        reply = callback(context) if question.kind == "roots" else callback(context, question.params)
+        return _copied(reply)
+
+
+def _copied(reply: Any) -> Any:
+    """An answer from a thread or in a future reaches the machine on a later turn of the loop, so it is copied now."""
+    if not isinstance(reply, Future):
+        return reply if isawaitable(reply) or isinstance(reply, BaseException) else snapshot(reply)
+    copied = Future[Any]()
+
+    def settle(_: object) -> None:
+        if reply.cancelled():
+            copied.cancel()
+        elif copied.set_running_or_notify_cancel():
+            try:
+                copied.set_result(snapshot(reply.result()))
+            except BaseException as error:
+                copied.set_exception(error)
+
+    copied.add_done_callback(lambda _: reply.cancel())
+    reply.add_done_callback(settle)
+    return copied
 
 
 class Worker:

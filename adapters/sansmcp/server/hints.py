@@ -3,14 +3,13 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import (
-    TYPE_CHECKING,
     Annotated,
     Any,
     Literal,
@@ -23,13 +22,11 @@ from typing import (
     get_type_hints,
     is_typeddict,
 )
+from uuid import UUID
 
 import attrs
 
 from sansmcp_core import UsageError, models
-
-if TYPE_CHECKING:
-    import cattrs
 
 Json = dict[str, Any]
 SCHEMAS: dict[Any, Json] = {
@@ -43,6 +40,10 @@ SCHEMAS: dict[Any, Json] = {
     Path: {"type": "string"},
     date: {"type": "string", "format": "date"},
     datetime: {"type": "string", "format": "date-time"},
+    time: {"type": "string", "format": "time"},
+    timedelta: {"type": "string", "format": "duration"},
+    UUID: {"type": "string", "format": "uuid"},
+    Decimal: {"anyOf": [{"type": "string"}, {"type": "number"}]},
 }
 
 
@@ -109,37 +110,28 @@ def mentions_model(hint: Any) -> bool:
     return (isinstance(hint, type) and issubclass(hint, models.Model)) or any(map(mentions_model, get_args(hint)))
 
 
-def needs_loading(hint: Any, in_union: bool = False) -> bool:
-    """False if JSON that fits the schema is already of this type."""
+def needs_loading(hint: Any) -> bool:
+    """False if JSON that fits the schema is already of this type. It cannot tell 1 from 1.0, so a number never is."""
     origin = get_origin(hint) or hint
     if origin in (Union, UnionType, list, dict):
-        return any(needs_loading(member, in_union or origin not in (list, dict)) for member in get_args(hint))
-    if origin in (int, float):  # JSON cannot tell 1 from 1.0; but cattrs cannot load every union of JSON types
-        return not in_union
+        return any(map(needs_loading, get_args(hint)))
     return origin not in (Any, object, str, bool, NoneType, Literal)
 
 
 def load(value: Any, hint: Any) -> Any:
-    return _converter().structure(value, hint)
+    from sansmcp_core.models.codec.values import read_value  # it loads cattrs, which is slow
+
+    return read_value(value, hint, "value")
 
 
 def dump(value: Any) -> Any:
     """JSON, apart from the protocol's own models and from bytes."""
-    return value if type(value) is str else _converter().unstructure(value)
+    if type(value) is str:
+        return value
+    from sansmcp_core.models.codec.values import to_json
+
+    return to_json(value, keep_models=True)
 
 
 def _is_pydantic(hint: Any) -> bool:
     return isinstance(hint, type) and hasattr(hint, "model_json_schema")
-
-
-@cache
-def _converter() -> "cattrs.Converter":
-    from cattrs.preconf.json import make_converter
-
-    converter = make_converter(detailed_validation=False)
-    converter.register_structure_hook_func(_is_pydantic, lambda value, hint: hint.model_validate(value))
-    converter.register_unstructure_hook_func(_is_pydantic, lambda value: value.model_dump(mode="json", by_alias=True))
-    converter.register_unstructure_hook(tuple, lambda value: [dump(item) for item in value])
-    for kept in (bytes, models.Model):
-        converter.register_unstructure_hook(kept, lambda value: value)
-    return converter

@@ -5,12 +5,12 @@ import re
 from typing import Any, NoReturn
 
 from sansmcp_core.protocol.errors import LimitError, MCPError, ProtocolError, excerpt
-from sansmcp_core.protocol.jsonrpc import deeper_than
+from sansmcp_core.protocol.jsonrpc import as_number, deeper_than
+from sansmcp_core.protocol.numbers import RoundedFloat, read_float
 
 from .binding import Envelope, Reader
 from .port import FullPort
 
-_read = json.JSONDecoder().raw_decode
 _JSON_SPACE = " \t\r\n"
 
 # A reply that cannot be parsed still shows its id at one end: JavaScript's SDK writes it last, most others first.
@@ -22,6 +22,7 @@ _OUTCOME_FIRST = rb"\{\s*" + _SKIP + rb'"(?:result|error)"'
 _ID_LAST = _ID + rb"(?:,\s*" + _IDLE + rb")*\}\s*\Z"
 _MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error)"\s*:')
 _OBJECT_START = re.compile(rb'\{\s*"')
+_UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that is not UTF-8
 EDGE = 256  # bytes of each end that `reply_id` looks at
 MAX_FALSE_STARTS = 8  # keeps the search of a junk line linear
 
@@ -57,7 +58,16 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_read_strictly = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
+def _refuse_rounded(digits: str) -> float:
+    if type(number := read_float(digits)) is RoundedFloat:
+        raise ValueError("A float cannot hold the number")
+    return number
+
+
+# The first two are for ordinary messages. What they refuse goes to `_salvage`, which is slower and uses the third.
+_read = json.JSONDecoder(parse_float=_refuse_rounded).raw_decode
+_read_strictly = json.JSONDecoder(parse_float=_refuse_rounded, parse_constant=_refuse_constant).raw_decode
+_read_exactly = json.JSONDecoder(parse_float=read_float).raw_decode
 
 
 def receive(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelope | None = None) -> None:
@@ -76,7 +86,7 @@ def receive(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelop
         whole = end == len(text) or not text[end:].strip(_JSON_SPACE)
     except (ValueError, RecursionError):
         whole = False
-    if whole and (size <= 2 * depth or not deeper_than(value, depth)):
+    if whole and (size <= 2 * depth or not deeper_than(value, depth, only_builtins=True)):
         del text  # a large message is not held twice while it is handled
         owner.deliver(value, via)
     else:
@@ -84,13 +94,13 @@ def receive(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelop
 
 
 def _salvage(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelope | None) -> None:
-    text = data.decode("utf-8-sig", "replace").strip(_JSON_SPACE)
+    text = data.decode("utf-8-sig", "surrogateescape").strip(_JSON_SPACE)
     if not text:
         return
     id = reply_id(data, data)
     error: MCPError
     try:
-        values, stray = _find_values(text)
+        values, garbled, stray = _find_values(text)
         if any(deeper_than(value, port.limits.max_depth) for value in values):
             raise RecursionError
     except RecursionError:
@@ -99,8 +109,12 @@ def _salvage(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelo
     except OverflowError:
         error = LimitError("The server sent an integer with more digits than Python reads (sys.set_int_max_str_digits)")
     else:
+        for message in garbled:
+            _refuse_garbled(message, data, owner)
+        if garbled and not values:
+            return
         if values:
-            if stray or text.encode() != data.strip():
+            if stray or data.startswith(b"\xef\xbb\xbf"):
                 flaw = "stray output on its line" if stray else "bytes that are not plain UTF-8"
                 owner.broke_rule("output", f"The server sent a message with {flaw}: {excerpt(data)}", id)
             elif port.config.strict and not _is_json(text):
@@ -108,7 +122,7 @@ def _salvage(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelo
             for value in values:
                 owner.deliver(value, via)
             id = reply_id(data)
-            if not stray or id is None or any(value.get("id") in (id, str(id)) for value in values):
+            if not stray or id is None or any(value.get("id") in (id, str(id)) for value in values + garbled):
                 return  # otherwise that reply was cut short by the next
         error = ProtocolError(f"The server sent output that is not valid JSON: {excerpt(data)}")
     if id is None:
@@ -117,22 +131,34 @@ def _salvage(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelo
         owner.failed(id, error)
 
 
+def _refuse_garbled(value: Any, data: bytes | bytearray, owner: Reader) -> None:
+    """Which letters were meant is anyone's guess, so a reply fails its call, and any other message is skipped."""
+    error = ProtocolError(f"The server sent a message that is not UTF-8, which MCP requires: {excerpt(data)}")
+    messages = value if isinstance(value, list) else [value]
+    ids = [as_number(each.get("id")) for each in messages if isinstance(each, dict) and not each.get("method")]
+    if not (ids := [id for id in ids if type(id) in (int, float)]):
+        owner.broke_rule("output", error.message)
+    for id in ids:
+        owner.failed(id, error)
+
+
 def _is_json(text: str) -> bool:
     try:
-        _read_strictly(text)
+        json.loads(text, parse_constant=_refuse_constant)
     except ValueError:
         return False
     return True
 
 
-def _find_values(text: str) -> tuple[list[Any], bool]:
-    """The value that `text` is or the messages in it, and whether it holds more than one value."""
+def _find_values(text: str) -> tuple[list[Any], list[Any], bool]:
+    """The value that `text` is or the messages in it; those of them that were not UTF-8; and whether it holds more."""
     values: list[Any] = []
+    garbled: list[Any] = []
     position = false_starts = 0
     broken = False  # a message has begun and not ended, so what looks like the next may be a part of it
     while false_starts < MAX_FALSE_STARTS:
         try:
-            value, end = _read(text, position)
+            value, end = _read_exactly(text, position)
         except ValueError as error:
             if not isinstance(error, json.JSONDecodeError) and text.startswith(("{", "["), position):
                 raise OverflowError from error  # the one way in which valid JSON is refused
@@ -140,13 +166,15 @@ def _find_values(text: str) -> tuple[list[Any], bool]:
             broken = broken or _MESSAGE_START.match(text, position) is not None
             end = position + 1
         else:
+            kept = garbled if _UNDECODED.search(text, position, end) else values
             if position == 0 and end == len(text):
-                return [value], False
+                kept.append(value)
+                return values, garbled, False
             inner = broken and text[max(0, position - EDGE) : position].rstrip().endswith((":", ",", "["))
             # A request amid other text is more likely a log of ours than the server's own, so it is left.
             if isinstance(value, dict) and "jsonrpc" in value and not (inner or ("method" in value and "id" in value)):
-                values.append(value)
+                kept.append(value)
         if not (found := _MESSAGE_START.search(text, end)):
             break
         position = found.start()
-    return values, True
+    return values, garbled, True

@@ -1,11 +1,11 @@
 """Listing and calling tools."""
 
-import json
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from sansmcp_core.lazy import LazyModule
 from sansmcp_core.models.codec.shapes import ShapeError, quote
 from sansmcp_core.protocol.errors import ToolError
+from sansmcp_core.protocol.numbers import read_exactly
 from sansmcp_core.protocol.revisions import (
     ALWAYS,
     MODERN_ERA,
@@ -128,7 +128,7 @@ class CallToolResult(Result):
         if kind is str:
             return self.text
         try:
-            raw = json.loads(self.text)
+            raw = read_exactly(self.text)
         except (ValueError, RecursionError):
             raise ShapeError(
                 f"The result has no structured content, and its text is not JSON: {quote(self.text)}"

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 from attrs import define, field
 
 from .checks import check_choice, check_meta, check_object, check_positive, check_text
+from .copying import snapshot
 from .errors import UsageError
 from .headers import check_call_headers
 from .methods import Method
@@ -37,7 +38,10 @@ USUAL: Any = object()  # in place of a procedure: send the request and read its 
 
 @define(eq=False)
 class Request(Generic[R]):
-    """What to do, with a result of type `R`. It may be submitted again. The core never calls `progress_callback`."""
+    """What to do, with a result of type `R`. It may be submitted again. The core never calls `progress_callback`.
+
+    It holds copies of what it is given to send, so later changes to those do not reach the server.
+    """
 
     method: str
     params: Any = field(default=None, repr=False)
@@ -55,6 +59,8 @@ class Request(Generic[R]):
     headers: Mapping[str, str] | None = field(default=None, repr=False)
 
     def __attrs_post_init__(self) -> None:
+        if self.params is not None:
+            self.params = snapshot(self.params)
         if self.read_timeout_seconds is not None:
             check_positive("read_timeout_seconds", self.read_timeout_seconds)
         if self.progress_callback is not None and not callable(self.progress_callback):
@@ -64,9 +70,10 @@ class Request(Generic[R]):
         if self.request_state is not None:
             check_text("request_state", self.request_state)
         if self.input_responses is not None:
-            check_object("input_responses", self.input_responses)
+            self.input_responses = snapshot(check_object("input_responses", self.input_responses))
         if self.meta is not None:
             check_meta(self.meta)
+            self.meta = snapshot(self.meta)
         if self.headers is not None:
             self.headers = check_call_headers(self.headers)
 

@@ -6,6 +6,7 @@ from math import isfinite
 from typing import Any
 
 from .errors import INTERNAL_ERROR, ServerError, UsageError, excerpt
+from .numbers import RoundedFloat
 
 Json = dict[str, Any]
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
@@ -59,7 +60,7 @@ def plain(value: Any, depth: int, nan: bool = False) -> Any:
     except Exception:
         dump(value)  # which raises if the fault lies in a subclass of dict or list
         raise
-    if kind is float and (nan or isfinite(value)):
+    if (kind is float or kind is RoundedFloat) and (nan or isfinite(value)):
         return value
     return json.loads(dump(value))  # rare: an enum or another subclass, or something to refuse
 
@@ -68,12 +69,16 @@ def _key(key: Any) -> str:
     return str(next(iter(json.loads(dump({key: None})))))
 
 
-def deeper_than(value: Any, depth: int) -> bool:
-    """Whether anything lies inside more than `depth` arrays and objects."""
+def deeper_than(value: Any, depth: int, *, only_builtins: bool = False) -> bool:
+    """Whether anything lies inside more than `depth` arrays and objects.
+
+    `only_builtins` promises that it holds no subclass, such as `RoundedFloat`, and makes this several times faster.
+    """
     level = [value]
     for _ in range(depth + 1):
-        # The collector lists the members of a whole level in one C call, ten times faster than a loop here.
-        if not (level := get_referents(*level)):
+        if not only_builtins:  # an instance of a subclass refers to its class, and that to the whole program
+            level = [each for each in level if type(each) in (dict, list, tuple)]
+        if not (level := get_referents(*level)):  # the members of a whole level, in one C call
             return False
     return True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from sansmcp_core.protocol.checks import check_choice, check_positive
 from sansmcp_core.protocol.config import Limits
 from sansmcp_core.protocol.errors import INVALID_PARAMS, MCPError, UnsupportedError, UsageError, excerpt
 from sansmcp_core.protocol.jsonrpc import plain
+from sansmcp_core.protocol.numbers import read_exactly
 from sansmcp_core.protocol.revisions import MODERN, REVISIONS
 
 Json = dict[str, Any]
@@ -82,7 +82,7 @@ def _value(text: str, schema: Json) -> Any:
     """Text is read as JSON where it cannot stand for itself. If it is none, the schema will say so."""
     if not any(each.get("type", "string") == "string" for each in schema.get("anyOf", [schema])):
         with suppress(ValueError, RecursionError):
-            return plain(json.loads(text), Limits().max_depth)
+            return plain(read_exactly(text), Limits().max_depth)
     return text
 
 

@@ -93,10 +93,10 @@ def test_a_reply_amid_other_output_ends_its_call(before, after, flaw, strict):
         assert said(call) == "ok" and flaw in rig.warnings[0]
 
 
-def test_latin_1_in_a_reply_is_replaced_and_reported():
+def test_latin_1_in_a_reply_fails_its_call():
     rig, call, id = calling()
     rig.print(json.dumps(reply(id, text("café")), ensure_ascii=False).encode("latin-1"))
-    assert said(call) == "caf\ufffd" and "not plain UTF-8" in rig.warnings[0]
+    assert "not UTF-8" in failure(call, ProtocolError, ran=True)
 
 
 @pytest.mark.parametrize("indent", [2, "\t"])

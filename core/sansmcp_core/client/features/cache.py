@@ -112,7 +112,7 @@ class Cache:
             self._public._remove(key)
         ttl = result.get("ttlMs")
         changed = slot.changes != self._changes_to(slot.method)
-        if type(ttl) not in (int, float) or not ttl > 0 or changed:  # type: ignore[operator]
+        if isinstance(ttl, bool) or not isinstance(ttl, int | float) or not ttl > 0 or changed:
             return
         if not (self._keeps_private or is_public(result)):
             return
@@ -121,7 +121,7 @@ class Cache:
         uris = (json.loads(slot.params).get("uri", ""), *(part.get("uri") for part in parts))
         entry = _Stored(
             json.dumps(result, separators=(",", ":")),
-            self._port.now + min(ttl, LONGEST_TTL * 1000) / 1000,  # type: ignore[type-var, operator]
+            self._port.now + min(ttl, LONGEST_TTL * 1000) / 1000,
             None if is_public(result) else slot.credentials,
             frozenset(uri for uri in uris if isinstance(uri, str)),
         )

@@ -105,7 +105,7 @@ def with_trace_context(run: Runner[Any], params: Json) -> Json:
 
 def _interval(task: Json) -> float:
     milliseconds: Any = task.get("pollIntervalMs", task.get("pollInterval"))
-    usable = type(milliseconds) in (int, float) and 0 <= milliseconds < 1e12
+    usable = (type(milliseconds) is int or isinstance(milliseconds, float)) and 0 <= milliseconds < 1e12
     return max(milliseconds / 1000, SHORTEST_INTERVAL) if usable else USUAL_INTERVAL
 
 

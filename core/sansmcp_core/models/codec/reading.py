@@ -75,9 +75,9 @@ def _hook(shape: Any) -> Hook:
 def scalar_hook(shape: type) -> Hook:
     def hook(raw: Any, _: Any = None) -> Any:
         kind = type(raw)
-        if kind is shape or (kind is int and shape is float):
+        if kind is shape or (shape is float and (kind is int or isinstance(raw, float))):
             return raw
-        if kind is float and shape is int and raw.is_integer():
+        if shape is int and isinstance(raw, float) and raw.is_integer():
             return int(raw)
         raise expected(shape, raw)
 

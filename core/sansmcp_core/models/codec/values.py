@@ -5,14 +5,15 @@ letters, so each hook here first checks that the JSON is of the right kind.
 """
 
 import dataclasses
-import json
 import re
-from collections.abc import Callable, Mapping, Set
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cache
 from inspect import signature
+from math import isfinite
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, is_typeddict
@@ -22,13 +23,12 @@ import attrs
 import cattrs
 from cattrs import cols
 
+from sansmcp_core.models.base import Model
 from sansmcp_core.protocol.errors import UsageError, excerpt
+from sansmcp_core.protocol.numbers import RoundedFloat, digits_of, write_exactly
 
 from . import shapes
-from .fields import HasFields
-from .reading import scalar_hook, structure
 from .shapes import Hook, Misfit, ShapeError, expected, quote
-from .writing import is_pydantic_url, unstructure
 
 MISFITS_SHOWN = 3
 _AMOUNT = r"(\d{1,20}(?:\.\d{1,20})?)"
@@ -39,12 +39,12 @@ _DURATION = re.compile(
 _UNITS = [timedelta(days=days) for days in (365, 7, 1)] + [timedelta(seconds=seconds) for seconds in (3600, 60, 1)]
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: Any, *, keep_models: bool = False) -> Any:
     """`value` with all that has a JSON form put in that form. Anything else is left for the encoder to refuse."""
     try:
-        return _writer().unstructure(value)
+        return _writer(keep_models).unstructure(value)
     except Exception as error:  # a cycle, or a fault in a class's own serializer
-        raise UsageError(f"The message cannot be sent as JSON: {excerpt(str(error))}") from error
+        raise UsageError(f"The message cannot be sent as JSON: {excerpt(str(error) or repr(error))}") from error
 
 
 def from_json(raw: Any, kind: Any) -> Any:
@@ -52,18 +52,23 @@ def from_json(raw: Any, kind: Any) -> Any:
     # Python's servers wrap a result that is no object, since most revisions require one.
     if type(raw) is dict and raw.keys() == {"result"} and not _takes_key(kind, "result"):
         raw = raw["result"]
+    return read_value(raw, kind, "result")
+
+
+def read_value(raw: Any, kind: Any, what: str) -> Any:
+    """JSON as a `kind`. `what` is the word for it in an error."""
     name = kind.__name__ if isinstance(kind, type) else str(kind)
     try:
         hook = _reader().get_structure_hook(kind)
     except Exception as error:
-        raise UsageError(f"No result can be read as {name}: {error}") from error
+        raise UsageError(f"No {what} can be read as {name}: {error}") from error
     try:
         return hook(raw, kind)
     except Exception as error:
         misfits = cattrs.transform_error(error, format_exception=_explain)
         if len(misfits) > MISFITS_SHOWN:
             misfits[MISFITS_SHOWN:] = [f"and {len(misfits) - MISFITS_SHOWN} more"]
-        raise ShapeError(f"The result does not fit {name}: {excerpt('; '.join(misfits), 1000)}") from None
+        raise ShapeError(f"The {what} does not fit {name}: {excerpt('; '.join(misfits), 1000)}") from None
 
 
 def _explain(error: BaseException, _: Any) -> str:
@@ -88,7 +93,7 @@ def _takes_key(kind: Any, key: str) -> bool:
 
 def _is_record(kind: Any) -> bool:
     cls = get_origin(kind) or kind
-    return isinstance(cls, type) and (dataclasses.is_dataclass(cls) or attrs.has(cls)) and not shapes.is_model(cls)
+    return isinstance(cls, type) and (dataclasses.is_dataclass(cls) or attrs.has(cls)) and not issubclass(cls, Model)
 
 
 def _is_pydantic(kind: Any) -> bool:
@@ -103,7 +108,7 @@ def _subclass_of(*bases: Any) -> Callable[[Any], bool]:
 
 
 @cache
-def _writer() -> cattrs.BaseConverter:
+def _writer(keep_models: bool) -> cattrs.BaseConverter:
     """It goes by each value's own class, and never by an annotation, which may be wrong or beyond resolving."""
     converter = cattrs.BaseConverter()
     write = converter.unstructure
@@ -116,9 +121,10 @@ def _writer() -> cattrs.BaseConverter:
         _subclass_of(list, tuple, Set): lambda value: [write(item) for item in value],
         _subclass_of(Mapping): lambda value: {write(key): write(item) for key, item in value.items()},
         _is_record: record,
-        _is_pydantic: lambda value: value.model_dump(mode="json", by_alias=True),
-        is_pydantic_url: str,
-        _subclass_of(HasFields): lambda value: write(unstructure(value)),
+        _is_pydantic: _write_pydantic,
+        lambda kind: hasattr(kind, "unicode_string"): str,  # pydantic's URLs
+        _is_secret: _refuse_secret,
+        _subclass_of(Model): lambda value: value if keep_models else write(value.to_wire()),
         _subclass_of(Enum): lambda value: write(value.value),
     }
     for applies, hook in hooks.items():
@@ -129,6 +135,39 @@ def _writer() -> cattrs.BaseConverter:
         converter.register_unstructure_hook(moment, lambda value: value.isoformat())
     converter.register_unstructure_hook(timedelta, _write_duration)
     return converter
+
+
+def _is_secret(kind: Any) -> bool:
+    """pydantic's `SecretStr`, `SecretBytes` and `Secret`."""
+    return hasattr(kind, "get_secret_value")
+
+
+def _refuse_secret(secret: Any) -> Any:
+    raise TypeError(f"a {type(secret).__name__} is written as its mask; to send its value, give get_secret_value()")
+
+
+def _write_pydantic(model: Any) -> Any:
+    """In JSON mode pydantic writes a secret as a mask, and some NaNs as null. Its Python mode shows what was there."""
+    written = model.model_dump(mode="json", by_alias=True)
+    held, sent = [*_leaves(model.model_dump(warnings=False))], [*_leaves(written)]
+    texts = {each for each in sent if isinstance(each, str)}
+    for each in held:
+        if _is_secret(type(each)) and str(each) in texts and str(each) != each.get_secret_value():
+            _refuse_secret(each)  # which is not reached if the model has a serializer that reveals it
+    if any(isinstance(each, float) and not isfinite(each) for each in held) and sent.count(None) > held.count(None):
+        raise ValueError("JSON has no NaN or Infinity")
+    return written
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """All that is inside its collections, keys too."""
+    if isinstance(value, Mapping):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple | Set | deque):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def _write_duration(value: timedelta) -> str:
@@ -158,10 +197,11 @@ def _reader() -> cattrs.Converter:
     }
     for applies, factory in factories.items():
         converter.register_structure_hook_factory(applies, factory)
-    for scalar in shapes.SCALARS:
-        converter.register_structure_hook(scalar, _exactly(scalar, scalar_hook(scalar)))
+    for scalar in str, bool, int, float:
+        converter.register_structure_hook(scalar, _scalar(scalar))
+    converter.register_structure_hook_func(lambda kind: kind is object, lambda raw, _: raw)
     converter.register_structure_hook(NoneType, _of(NoneType, lambda raw, _: None))
-    converter.register_structure_hook(HasFields, structure)
+    converter.register_structure_hook(Model, lambda raw, kind: kind.from_wire(raw))
     converter.register_structure_hook(Enum, _read_enum)
     for cls, (what, parse) in _PARSERS.items():
         converter.register_structure_hook(cls, _parsing(what, parse))
@@ -179,9 +219,19 @@ def _of(json_type: type, hook: Hook) -> Hook:
     return checked
 
 
-def _exactly(scalar: type, hook: Hook) -> Hook:
-    """cattrs uses the hook of `str` or `int` for their subclasses too, and some of those are enums."""
-    return lambda raw, kind: _read_enum(raw, kind) if _subclass_of(Enum)(kind) else scalar(hook(raw))
+def _scalar(scalar: type) -> Hook:
+    def hook(raw: Any, kind: Any) -> Any:
+        if _subclass_of(Enum)(kind):  # cattrs uses the hook of `str` or `int` for their subclasses too
+            return _read_enum(raw, kind)
+        if type(raw) is scalar or (scalar is float and type(raw) in (int, RoundedFloat)):
+            return scalar(raw)
+        if scalar is int and isinstance(raw, float) and raw.is_integer():
+            if (number := Decimal(digits_of(raw))) == int(number):  # int(1e23) is 99999999999999991611392
+                return int(number)
+            raise Misfit(f"expected an integer, got {excerpt(digits_of(raw), 40)}")
+        raise expected(scalar, raw)
+
+    return hook
 
 
 def _is_tuple(kind: Any) -> bool:
@@ -233,10 +283,16 @@ def _union(kind: Any) -> Hook:
 
 def _read_pydantic(raw: Any, kind: Any) -> Any:
     try:
-        return kind.model_validate_json(json.dumps(raw))  # a strict model takes a date as text only from JSON
+        model = kind.model_validate_json(write_exactly(raw))  # a strict model takes a date as text only from JSON
     except ValueError as error:
         first = error.errors()[0]  # type: ignore[attr-defined]
         raise Misfit(first["msg"], *first["loc"]) from None
+    # pydantic may take a number to a `Decimal` by way of a float.
+    if rounded := {Decimal(repr(each)): each.digits for each in _leaves(raw) if isinstance(each, RoundedFloat)}:
+        for each in _leaves(model.model_dump(warnings=False)):
+            if isinstance(each, Decimal) and each.is_finite() and each in rounded:
+                raise Misfit(f"pydantic would round {excerpt(rounded[each], 40)}: use a dataclass, or send it as text")
+    return model
 
 
 def _read_literal(raw: Any, kind: Any) -> Any:
@@ -269,7 +325,7 @@ def _parsing(what: str, parse: Callable[[Any, Any], Any]) -> Hook:
 
 
 def _read_duration(raw: Any, _: Any) -> timedelta:
-    if type(raw) in (int, float):
+    if type(raw) in (int, float, RoundedFloat):
         return timedelta(seconds=raw)
     if not (found := _DURATION.fullmatch(raw)):
         raise ValueError(raw)
@@ -284,6 +340,6 @@ _PARSERS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     time: ("a time, as in 09:30:00", lambda raw, kind: kind.fromisoformat(raw)),
     timedelta: ("a duration, as in PT1H30M, or seconds", _read_duration),
     UUID: ("a UUID", lambda raw, kind: kind(raw)),
-    Decimal: ("a decimal number", lambda raw, kind: kind(str(raw))),
+    Decimal: ("a decimal number", lambda raw, kind: kind(digits_of(raw) if isinstance(raw, float) else str(raw))),
     PurePath: ("a path", lambda raw, kind: kind(raw)),
 }

@@ -1,0 +1,47 @@
+"""Async methods that take their arguments when they are called.
+
+The body of an `async def` starts only when it is awaited. A caller who makes several coroutines from one dict, to
+gather them, has changed the dict by then. So these are plain functions, which copy first and return a coroutine.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, NoReturn, TypeVar, cast
+
+from sansmcp_core.protocol.copying import snapshot
+
+from .base import built
+
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+SENT = ("arguments", "request", "params", "meta", "headers", "input_responses")  # the parameters that are copied
+
+
+def marked_async(function: F) -> F:
+    """So that `inspect.iscoroutinefunction`, and a mock that is made from the class, see an async method."""
+    if sys.version_info >= (3, 12):
+        return inspect.markcoroutinefunction(function)
+    function.__code__ = function.__code__.replace(co_flags=function.__code__.co_flags | inspect.CO_COROUTINE)
+    return function
+
+
+async def raising(error: Exception) -> NoReturn:
+    """A mistake in the arguments is raised by the `await`, like any other failure."""
+    raise error
+
+
+def copying_arguments(method: F) -> F:
+    """For an async method that passes its arguments on to a verb."""
+    positions = [at for at, name in enumerate(inspect.signature(method).parameters) if name in SENT]
+
+    @wraps(method)
+    def call(*args: Any, **options: Any) -> Coroutine[Any, Any, Any]:
+        try:
+            args = tuple(built(snapshot, each) if at in positions else each for at, each in enumerate(args))
+            options = {name: built(snapshot, each) if name in SENT else each for name, each in options.items()}
+        except Exception as error:
+            return raising(error)
+        return method(*args, **options)
+
+    return cast(F, marked_async(call))
