@@ -65,11 +65,11 @@ class Dispatcher:
         if isinstance(target, Client):
             with sdk_errors():
                 # Our client has negotiated already, and the session is told how that went.
-                if method == types.InitializeRequest.method:
+                if method == "initialize":
                     return (await target.session.initialize()).to_wire()
-                if method == types.DiscoverRequest.method:
+                if method == "server/discover":
                     return _with_defaults(await target.session.discover())
-                if method == types.SubscriptionsListenRequest.method:
+                if method == "subscriptions/listen":
                     return await self._listen(target, (params or {})["notifications"], opts.get("request_id"))
         timeout, on_progress = opts.get("timeout"), opts.get("on_progress")
         try:

@@ -33,7 +33,7 @@ class _SdkStreams:
     async def send(self, message: dict[str, Any]) -> None:
         item = session_message(message)
         item.metadata = ClientMessageMetadata(headers=self._headers(message.get("method"), message.get("params") or {}))
-        if message.get("method") in (types.InitializeRequest.method, types.ListToolsRequest.method):
+        if message.get("method") in ("initialize", "tools/list"):
             self._awaited[message["id"]] = message["method"]
         await self._write.send(item)
 
@@ -44,7 +44,7 @@ class _SdkStreams:
         headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: method}
         if isinstance(name := params.get(inbound.NAME_BEARING_METHODS.get(method, "")), str):
             headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
-            if method == types.CallToolRequest.method:
+            if method == "tools/call":
                 headers |= inbound.mcp_param_headers(self._marks.get(name, {}), params.get("arguments") or {})
         return headers
 
@@ -61,7 +61,7 @@ class _SdkStreams:
         return message
 
     def _learn(self, method: str, result: dict[str, Any]) -> None:
-        if method == types.InitializeRequest.method:
+        if method == "initialize":
             self._version = result.get("protocolVersion")
         elif isinstance(tools := result.get("tools"), list):
             for tool in tools:

@@ -18,13 +18,13 @@ SHORTEST_TIMEOUT = 1e-6  # the SDK takes a timeout of 0, and our client only one
 
 # request: the verb that sends it, and the params that the verb takes in order. The rest go by `send_request`.
 VERBS = {
-    types.CallToolRequest.method: ("call_tool", "name", "arguments"),
-    types.GetPromptRequest.method: ("get_prompt", "name", "arguments"),
-    types.ReadResourceRequest.method: ("read_resource", "uri"),
-    types.SubscribeRequest.method: ("subscribe_resource", "uri"),
-    types.UnsubscribeRequest.method: ("unsubscribe_resource", "uri"),
-    types.SetLevelRequest.method: ("set_logging_level", "level"),
-    types.ListToolsRequest.method: ("list_tools",),
+    "tools/call": ("call_tool", "name", "arguments"),
+    "prompts/get": ("get_prompt", "name", "arguments"),
+    "resources/read": ("read_resource", "uri"),
+    "resources/subscribe": ("subscribe_resource", "uri"),
+    "resources/unsubscribe": ("unsubscribe_resource", "uri"),
+    "logging/setLevel": ("set_logging_level", "level"),
+    "tools/list": ("list_tools",),
 }
 TAKE_INPUT = ("call_tool", "get_prompt", "read_resource")
 # param: the verbs' option for it
@@ -69,7 +69,7 @@ async def request(
 
 async def notify(target: Client | ClientGroup, method: str, params: Mapping[str, Any] | None) -> None:
     """As in the SDK, a notification that cannot go is dropped. A group has no one server to send it to."""
-    if isinstance(target, Client) and method != types.InitializedNotification.method:  # that has been sent
+    if isinstance(target, Client) and method != "notifications/initialized":  # that has been sent
         try:
             await target.send_notification(method, without_own_meta(params))
         except (UnsupportedError, ConnectionClosedError) as error:
@@ -95,29 +95,29 @@ async def _by_verb(target: Any, method: str, params: Json, options: Json) -> Any
 
 async def _of_group(group: ClientGroup, method: str, params: Json, options: Json) -> Json:
     if method in VERBS and VERBS[method][0] in TAKE_INPUT:
-        if method != types.CallToolRequest.method:
+        if method != "tools/call":
             return dict((await _by_verb(group, method, params, options)).to_wire())
         server, _ = group.resolve(params["name"])
         result = dict((await _by_verb(group, method, params, options)).to_wire())
         return result | {"content": [_linked(group, server, block) for block in result.get("content") or ()]}
     await anyio.lowlevel.checkpoint()
     match method:
-        case types.ListToolsRequest.method:
+        case "tools/list":
             return types.ListToolsResult(tools=group.tools).to_wire()
-        case types.ListPromptsRequest.method:
+        case "prompts/list":
             return types.ListPromptsResult(prompts=await group.list_prompts()).to_wire()
-        case types.ListResourcesRequest.method:
+        case "resources/list":
             return types.ListResourcesResult(resources=await group.list_resources()).to_wire()
-        case types.ListResourceTemplatesRequest.method:
+        case "resources/templates/list":
             return types.ListResourceTemplatesResult(resource_templates=await group.list_resource_templates()).to_wire()
-        case types.PingRequest.method:
+        case "ping":
             return {}
     raise UnsupportedError(f"Method not found: a group has no {method}; use group.client(name)")
 
 
 def _linked(group: ClientGroup, server: str, block: Json) -> Json:
     """A link is given the URI by which the same session can read it."""
-    is_link = block.get("type") == types.ResourceLink.type
+    is_link = block.get("type") == "resource_link"
     return block | {"uri": group.resource_uri(server, block["uri"])} if is_link else block
 
 
