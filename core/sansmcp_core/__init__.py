@@ -79,6 +79,7 @@ if TYPE_CHECKING:
         forget_tokens as forget_tokens,
         has_tokens as has_tokens,
     )
+    from .oauth.expiry import seconds_to_keep as seconds_to_keep
     from .protocol.call import Call as Call, Request as Request
     from .protocol.changes import (
         Change as Change,
@@ -134,6 +135,7 @@ else:
             ".oauth": (
                 "Authorized IdentityProvider OAuthSettings Revocation SignIn SignInStep forget_tokens has_tokens"
             ),
+            ".oauth.expiry": "seconds_to_keep",
             ".http.redirects.policy": "follow_redirect",
             ".http.tunnel": "Tunnel",
             ".bindings.messages": "Messages",

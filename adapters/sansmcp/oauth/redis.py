@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
-from secrets import token_hex
 from typing import Any, Self
 from urllib.parse import quote
 
-from sansmcp_core import AuthError, UsageError
+from attrs import define
+
+from sansmcp_core import AuthError, UsageError, seconds_to_keep
 
 try:
     import redis
     import redis.asyncio
     import redis.asyncio.retry
     import redis.backoff
+    import redis.exceptions
     import redis.retry
 except ModuleNotFoundError:
     raise ModuleNotFoundError("A Redis store needs the extra `redis`: pip install 'sansmcp[redis]'") from None
@@ -31,13 +34,29 @@ LOCK_LIFE = 5.0  # how long a killed process holds up the others
 LOCK_WAIT = 8.0
 LOCK_POLL = 0.02
 MAX_CONNECTIONS = 32
-# A holder that was paused for longer than its lock lives must not overwrite what the next holder has saved.
-SAVE_IF_LOCKED = """
-if redis.call('GET', KEYS[2]) ~= ARGV[2] then return 0 end
-redis.call('SET', KEYS[1], ARGV[1])
+# A holder that was paused for longer than its lock lives must not overwrite what the next holder has saved. So it
+# first looks at its lock, and then saves only if the document is still the one that it loaded. One script cannot do
+# both, since a cluster keeps the two keys on different nodes. The new text is there already if this is a second try.
+SAVE_IF_UNCHANGED = """
+local loaded, text, seconds = ARGV[1], ARGV[2], ARGV[3]
+local stored = redis.call('GET', KEYS[1])
+if stored and stored ~= loaded and stored ~= text then return 0 end
+redis.call('SET', KEYS[1], text)
+if seconds ~= '' then redis.call('EXPIRE', KEYS[1], seconds) end
 return 1
 """
-_held: ContextVar[dict[str, str]] = ContextVar("sansmcp_redis_locks")  # this thread's or task's tokens, by key
+FAILURES = redis.RedisError, redis.exceptions.RedisClusterException
+
+
+@define
+class _Hold:
+    """A lock that this thread or task has taken."""
+
+    lock: Any
+    loaded: bytes | str | None = None  # the document as it was last seen under this lock: "" if there was none
+
+
+_holds: ContextVar[dict[str, _Hold]] = ContextVar("sansmcp_redis_locks")  # by the document's key
 
 
 class _Store:
@@ -60,9 +79,10 @@ class _Store:
                     "The URL of Redis must be like redis://host:6379/0, rediss://... or unix://..."
                 ) from None
             server = library.Redis.from_pool(pool)
-        elif not isinstance(server, library.Redis):
+        elif not isinstance(server, library.Redis | library.RedisCluster):
             given = f"{type(server).__module__}.{type(server).__name__}"
-            raise UsageError(f"{type(self).__name__} takes a URL or a {library.__name__}.Redis, not {given}")
+            wanted = f"a URL or a {library.__name__}.Redis or RedisCluster"
+            raise UsageError(f"{type(self).__name__} takes {wanted}, not {given}")
         self._client: Any = server
         self._key = prefix
 
@@ -77,6 +97,8 @@ class _Store:
 
     @property
     def _address(self) -> str:
+        if isinstance(self._client, redis.RedisCluster | redis.asyncio.RedisCluster):
+            return ", ".join(node.name for node in self._client.get_nodes()) or "the cluster's nodes"
         settings = self._client.connection_pool.connection_kwargs
         return str(settings.get("path") or f"{settings.get('host', 'localhost')}:{settings.get('port', 6379)}")
 
@@ -87,27 +109,36 @@ class _Store:
     def _new_lock(self) -> Any:
         return self._client.lock(self._lock_key, LOCK_LIFE, LOCK_POLL, blocking_timeout=LOCK_WAIT, thread_local=False)
 
+    @property
+    def _hold(self) -> _Hold | None:
+        return _holds.get({}).get(self._key)
+
     @contextmanager
-    def _holding(self, acquired: bool, token: str) -> Iterator[None]:
+    def _holding(self, lock: Any, acquired: bool) -> Iterator[None]:
         if not acquired:
             raise TimeoutError(f"Redis at {self._address}: {self._lock_key} was not free within {LOCK_WAIT:g} s")
-        before = _held.set({**_held.get({}), self._lock_key: token})
+        before = _holds.set({**_holds.get({}), self._key: _Hold(lock)})
         try:
             yield
         finally:
-            _held.reset(before)
+            _holds.reset(before)
 
     def _send_save(self, document: dict[str, Any]) -> Any:
-        text = json.dumps(document, separators=(",", ":"))
-        if (token := _held.get({}).get(self._lock_key)) is None:
-            return self._client.set(self._key, text)
-        return self._client.eval(SAVE_IF_LOCKED, 2, self._key, self._lock_key, text, token)
+        text, life = json.dumps(document, separators=(",", ":")), seconds_to_keep(document, time.time())
+        seconds, loaded = None if life is None else round(life), None
+        if (hold := self._hold) is not None:
+            loaded, hold.loaded = hold.loaded, text
+        if loaded is None:
+            return self._client.set(self._key, text, ex=seconds)
+        return self._client.eval(SAVE_IF_UNCHANGED, 1, self._key, loaded, text, seconds or "")
 
-    def _check_saved(self, reply: object) -> None:
+    def _check_held(self, reply: object) -> None:
         if not reply:
             raise TimeoutError(f"Redis at {self._address}: {self._lock_key} ran out before the save")
 
-    def _parse(self, data: bytes | str | None) -> dict[str, Any] | None:
+    def _take_loaded(self, data: bytes | str | None) -> dict[str, Any] | None:
+        if (hold := self._hold) is not None:
+            hold.loaded = data or ""
         try:
             return None if data is None else json.loads(data)
         except (ValueError, RecursionError):
@@ -117,35 +148,40 @@ class _Store:
     def _named(self) -> Iterator[None]:
         try:
             yield
-        except redis.RedisError as error:
+        except redis.exceptions.MovedError:
+            advice = f"give {type(self).__name__} a RedisCluster"
+            raise ConnectionError(f"Redis at {self._address} is one node of a cluster: {advice}") from None
+        except FAILURES as error:
             raise ConnectionError(f"Redis at {self._address}: {error}") from None
 
 
 class RedisStore(_Store):
-    """A blocking store, for any client. `server` is a URL or a `redis.Redis`. Every key starts with `prefix`."""
+    """A blocking store, for any client. `server` is a URL or a redis-py client. Keys start with `prefix`."""
 
-    def __init__(self, server: str | redis.Redis, *, prefix: str = "sansmcp:oauth") -> None:
+    def __init__(self, server: str | redis.Redis | redis.RedisCluster, *, prefix: str = "sansmcp:oauth") -> None:
         super().__init__(server, prefix, redis, redis.retry.Retry)
 
     def load(self) -> dict[str, Any] | None:
         """What was last saved, or None."""
         with self._named():
-            return self._parse(self._client.get(self._key))
+            return self._take_loaded(self._client.get(self._key))
 
     def save(self, document: dict[str, Any], /) -> None:
         """Replace the document. Under `lock`, it raises instead if the lock has run out."""
         with self._named():
-            self._check_saved(self._send_save(document))
+            if (hold := self._hold) is not None:
+                self._check_held(hold.lock.owned())
+            self._check_held(self._send_save(document))
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Keep others away from this document."""
-        lock, token = self._new_lock(), token_hex(16)
-        with self._named(), self._holding(lock.acquire(token=token), token):
+        lock = self._new_lock()
+        with self._named(), self._holding(lock, lock.acquire()):
             try:
                 yield
             finally:
-                with suppress(redis.RedisError):  # what was saved stays saved, and the lock runs out by itself
+                with suppress(*FAILURES):  # what was saved stays saved, and the lock runs out by itself
                     lock.release()
 
     def close(self) -> None:
@@ -155,30 +191,34 @@ class RedisStore(_Store):
 
 
 class AsyncRedisStore(_Store):
-    """`RedisStore` for one asyncio loop. `server` is a URL or a `redis.asyncio.Redis`."""
+    """`RedisStore` for one asyncio loop. `server` is a URL or a client of `redis.asyncio`."""
 
-    def __init__(self, server: str | redis.asyncio.Redis, *, prefix: str = "sansmcp:oauth") -> None:
+    def __init__(
+        self, server: str | redis.asyncio.Redis | redis.asyncio.RedisCluster, *, prefix: str = "sansmcp:oauth"
+    ) -> None:
         super().__init__(server, prefix, redis.asyncio, redis.asyncio.retry.Retry)
 
     async def load(self) -> dict[str, Any] | None:
         """What was last saved, or None."""
         with self._named():
-            return self._parse(await self._client.get(self._key))
+            return self._take_loaded(await self._client.get(self._key))
 
     async def save(self, document: dict[str, Any], /) -> None:
         """Replace the document. Under `lock`, it raises instead if the lock has run out."""
         with self._named():
-            self._check_saved(await self._send_save(document))
+            if (hold := self._hold) is not None:
+                self._check_held(await hold.lock.owned())
+            self._check_held(await self._send_save(document))
 
     @asynccontextmanager
     async def lock(self) -> AsyncIterator[None]:
         """Keep others away from this document."""
-        lock, token = self._new_lock(), token_hex(16)
-        with self._named(), self._holding(await lock.acquire(token=token), token):
+        lock = self._new_lock()
+        with self._named(), self._holding(lock, await lock.acquire()):
             try:
                 yield
             finally:
-                with suppress(redis.RedisError):
+                with suppress(*FAILURES):
                     await lock.release()
 
     async def aclose(self) -> None:

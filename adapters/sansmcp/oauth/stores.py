@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tempfile
+import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -11,10 +12,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from sansmcp_core import AuthError
+from sansmcp_core import AuthError, seconds_to_keep
 
 Document = dict[str, Any]
 LOCK_WAIT = 10.0  # seconds; it is held only for one read and one write
+EXPIRING = "expiring"  # beside the users' folders: an empty file for each that is to expire, with that time as its own
 
 
 class TokenStore(Protocol):
@@ -55,6 +57,8 @@ class MemoryStore:
 class FileStore:
     """A file that only its owner can read, by default `sansmcp/oauth.json` in the user's data folder."""
 
+    _is_a_users = False
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         if path is None:
             from platformdirs import user_data_path
@@ -69,6 +73,7 @@ class FileStore:
         """The store of one user: a file of the same name, in a folder of its own under `NAME.users`."""
         store, folder = copy(self), sha256(user.encode(errors="surrogatepass")).hexdigest()
         store.path = self.path.with_name(f"{self.path.name}.users") / folder / self.path.name
+        store._is_a_users = True
         return store
 
     def load(self) -> Document | None:
@@ -87,6 +92,8 @@ class FileStore:
     def save(self, document: Document, /) -> None:
         """Write a temporary file and rename it, so that a crash leaves the old document or the new one."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if self._is_a_users:
+            self._note_expiry(document)
         handle, temporary = tempfile.mkstemp(prefix=f"{self.path.name}.", suffix=".tmp", dir=self.path.parent)  # 0600
         try:
             with open(handle, "w", encoding="utf-8") as file:
@@ -104,6 +111,35 @@ class FileStore:
                 os.fsync(folder)
             finally:
                 os.close(folder)
+        if self._is_a_users:
+            self._delete_expired()
+
+    def _note_expiry(self, document: Document) -> None:
+        note, now = self.path.parent.with_name(EXPIRING) / self.path.parent.name, time.time()
+        if (seconds := seconds_to_keep(document, now)) is None:
+            note.unlink(missing_ok=True)
+        else:
+            note.parent.mkdir(0o700, exist_ok=True)
+            note.touch(0o600)
+            os.utime(note, (now, now + seconds))
+
+    def _delete_expired(self) -> None:
+        """A file cannot expire by itself, so each user's save does it for the others. One that is in use waits.
+
+        The lock's empty file stays: if it went while a process had it open, two could hold the lock.
+        """
+        from filelock import FileLock
+
+        now = time.time()
+        for note in self.path.parent.with_name(EXPIRING).glob("*"):
+            with suppress(OSError, AuthError):
+                if note.stat().st_mtime < now:
+                    theirs = FileStore(note.parent.with_name(note.name) / self.path.name)
+                    with FileLock(f"{theirs.path}.lock", 0, mode=0o600):
+                        if note.stat().st_mtime < now:  # they may have saved since the first look
+                            if seconds_to_keep(theirs.load() or {}, now) is not None:
+                                theirs.path.unlink()
+                            note.unlink()
 
     @contextmanager
     def lock(self) -> Iterator[None]:
