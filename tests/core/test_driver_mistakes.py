@@ -5,6 +5,7 @@ import pytest
 from sansmcp_core import (
     Config,
     Ended,
+    Exchanges,
     Http1,
     Process,
     Received,
@@ -71,3 +72,9 @@ def test_a_forgotten_writable_over_http_is_named_unless_the_driver_is_a_clients(
 
     assert "the driver has not reported Writable for channel 1" in said(None)
     assert "driver" not in said(Http1(connect_timeout=1, proxy_headers=lambda url: None))
+
+
+def test_a_slow_answer_through_the_drivers_own_http_client_is_only_silence():
+    session = Session(Streamable("http://mcp.test/mcp", Exchanges()), Config(mode="2026-07-28"))
+    said = failure(session, session.submit(requests.call_tool("slow", read_timeout_seconds=1), 0))
+    assert said.endswith("of silence (read_timeout_seconds) (may have run)")

@@ -13,7 +13,7 @@ from sansmcp_core.protocol.shortage import shortage_in
 
 from .arrivals import Arrivals
 from .events import Question, Warned, Withdrawn
-from .io import KILL, ChannelInput, Close, How, Open, Target, Write
+from .io import KILL, ChannelInput, Close, How, HttpExchange, Open, Target, Write
 from .timers import Pause, Timer, Timers
 
 WARNINGS_PER_MINUTE = 10  # of each kind
@@ -80,7 +80,8 @@ class FullPort:
     def open(self, target: Target, handler: Callable[[ChannelInput], None]) -> int:
         self._opened += 1
         self.channels[self._opened] = handler
-        self.opening.add(self._opened)
+        if not isinstance(target, HttpExchange):  # whose client may tell nothing until the response begins
+            self.opening.add(self._opened)
         self.emit(Open(self._opened, target))
         return self._opened
 
