@@ -251,7 +251,7 @@ def play(data):
         if name in SENDING:
             channel = rig.pick(which)
             id = rig.ids.get(channel, rig.last_id) if rig.transport in ("http", "exchanges") else rig.last_id
-            STEPS[name](rig, channel, step[2:].replace(b"@", b"%d" % id).replace(b"*", b"x" * 600, 9))
+            STEPS[name](rig, channel, step[2:].replace(b"@", json.dumps(id).encode()).replace(b"*", b"x" * 600, 9))
         else:
             STEPS[name](rig, which)
         rig.drain()

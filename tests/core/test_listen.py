@@ -232,7 +232,7 @@ def test_it_ends_when_no_restart_will_come(revision):
 def test_it_outlives_an_expired_session(status, body):
     wire, call, _ = listening(D, over="http")
     wire.call()
-    wire.http(wire.take("tools/call"), status, body)
+    wire.forget_session(wire.take("tools/call"), status, body)
     wire.greet(D)
     wire.wait(1)
     assert ([type(change) for change in changes(wire)], call.done) == ([Gap], False)
@@ -240,7 +240,7 @@ def test_it_outlives_an_expired_session(status, body):
 
 def restore_fails(wire):
     wire.call()
-    wire.http(wire.take("tools/call"), 404)
+    wire.forget_session(wire.take("tools/call"))
     wire.greet(D)
     wire.http(wire.take("resources/subscribe"), 503)
     wire.serve("tools/call", {"content": []})

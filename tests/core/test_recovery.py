@@ -153,13 +153,13 @@ def test_with_no_next_connection_the_break_itself_is_the_error():
     assert failure(call, ConnectionClosedError).message == "The transport closed: gone"
 
 
-@pytest.mark.parametrize(("status", "may_have_run"), [(401, False), (500, True)])
-def test_one_failed_call_leaves_its_siblings_alone(status, may_have_run):
+@pytest.mark.parametrize("status", [401, 500])
+def test_one_failed_call_leaves_its_siblings_alone(status):
     wire = connected(D, "http")
     failed, sibling = wire.call(), wire.call()
     wire.http(wire.take("tools/call"), status)
     wire.serve("tools/call", SAID)
-    assert failure(failed, HttpError).may_have_run is may_have_run
+    assert failure(failed, HttpError).status == status
     assert sibling.result().content
 
 
@@ -173,12 +173,12 @@ def test_an_expired_session_gets_one_handshake_and_its_state_back():
         wire.serve(request.method)
     calls = [wire.call(name) for name in "abc"]
     first, second, late = (wire.take("tools/call") for _ in calls)
-    wire.http(first, 404)
-    wire.http(second, 404)
+    wire.forget_session(first)
+    wire.forget_session(second)
     wire.greet(D)
     assert wire.serve("logging/setLevel") == {"level": "error"}
     assert wire.refuse("resources/subscribe") == {"uri": "a:b"}
-    wire.http(late, 404)
+    wire.forget_session(late)
     assert [wire.serve("tools/call", SAID)["name"] for _ in calls] == ["a", "b", "c"]
     assert all(call.result() for call in calls)
     assert (len(wire.heard(StateLost)), wire.unread) == (1, [])
@@ -189,17 +189,17 @@ def test_a_session_that_always_expires_is_given_up():
     wire = connected(D, "http")
     call = wire.call()
     for _ in range(2):
-        wire.http(wire.take("tools/call"), 404)
+        wire.forget_session(wire.take("tools/call"))
         wire.until_sent()
         wire.greet(D)
-    wire.http(wire.take("tools/call"), 404)
+    wire.forget_session(wire.take("tools/call"))
     assert failure(call, SessionNotFoundError, "(not run)").may_have_run is False
 
 
 def test_if_the_new_handshake_fails_so_does_what_was_in_flight():
     wire = connected(D, "http")
     refused, running = wire.call(), wire.call()
-    wire.http(wire.take("tools/call"), 404)
+    wire.forget_session(wire.take("tools/call"))
     wire.take("tools/call")
     wire.refuse("initialize", -32603)
     assert failure(refused, ServerError).may_have_run is False
@@ -234,9 +234,19 @@ def test_a_crash_while_restoring_fails_the_calls_that_wait():
 def test_a_refused_version_that_is_still_on_offer_is_tried_once_more():
     wire = connected()
     call = wire.call()
-    for _ in range(2):
-        wire.refuse("tools/call", -32022, {"supported": [E]})
-    assert failure(call, ServerError).may_have_run is False
+    for method in ("tools/call", "tools/list"):
+        wire.refuse(method, -32022, {"supported": [E]})
+    wire.serve("tools/call", SAID)
+    assert call.result().content
+
+
+@pytest.mark.parametrize("supported", [[E], [D]])
+def test_a_tool_that_passes_on_another_servers_refusal_is_not_run_again(supported):
+    wire = connected()
+    call = wire.call()
+    wire.refuse("tools/call", -32022, {"supported": supported})
+    wire.serve("tools/list", {"tools": []})
+    assert failure(call, ServerError).may_have_run is True and not (wire.unread or wire.heard(StateLost))
 
 
 def test_calls_follow_a_server_back_to_the_handshake_era_and_are_written_anew():
@@ -246,7 +256,9 @@ def test_calls_follow_a_server_back_to_the_handshake_era_and_are_written_anew():
     assert "context" in second["params"]
     for request in (first, third):
         wire.error(request, -32022, {"supported": [B]}, 400)
+    check = wire.take("tools/list")
     wire.greet(B)
+    wire.error(check, -32022, {"supported": [B]}, 400)
     wire.error(second, -32022, {"supported": [B]}, 400)
     assert list(wire.serve("tools/call", SAID)["_meta"]) == ["progressToken"]
     assert list(wire.take("completion/complete")["params"]) == ["ref", "argument"]
@@ -258,7 +270,8 @@ def test_and_forward_to_the_modern_era():
     wire = connected(D, "http")
     call, own = wire.call(), wire.submit(requests.send_request(Method("x/y", Span(last=D))))
     wire.refuse("tools/call", -32022, {"supported": [E]}, 400)
-    wire.refuse("x/y", -32022, {"supported": [E]}, 400)
+    for method in ("x/y", "tools/list", "tools/list"):
+        wire.refuse(method, -32022, {"supported": [E]}, 400)
     wire.greet(E)
     assert "io.modelcontextprotocol/protocolVersion" in wire.serve("tools/call", SAID)["_meta"]
     assert call.result().content
@@ -283,8 +296,9 @@ def test_a_pinned_or_unshared_revision_is_reported(mode, supported):
     call = wire.call()
     if mode == "auto":
         wire.greet()
-    wire.refuse("tools/call", -32022, {"supported": supported})
-    assert (failure(call, ServerError).code, wire.unread) == (-32022, [])
+    for method in ("tools/call", "tools/list"):
+        wire.refuse(method, -32022, {"supported": supported})
+    assert (failure(call, ServerError).code, call.error.may_have_run, wire.unread) == (-32022, False, [])
 
 
 # Keep-alive
@@ -379,6 +393,7 @@ def test_a_binding_that_never_finishes_closing_is_cut_off():
 def test_a_call_with_no_params_or_no_model_for_them_changes_era_as_it_is(request_, params):
     wire = connected(E)
     wire.submit(request_)
-    wire.refuse(request_.method, -32022, {"supported": [D]})
+    while wire.unread[0]["method"] in (request_.method, "tools/list"):
+        wire.refuse(wire.unread[0]["method"], -32022, {"supported": [D]})
     wire.greet(D)
     assert wire.take(request_.method).get("params") == params

@@ -114,7 +114,7 @@ def in_session():
 
 def test_so_does_an_expired_session():
     wire = in_session()
-    wire.http(wire.post("ping", 2), 404)
+    wire.forget_session(wire.post("ping", 2))
     assert len(wire.heard(Lost)) == len(wire.heard(Closed)) == 1
 
 

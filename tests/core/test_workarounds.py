@@ -113,7 +113,7 @@ def test_a_hang_up_may_pass_so_the_era_is_not_remembered(obstacle, next_time):
     wire, call, _ = get_past(obstacle)
     agreed(wire, call)
     wire.call()
-    wire.http(wire.take("tools/call"), 404)
+    wire.forget_session(wire.take("tools/call"))
     wire.take(next_time)
 
 

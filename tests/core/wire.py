@@ -241,6 +241,11 @@ class Wire:
             self.handle(Received(channel, body))
         self.handle(Ended(channel))
 
+    def forget_session(self, request, status=404, body=b""):
+        """Refuse a request as a server does that has forgotten the session, and the client's check of that alike."""
+        self.http(request, status, body)
+        self.http(self.unread.pop(), status, body)
+
     def cut(self, request):
         """Break the response to a request over HTTP."""
         self.handle(Ended(self.posts[request["id"]][0], "reset"))

@@ -177,7 +177,7 @@ class _Link:
         fault = server.faults.popleft() if server.faults else None
         if fault == "forget sessions":
             server.sessions.clear()
-        status, extra, reply = fault, {"retry-after": "2"}, None
+        status, extra, reply = fault, {"retry-after": "2", "www-authenticate": "Bearer"}, None
         if fault not in ("cut before", 401, 429):
             status, extra, reply = (
                 server.respond(verb, headers, message) if path == "/mcp" else server.respond_as_provider(path, body)

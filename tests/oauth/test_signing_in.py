@@ -59,6 +59,16 @@ def test_a_sign_in_on_each_transport(hosted, transport, revision):
         assert bool(header(request, "x-api-key")) is bool(header(request, "authorization")) is is_mcp
 
 
+def test_a_401_with_no_challenge_renews_the_token_and_only_a_read_is_sent_again(hosted):
+    program = Program(hosted).echo()
+    hosted.say(URL, (401, {}, b"The service behind the tool wants a key"))
+    with pytest.raises(AuthError, match=r"no WWW-Authenticate.*may have run"):
+        program.call(ECHO)
+    assert len(hosted.token_requests) == 2 and len(program.echo().server.ran) == 2
+    hosted.say(URL, (401, {}, b""))
+    assert program.call(requests.list_tools(cache_mode="bypass")).tools
+
+
 def test_twenty_calls_share_one_sign_in(hosted):
     guard, hosted.routes[URL] = hosted.guard, lambda request: guard(request) if b"tools/call" in request.body else None
     program = Program(hosted)

@@ -174,7 +174,7 @@ def test_the_same_access_token_from_anothers_refresh_opens_no_browser(hosted):
     second = Program(hosted, first.store).echo()
     [token] = hosted.access
     hosted.token_reply = lambda fields: (200, {}, {**fields, "access_token": token})
-    hosted.say(URL, *[(401, {}, b"")] * 2)
+    hosted.say(URL, *[(401, {"www-authenticate": "Bearer"}, b"")] * 2)
     call = second.submit(ECHO)
     second.run(lambda: second.fetched)
     first.echo(), second.run()

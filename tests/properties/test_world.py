@@ -213,9 +213,6 @@ def test_redirects(transport):
     with pytest.raises(RedirectError, match=r"elsewhere\.test"):
         world.call(ECHO)
     world.inject(faults.Redirect(location="/nowhere"))
-    if transport == "sse":  # there a 404 stands for a forgotten session
-        assert world.call(ECHO).content and logged(world, StateLost)
-        return
     with pytest.raises(HttpError, match="404"):
         world.call(ECHO)
 

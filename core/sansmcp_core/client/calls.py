@@ -105,7 +105,7 @@ def fetch(run: Runner[Any], shared: Shared, method: Method, params: Json | None)
 
 def send(run: Runner[Any], shared: Shared, method: Method, params: Json | None) -> Steps[Json]:
     """One exchange, whatever type its result has."""
-    return exchange(run, method.name, params, method, shared.catalogue.refresh)
+    return exchange(run, method.name, params, method, shared.catalogue.relearn_marks)
 
 
 def resolve(

@@ -13,6 +13,7 @@ from sansmcp_core.protocol.errors import (
     INVALID_REQUEST,
     UNSUPPORTED_PROTOCOL_VERSION,
     ConnectionClosedError,
+    MCPError,
     ProcessError,
     RequestTimeoutError,
     ServerError,
@@ -36,13 +37,13 @@ from .version_gating.sending import refit
 
 MAX_RESENDS = 2
 OLD_SERVERS_REFUSALS = (INVALID_REQUEST, -32000)  # with HTTP 400, to a request that no handshake came before
-Relist: TypeAlias = Callable[[Runner[Any]], Steps[object]]  # lists the tools anew
+Relist: TypeAlias = Callable[[Runner[Any]], Steps[bool]]  # `Catalogue.relearn_marks`
 
 
 def exchange(
     run: Runner[Any], name: str, params: Json | None, method: Method | None = None, relist: Relist | None = None
 ) -> Steps[Json]:
-    """It is sent again only if it cannot have run, or may safely run twice."""
+    """It is sent again only if it may safely run twice, or on evidence that it did not run (see `http/evidence.py`)."""
     connection = run.connection
     resends, converted = 0, False
     recovered: tuple[int, ...] = ()  # from each kind of refusal, once
@@ -52,8 +53,10 @@ def exchange(
         revision = connection.revision
         if method is None or revision != run.revision:
             method, params = refit(run, name, params)
+        ran_before = run.may_have_run  # in an earlier round or try
         try:
-            return (yield from run.send_once(run.envelope(method, params)))
+            envelope = run.envelope(method, params)
+            return (yield from run.send_once(envelope))
         except UsageError:
             # JSON could not carry it, so nothing has left. Converting only now is what keeps plain JSON free of cost.
             if converted:
@@ -68,9 +71,19 @@ def exchange(
             if error.code in recovered:
                 raise
             recovered += (error.code,)
-            if error.code == HEADER_MISMATCH and revision in MODERN and name == "tools/call" and relist is not None:
-                yield from relist(run)  # the tool marks other arguments now; behind a custom transport a `Relay` learns
-            elif not recover(connection, error, revision):
+            # The server says these two before it acts, but a tool may also pass on what another server said to it.
+            is_mismatch = error.code == HEADER_MISMATCH and revision in MODERN and name == "tools/call"
+            if is_mismatch or error.code == UNSUPPORTED_PROTOCOL_VERSION:
+                if is_mismatch:
+                    is_comparable = relist is not None and (yield from relist(run))
+                    is_confirmed = is_comparable and run.headers_for(method, params) != envelope.headers
+                else:
+                    is_confirmed = method.safe or (yield from _refuses_revision(run, revision))
+                if not is_confirmed:
+                    raise
+                if not ran_before:
+                    run.note_not_run()
+            if not is_mismatch and not recover(connection, error, revision):
                 raise
         except (TransportError, RequestTimeoutError) as error:
             repeatable = method.safe or (run.request.idempotent and name == run.request.method)
@@ -89,6 +102,19 @@ def exchange(
                 raise
             yield from run.sleep(back_off(resends))
             resends += 1
+
+
+def _refuses_revision(run: Runner[Any], revision: str) -> Steps[bool]:
+    """Whether the server refuses a harmless request for its revision too."""
+    connection = run.connection
+    try:
+        yield from run.connected()
+        if connection.revision != revision:  # another call has found out already
+            return True
+        yield from run.send_once(run.envelope(connection.method("tools/list"), None))
+    except MCPError as error:
+        return isinstance(error, ServerError) and error.code == UNSUPPORTED_PROTOCOL_VERSION
+    return False
 
 
 def _advise_on_meta(connection: Connection, error: ServerError, params: Json | None) -> None:

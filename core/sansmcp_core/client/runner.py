@@ -10,8 +10,6 @@ from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.events import Finished, Progressed, Question
 from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.errors import (
-    HEADER_MISMATCH,
-    UNSUPPORTED_PROTOCOL_VERSION,
     MCPError,
     RequestTimeoutError,
     ServerError,
@@ -31,7 +29,6 @@ from .deadline import Deadline, SharedAlarm
 R = TypeVar("R")
 USUAL_TIMEOUT = 300.0  # a caller who waits longer than this does not want a transport to give up first
 HOUSEKEEPING_TIMEOUT = 10.0  # seconds of silence for a request that the client makes of its own accord
-TURNED_AWAY = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)  # the server says these before it acts
 
 
 class ForeignError(Exception):
@@ -244,6 +241,14 @@ class Runner(Generic[R]):
         """Whether a request of its own has left, and has had no answer yet."""
         return self._sending is not None and self._sending.written
 
+    @property
+    def may_have_run(self) -> bool:
+        return self._ran
+
+    def note_not_run(self) -> None:
+        """A second look has shown that the only request of its own that was in doubt did not run."""
+        self._ran = False
+
     def count_as_own(self, child: Runner[Any]) -> None:
         """The call's request was made by `child`, so it may have run if that may have."""
         self._ran = child._ran or child.is_in_flight
@@ -300,6 +305,9 @@ class Runner(Generic[R]):
         """Take the header marks of its requests from `mirror`."""
         self._mirror = mirror
 
+    def headers_for(self, method: Method, params: Json | None) -> dict[str, str] | None:
+        return self._mirror.headers(method, params)
+
     def envelope(self, method: Method, params: Json | None, *, awaited: bool = True) -> Envelope:
         """A request in the words of the agreed revision."""
         connection = self.connection
@@ -354,7 +362,7 @@ class Runner(Generic[R]):
         return True
 
     def send_once(self, envelope: Envelope) -> Steps[Json]:
-        """Until the request has its raw result. This is the one place that judges whether a call may have run."""
+        """Until the request has its raw result. Once written it may have run, unless its error vouches otherwise."""
         router = self.connection.router
         router.send(envelope)
         self._sending, refused = envelope, False
@@ -366,7 +374,6 @@ class Runner(Generic[R]):
         except MCPError as error:
             refused = error.may_have_run is False
             if isinstance(error, ServerError):
-                refused = refused or (error.code in TURNED_AWAY and self.connection.modern)
                 self._runners._on_server_error(error)
             error.may_have_run = envelope.written and not refused
             raise

@@ -14,6 +14,7 @@ from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Call
 from sansmcp_core.protocol.errors import AuthError, MCPError, excerpt
 
+from .evidence import may_send_again
 from .exchanges import Http, Listener, Running
 
 
@@ -91,7 +92,7 @@ class _BearerExchange:
         self._listener.on_sent()
 
     def on_head(self, head: HttpHead) -> None:
-        if head.status != 401 or self._was_refused or self._port.closing:
+        if head.status != 401 or self._was_refused or self._port.closing or not may_send_again(self._exchange, head):
             self._listener.on_head(head)
             return
         self.stop(drain=True)

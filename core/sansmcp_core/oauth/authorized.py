@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
+from sansmcp_core.http.evidence import may_send_again
 from sansmcp_core.http.exchanges import Http, Listener, Running
 from sansmcp_core.machine.binding import has_one_user
 from sansmcp_core.machine.io import HttpExchange, HttpHead
@@ -182,7 +183,7 @@ class _Request:
     """One exchange, through as many refusals as it takes. Its listener hears only of the last response."""
 
     __slots__ = (
-        "_gate", "_listener", "_running", "_sends", "_sent", "challenge", "exchange",
+        "_gate", "_listener", "_may_have_run", "_running", "_sends", "_sent", "challenge", "exchange",
         "failures_when_sent", "has_waited", "remedies", "status", "token",
     )  # fmt: skip
 
@@ -192,6 +193,7 @@ class _Request:
         self._running: Running | None = None
         self._sends = 0
         self._sent = False  # the latest try may have left
+        self._may_have_run = False  # then a refusal gets a better token for later calls only
         self.exchange = exchange
         self.token = ""
         self.status = 0  # of its latest refusal
@@ -213,6 +215,14 @@ class _Request:
 
     def send(self) -> None:
         gate, exchange, record = self._gate, self.exchange, self._gate.store.current
+        if self._may_have_run:
+            refusal = AuthError(
+                f"{exchange.url} answered HTTP 401 with no WWW-Authenticate header, as a tool that has run might; "
+                "later calls have a new token, but this one is not sent again"
+            )
+            refusal.status = self.status
+            self.fail(refusal)
+            return
         self._sends += 1
         self._sent, self.failures_when_sent, self.token = False, gate.failures, ""
         if record is not None and exchange.url.origin == gate.origin:
@@ -232,7 +242,7 @@ class _Request:
 
     def fail(self, error: AuthError) -> None:
         error = error.copy()
-        error.may_have_run = False
+        error.may_have_run = self._may_have_run
         self._gate.port.soon(lambda: self._end(error))
 
     def _give_up(self) -> None:
@@ -263,6 +273,7 @@ class _Request:
         if head.status in (401, 403) and not gate.port.closing:
             challenge = read_challenge(head.headers)
             if head.status == 401 or challenge.error == "insufficient_scope":
+                self._may_have_run = not may_send_again(self.exchange, head)
                 self._refused(head.status, challenge, bool(nonce))
                 return
         if head.status < 300 and not self.token:

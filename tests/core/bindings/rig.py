@@ -267,6 +267,11 @@ class Request:
     def respond(self, status, body=b"", headers=()):
         self.head(status, headers).write(body).end()
 
+    def forgotten(self, *response):
+        """Refuse it as a server does that has forgotten the session, and the client's check of that alike."""
+        self.respond(*response)
+        self.rig.take("tools/list").respond(*response)
+
     def reply(self, result, headers=()):
         self.respond(200, reply(self.id, result), {"content-type": "application/json", **dict(headers)})
 

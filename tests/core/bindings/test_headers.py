@@ -193,3 +193,12 @@ def test_a_mismatch_lists_the_tools_and_sends_once_more(connect_to, mended):
     again.reply(text("ok")) if mended else again.refuse(400, -32020)
     assert mirrored(again) == {"mcp-param-new": "x"} and not rig.inbox
     assert said(call) == "ok" if mended else isinstance(call.error, ServerError)
+
+
+def test_a_mismatch_that_the_listing_does_not_explain_may_be_the_tools_own(connect_to):
+    rig = connect_to().modern()
+    listed(rig, t=having(a=marked("Same")))
+    call = rig.call("t", {"a": "x"})
+    rig.take().refuse(400, -32020)
+    rig.take("tools/list").reply(listing(t=having(a=marked("Same"))))
+    assert (call.error.code, call.error.may_have_run) == (-32020, True) and not rig.inbox

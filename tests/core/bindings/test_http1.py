@@ -355,7 +355,7 @@ def test_an_answer_that_overtakes_its_request_spoils_the_connection():
     rig, call, request = calling()
     rig.feed(Writable(1, ready=False))
     request.respond(413)
-    assert request.cut and "413" in failure(call, HttpError, ran=False)
+    assert request.cut and "413" in failure(call, HttpError, ran=True)
 
 
 def test_closing_ends_idle_busy_draining_and_queued_alike_at_once():

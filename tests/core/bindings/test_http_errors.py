@@ -14,30 +14,49 @@ def answered(rig, *response):
 
 
 @pytest.mark.parametrize(
-    ("status", "words", "ran"),
+    ("status", "words"),
     [
-        (304, "Not Modified", True),
-        (400, "Bad Request", True),
-        (401, "Unauthorized: sign in or supply credentials", False),
-        (403, "Forbidden: the credentials do not allow this", False),
-        (404, "Not Found: check the path in the URL, which is often /mcp or /sse", False),
-        (405, "Method Not Allowed: check the path in the URL, which is often /mcp or /sse", False),
-        (406, "Not Acceptable", False),
-        (407, "Proxy Authentication Required: supply the proxy's credentials", False),
-        (429, "Too Many Requests", False),
-        (500, "Internal Server Error", True),
-        (502, "Bad Gateway", True),
-        (503, "Service Unavailable", True),
-        (599, "", True),
+        (304, "Not Modified"),
+        (400, "Bad Request"),
+        (401, "Unauthorized: sign in or supply credentials"),
+        (403, "Forbidden: the credentials do not allow this"),
+        (404, "Not Found: check the path in the URL, which is often /mcp or /sse"),
+        (405, "Method Not Allowed: check the path in the URL, which is often /mcp or /sse"),
+        (406, "Not Acceptable"),
+        (407, "Proxy Authentication Required: supply the proxy's credentials"),
+        (429, "Too Many Requests"),
+        (500, "Internal Server Error"),
+        (502, "Bad Gateway"),
+        (503, "Service Unavailable"),
+        (599, ""),
     ],
 )
-def test_a_status(connect_to, status, words, ran):
+def test_a_status_alone_may_come_from_a_tool_that_ran(connect_to, status, words):
     rig = connect_to().modern()
     call = rig.call()
     request = rig.take().head(status)
     request.end()
-    assert failure(call, HttpError, ran=ran) == f"https://a.test/mcp answered HTTP {status} {words}".strip()
+    assert failure(call, HttpError, ran=True) == f"https://a.test/mcp answered HTTP {status} {words}".strip()
     assert call.error.status == status and not rig.inbox
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "ran"),
+    [
+        (401, {"www-authenticate": "Bearer"}, False),
+        (403, {"www-authenticate": 'Bearer error="insufficient_scope"'}, False),
+        (405, {"allow": "GET"}, False),
+        (407, {"proxy-authenticate": "Basic"}, False),
+        (429, {"retry-after": "1"}, False),
+        (307, {"location": "https://b.test/mcp"}, False),
+        (307, {}, True),
+        (303, {"location": "/done"}, True),
+        (403, {"www-authenticate": "Bearer"}, True),
+        (503, {"retry-after": "1"}, True),
+    ],
+)
+def test_with_the_header_that_asks_for_it_anew_the_call_did_not_run(connect_to, status, headers, ran):
+    assert answered(connect_to().modern(), status, "", headers).error.may_have_run is ran
 
 
 def test_retry_after_and_the_start_of_the_body_are_kept(connect_to):
@@ -98,18 +117,20 @@ def test_an_error_body_that_stalls_is_not_waited_for(connect_to):
     call = rig.call()
     request = rig.take().head(401, {"content-type": "text/event-stream"}).write("who")
     rig.wait(2)
-    assert request.cut and failure(call, HttpError, ran=False).endswith("it said: who")
+    assert request.cut and failure(call, HttpError, ran=True).endswith("it said: who")
 
 
 @pytest.mark.parametrize(("status", "kind"), [(200, ProtocolError), (500, HttpError), (404, SessionNotFoundError)])
 def test_a_page_that_repeats_the_request_shows_no_secret(connect_to, status, kind):
     headers = {"Authorization": "Bearer secret-token", "X-Key": "secret-key"}
     rig = connect_to("https://me:secret@a.test/mcp?v=1&key=secret%2Fquery", headers=headers)
+    page = f"key=secret%2Fquery secret/query Bearer secret-token secret-key {SESSION} v=1"
     call = rig.call()
     rig.take().respond(400)
     while not call.done:
         rig.shake_hands()
-        rig.take().respond(status, f"key=secret%2Fquery secret/query Bearer secret-token secret-key {SESSION} v=1")
+        while rig.inbox and rig.waiting != ["initialize"]:
+            rig.take().respond(status, page)
         if not call.done:
             rig.wait(2)
     assert type(call.error) is kind

@@ -15,47 +15,18 @@ from sansmcp_core import (
 )
 from tests.core.bindings.rig import SESSION, failure, initialized, refusal, reply, said, text
 
-FORGOTTEN = [
+# Any of these may come from a server that has forgotten the session, or from a tool that has run. 3 is the call's id.
+REFUSALS = [
     (404,),
-    (404, refusal(None, -32001)),
-    (400, refusal(None, -32000, "Bad Request: No valid session ID provided")),
-    (400, refusal(3, -32000, "Bad Request: No valid session ID provided")),
-    (400, "Invalid or missing session ID"),
-    (404, refusal(3, -32001, "Session not found")),
-    (404, "Sitzung unbekannt"),
-    (410, "Session expired"),
-    (400, "Invalid session ID\n"),
-    (400, {"detail": "Session has expired"}),
-    (400, refusal(None, -32000, "Bad Request: Server not initialized")),
-    (400, refusal(None, -32000, "Bad Request: Unknown Mcp-Session-Id header")),
-    (400, refusal("server-error", -32600, "Bad Request: Invalid session ID")),
-]
-# These may mean the same, or may come from a tool that has run. 3 is the call's id.
-DOUBTFUL = [
     (400,),
-    (400, "Sitzung unbekannt"),
-    (400, "the tab has no valid session id"),
-    (400, refusal(None, -32602, "unknown handle")),
-    (400, refusal(3, -32603, "the tab has no valid session id")),
-    (400, refusal(3, -32602, "that session is over")),
-    (404, refusal(3, -32603, "upstream has no such order")),
-    (404, refusal(3, -32603, "invalid session id")),
-    (404, refusal(3, -32000, "browser session 7 not found")),
-    (410, refusal(3, -32603, "the order is gone")),
     (410,),
-    (410, {"detail": "the order is gone"}),
-    (400, refusal(3, -32602, "Sitzung unbekannt")),
-    (400, refusal(None, -32000, "The tool failed: the browser's session has closed")),
-    (400, refusal(None, -32603, "invalid session id")),
-    # A handler's answer, in each odd form that a reply may take.
-    (404, refusal("3", -32603, "no such order")),
-    (404, refusal(3.0, -32603, "no such order")),
-    (404, {"id": 3, "error": {"code": -32603, "message": "no such order"}}),
-    (404, {"jsonrpc": "2.0", "id": 3, "error": "no such order"}),
-    (404, reply(3, text("no such order") | {"isError": True})),
+    (404, "Sitzung unbekannt"),
+    (404, {"detail": "Order 17 not found"}),
+    (404, refusal(None, -32001, "Session not found")),
+    (400, refusal(3, -32000, "Bad Request: No valid session ID provided")),
+    (400, refusal("server-error", -32600, "Bad Request: Invalid session ID")),
     (400, reply(3, text("Session expired") | {"isError": True})),
-    (404, 'data: {"jsonrpc":"2.0","id":3,"error":{"code":1,"message":"no such order"}}\n\n'),
-    (404, {"error": {"code": 1, "message": "no such order", "data": "x" * 70_000}, "id": 3, "jsonrpc": "2.0"}),
+    (404, {"error": {"code": 1, "message": "no such order", "data": "x" * 60_000}, "id": 3, "jsonrpc": "2.0"}),
 ]
 
 
@@ -148,18 +119,18 @@ def test_a_call_cancelled_while_it_waits_leaves_no_trace(connect_to):
 # Expiry
 
 
-@pytest.mark.parametrize("response", FORGOTTEN)
+@pytest.mark.parametrize("response", REFUSALS)
 def test_an_expired_session_gets_one_handshake_for_all_its_calls(connect_to, response):
     rig = connect_to().legacy(standing=True)
     old_stream = rig.standing
     calls = [rig.call(name) for name in "abc"]
     first, second, late = rig.take(), rig.take(), rig.take()
-    first.respond(*response)
-    second.respond(*response)
+    first.forgotten(*response)
+    second.forgotten(*response)
     calls.append(rig.call("d"))
     assert rig.waiting == ["initialize"] and session_of(rig.inbox[0]) is None and old_stream.cut
     rig.shake_hands(session="second")
-    late.respond(*response)
+    late.forgotten(*response)
     rig.wait(0)
     assert [session_of(request) for request in rig.inbox] == ["second"] * 4
     for request in list(rig.inbox):
@@ -167,31 +138,88 @@ def test_an_expired_session_gets_one_handshake_for_all_its_calls(connect_to, res
     assert [said(call) for call in calls] == list("abcd") and len(rig.seen(StateLost)) == 1
 
 
-@pytest.mark.parametrize("response", DOUBTFUL)
-def test_after_a_doubtful_refusal_the_next_call_has_a_new_session_but_none_runs_twice(connect_to, response):
-    rig = connect_to().legacy()
+def refused(rig, *response):
+    """A call that has met this refusal, and the check of the session that follows."""
     call = rig.call()
     rig.take().respond(*response)
+    assert not call.done
+    return call, rig.take("tools/list")
+
+
+@pytest.mark.parametrize("response", REFUSALS)
+@pytest.mark.parametrize("answer", [lambda check: check.reply({"tools": []}), lambda check: check.refuse(404, -32601)])
+def test_a_refusal_in_a_session_that_lives_is_the_tools_own(connect_to, response, answer):
+    rig = connect_to().legacy()
+    call, check = refused(rig, *response)
+    assert session_of(check) == SESSION
+    answer(check)
     rig.wait(10)
-    assert (call.error.status, call.error.may_have_run) == (response[0], True) and not rig.inbox
+    assert (call.error.status, call.error.may_have_run) == (response[0], True) and "check the path" not in str(
+        call.error
+    )
+    assert not (rig.inbox or rig.warnings or rig.seen(StateLost))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((404, "Order 17 not found"), (404, "Session 17 not found")),
+        ((404, "订单17未找到"), (404, "会话17未找到")),
+        ((400, "no"), (404, "no")),
+        ((404, refusal(3, -32603)), (404, refusal(None, -32001))),
+    ],
+)
+def test_a_tool_that_ran_just_before_its_session_ended_is_not_run_again(connect_to, first, second):
+    rig = connect_to().legacy()
+    call, check = refused(rig, *first)
+    check.respond(*second)
+    rig.wait(10)
+    assert (call.error.status, call.error.may_have_run) == (first[0], True) and not rig.inbox
     rig.call()
     assert session_of(rig.shake_hands(session="second").take("tools/call")) == "second"
 
 
-@pytest.mark.parametrize("code", [-32601, -32042])
-def test_a_server_that_objects_to_what_a_call_asks_still_knows_the_session(connect_to, code):
+def test_refusals_are_alike_whatever_their_ids_and_times(connect_to):
     rig = connect_to().legacy()
-    call = rig.call()
-    rig.take().refuse(400, code)
-    rig.call()
-    assert failure(call, ServerError, ran=True) and session_of(rig.take("tools/call")) == SESSION
+    call, check = refused(rig, 404, {"id": 3, "at": "09:59:59", "trace": "a1f-3e", "error": "gone"})
+    check.respond(404, {"id": check.id, "at": "10:00:00", "trace": "7c-bb2", "error": "gone"})
+    rig.shake_hands().take("tools/call").reply(text("ok"))
+    assert said(call) == "ok"
 
 
-def test_an_unexplained_400_to_what_follows_each_handshake_does_not_start_another(connect_to):
+@pytest.mark.parametrize("status", [400, 404])
+@pytest.mark.parametrize("fail", [lambda check: check.reset(), lambda check: check.respond(503), lambda check: None])
+def test_a_check_that_fails_shows_nothing_and_leaves_the_session_to_the_status(connect_to, status, fail):
+    rig = connect_to().legacy()
+    call, check = refused(rig, status)
+    fail(check)
+    rig.wait(5)
+    assert (call.error.status, call.error.may_have_run) == (status, True) and not rig.inbox
+    assert bool(rig.seen(StateLost)) == (status == 404)
+
+
+def test_the_check_ends_with_its_call(connect_to):
+    rig = connect_to().legacy()
+    call, check = refused(rig, 404)
+    rig.cancel(call)
+    rig.wait(10)
+    assert failure(call, CallCancelledError, ran=True) and check.cut and not rig.seen(StateLost)
+
+
+def test_a_400_to_what_follows_each_handshake_does_not_start_another(connect_to):
     rig = connect_to(log_level="info").legacy()
     rig.take("logging/setLevel").respond(400)
+    rig.take("tools/list").reply({"tools": []})
     rig.call()
     assert rig.waiting == ["tools/call"]
+
+
+def test_a_refused_listing_is_checked_with_a_ping(connect_to):
+    rig = connect_to().legacy()
+    call = rig.submit(requests.list_tools())
+    rig.take().refuse(400, -32603)
+    rig.take("ping").reply({})
+    assert failure(call, ServerError, ran=True) and not rig.inbox
 
 
 @pytest.mark.parametrize(("status", "departs"), [(400, True), (404, False), (410, True)])
@@ -199,7 +227,7 @@ def test_any_status_but_404_is_a_departure(connect_to, status, departs):
     rig, strict = connect_to().legacy(), connect_to(strict=True).legacy()
     _, call = rig.call(), strict.call()
     for each in (rig, strict):
-        each.take().respond(status, "No active session")
+        each.take().forgotten(status, "No active session")
     assert rig.warnings == [f"The server refused a session that it has forgotten with HTTP {status}, not 404"] * departs
     if departs:
         assert "not 404 (refused by `strict`)" in failure(call, ProtocolError, ran=False)
@@ -219,7 +247,7 @@ def test_a_call_that_the_old_session_did_take_gets_its_answer(connect_to):
     rig = connect_to().legacy()
     running, _ = rig.call(), rig.call()
     request = rig.take().stream()
-    rig.take().respond(404)
+    rig.take().forgotten(404)
     rig.shake_hands(session="second")
     request.event(reply(request.id, text("ok")))
     assert said(running) == "ok"
@@ -229,7 +257,7 @@ def test_the_new_session_is_not_told_to_cancel_the_old_ones_call(connect_to):
     rig = connect_to().legacy()
     running, _ = rig.call(), rig.call()
     rig.take()
-    rig.take().respond(404)
+    rig.take().forgotten(404)
     rig.shake_hands(session="second").cancel(running)
     assert rig.waiting == ["tools/call"]
 
@@ -240,7 +268,7 @@ def test_the_log_level_and_subscriptions_are_restored_before_the_call_is_sent_ag
     rig.submit(requests.subscribe_resource("file:///a"))
     rig.take().reply({})
     rig.call()
-    rig.take().respond(404)
+    rig.take().forgotten(404)
     rig.shake_hands(session="second")
     restored = []
     while "tools/call" not in rig.waiting:
@@ -253,17 +281,17 @@ def test_a_server_that_forgets_every_session_fails_the_call_in_the_end(connect_t
     rig = connect_to().legacy()
     call = rig.call()
     for _ in range(2):
-        rig.take("tools/call").respond(404)
+        rig.take("tools/call").forgotten(404)
         rig.wait(2)
         rig.shake_hands()
-    rig.take("tools/call").respond(404)
+    rig.take("tools/call").forgotten(404)
     assert failure(call, SessionNotFoundError, ran=False).endswith("HTTP 404 Not Found: the session has expired")
 
 
 def test_a_session_that_is_unknown_from_its_first_notice_is_replaced(connect_to):
     rig, call, notice, _ = after_initialize(connect_to)
     notice.respond(404)
-    rig.take("tools/call").respond(404)
+    rig.take("tools/call").forgotten(404)
     rig.wait(1)
     rig.shake_hands(session="second").take("tools/call").reply(text("ok"))
     assert said(call) == "ok"

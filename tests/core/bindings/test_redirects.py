@@ -125,10 +125,12 @@ def test_the_limit_is_exact(limit):
         )
 
 
-@pytest.mark.parametrize(("status", "ran"), [(301, None), (302, None), (303, None), (307, False), (308, False)])
-def test_only_307_and_308_prove_that_nothing_ran(status, ran):
-    error = refused("https://a.test/mcp", "https://b.test/", status)
-    assert (error.status, error.may_have_run) == (status, ran)
+@pytest.mark.parametrize(("status", "ran"), [(301, True), (302, True), (303, True), (307, False), (308, False)])
+def test_only_307_and_308_prove_that_nothing_ran(connect_to, status, ran):
+    rig = connect_to().modern()
+    call = rig.call()
+    rig.take().redirect("https://b.test/", status)
+    assert (call.error.status, call.error.may_have_run) == (status, ran)
 
 
 @pytest.mark.parametrize("target", ["https://u:secret@b.test/?k=secret", "http://u:secret@a.test/?k=secret", "?secret"])
@@ -180,7 +182,7 @@ def test_a_redirect_with_no_location_fails_the_call(connect_to):
     rig = connect_to().modern()
     call = rig.call()
     rig.take().respond(307)
-    assert "answered 307 with no Location" in failure(call, RedirectError, ran=False)
+    assert "answered 307 with no Location" in failure(call, RedirectError, ran=True)
 
 
 @pytest.mark.parametrize("limit", [0, 2, 5])

@@ -168,14 +168,12 @@ def test_an_answer_may_come_before_its_post_is_accepted(connect_to):
     assert said(call) == "ok" and not rig.warnings
 
 
-@pytest.mark.parametrize(
-    ("status", "ran", "words"), [(405, False, "check a proxy's path prefix"), (500, True, "Internal Server Error")]
-)
-def test_a_refused_post_fails_its_call_alone_and_shows_no_session_id(connect_to, status, ran, words):
+@pytest.mark.parametrize(("status", "words"), [(405, "check a proxy's path prefix"), (500, "Internal Server Error")])
+def test_a_refused_post_fails_its_call_alone_and_shows_no_session_id(connect_to, status, words):
     rig, stream = connected(connect_to)
     call, sibling = rig.call(), rig.call()
     rig.take().respond(status, "Could not find session 0123456789")
-    message = failure(call, HttpError, ran=ran)
+    message = failure(call, HttpError, ran=True)
     assert message.startswith("https://a.test/messages answered") and words in message and "0123" not in message
     stream.event(reply(accept(rig).id, text("ok")))
     assert said(sibling) == "ok"
@@ -186,9 +184,9 @@ def test_a_forgotten_session_gets_a_new_stream_and_the_old_one_lasts_for_its_cal
     rig, old = connected(connect_to)
     running, *refused = rig.call(), rig.call(), rig.call()
     taken, first, late = accept(rig), rig.take(), rig.take()
-    first.respond(*response)
+    first.forgotten(*response)
     new = shake_hands(rig, open_stream(rig, "/second"))
-    late.respond(*response)
+    late.forgotten(*response)
     for request in accept(rig), accept(rig):
         new.event(reply(request.id, text(request.target)))
     assert [said(call) for call in refused] == ["/second"] * 2 and not (old.cut or rig.inbox)
@@ -201,11 +199,19 @@ def test_the_end_of_the_old_streams_call_leaves_the_new_session_alone(connect_to
     rig, old = connected(connect_to)
     running, refused = rig.call(), rig.call()
     accept(rig)
-    rig.take().respond(404)
+    rig.take().forgotten(404)
     new = shake_hands(rig, open_stream(rig))
     end(rig, running, old)
     new.event(reply(accept(rig, "tools/call").id, text("ok")))
     assert running.error.may_have_run and said(refused) == "ok" and old.cut and not rig.inbox
+
+
+def test_a_refusal_in_a_session_that_lives_is_the_tools_own(connect_to):
+    rig, stream = connected(connect_to)
+    call = rig.call()
+    rig.take().respond(404, "Order 17 not found")
+    stream.event(reply(accept(rig, "tools/list").id, {"tools": []}))
+    assert "Order 17" in failure(call, HttpError, ran=True) and not (stream.cut or rig.inbox or rig.warnings)
 
 
 @pytest.mark.parametrize(
@@ -215,6 +221,7 @@ def test_in_doubt_or_under_strict_the_call_fails_and_the_next_has_a_new_session(
     rig, old = connected(connect_to, strict=strict)
     call = rig.call()
     rig.take().respond(status)
+    rig.take("tools/list").respond(404)
     rig.wait(10)
     assert failure(call, kind, ran=ran) and old.cut and not rig.inbox
     rig.call()

@@ -118,7 +118,7 @@ def test_an_earlier_sessions_initialized_notice_stops_trying(connect_to):
     hung = rig.take("notifications/initialized")
     rig.take("GET").respond(405)
     rig.call()
-    rig.next_after("tools/call")[1].respond(404)
+    rig.next_after("tools/call")[1].forgotten(404)
     rig.wait(1)
     rig.shake_hands(session="second")
     assert hung.cut

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from http import HTTPStatus
 
 from sansmcp_core.http.dates import retry_after_seconds
+from sansmcp_core.http.evidence import was_turned_away
 from sansmcp_core.http.exchanges import Http, Running
 from sansmcp_core.http.redirects.following import Redirects
 from sansmcp_core.machine.binding import Envelope, Reader
@@ -29,7 +30,6 @@ from sansmcp_core.protocol.urls import Url, parse_url
 from sansmcp_core.version import __version__
 
 from .eventstream import TOO_LARGE, EventStream
-from .forgotten import Forgotten, judge
 
 EVENT_STREAM = "text/event-stream"
 USER_AGENT = f"sansmcp/{__version__}"
@@ -43,7 +43,7 @@ ADVICE = {
     407: "supply the proxy's credentials",
 }
 HIDDEN_SESSION = "the browser may have hidden the session's id: the server's CORS settings must expose Mcp-Session-Id"
-REFUSED_UNPROCESSED = frozenset({401, 403, 404, 405, 406, 407, 411, 413, 414, 415, 421, 429, 431})
+SESSION_REFUSALS = frozenset({400, 404, 410})  # what servers answer in a session that they have forgotten
 TEMPORARY_REFUSALS = frozenset({408, 409, 429})  # 409 is "your last stream still seems open"
 # With these the status and Retry-After are what a caller acts on, whatever the body holds.
 ABOUT_THE_ROUTE = frozenset({401, 403, 405, 407, 408, 413, 429, 502, 503, 504})
@@ -81,8 +81,8 @@ class ResponseReader:
     """Reads one response: events as they come if it is a stream, otherwise the whole body at its end."""
 
     __slots__ = (
-        "_body", "_error_timer", "_growing", "_length", "_limit", "_running", "events", "exchange", "forgotten", "head",
-        "last", "port", "streaming",
+        "_body", "_error_timer", "_growing", "_length", "_limit", "_running", "ends_session", "events", "exchange",
+        "head", "last", "port", "streaming",
     )  # fmt: skip
     advice: Mapping[int, str] = ADVICE
     expiry_advice = "the session has expired"
@@ -97,7 +97,7 @@ class ResponseReader:
         self.head: HttpHead | None = None
         self.last = b""  # the latest piece of a stream
         self.streaming = False
-        self.forgotten = Forgotten.NO  # what the latest response shows
+        self.ends_session = False  # the latest response calls for a new session
 
     @property
     def in_session(self) -> bool:
@@ -141,7 +141,7 @@ class ResponseReader:
         self.exchange = exchange
         self.head = None
         self.streaming = False
-        self.forgotten = Forgotten.NO
+        self.ends_session = False
         self._length: float | None = None  # of the body, if it is announced
         self._body = bytearray()
         self._running = http.start(self.port, exchange, self)
@@ -229,23 +229,29 @@ class ResponseReader:
             error = error or ProtocolError(f"{self.exchange.url} sent no response")
         elif self.head.status >= 300:  # tells more than a break in its body would
             self.stop()
-            error = self._status_error(self.head, body)
+            if self.head.status in SESSION_REFUSALS and self.in_session:
+                self.on_session_in_doubt(self.head, body)
+                return
+            error = self.status_error(self.head, body)
         self.on_done(error, body)
 
-    def _status_error(self, head: HttpHead, received: bytearray) -> MCPError:
+    def on_session_in_doubt(self, head: HttpHead, body: bytearray) -> None:
+        """Leads to `on_done`. A 400 is also the proper refusal of a notification or of an event id."""
+        self.ends_session = head.status != 400
+        self.on_done(self.status_error(head, body, expired=self.ends_session), body)
+
+    def status_error(self, head: HttpHead, received: bytearray, *, expired: bool = False) -> MCPError:
         """The server's JSON-RPC error if the body holds one, and otherwise an `HttpError`."""
         exchange, status, retry_after = self.exchange, head.status, head.get("retry-after")
         body = bytes(received[:MAX_ERROR_BODY])
         text = body.decode(errors="replace")
         about_a_message = exchange.method == "POST" and status not in ABOUT_THE_ROUTE
         error = _server_error(body, self.port.limits.max_depth) if about_a_message else None
-        if self.in_session:
-            self.forgotten = judge(status, text, error, is_whole=len(received) <= MAX_ERROR_BODY)
-        expired = self.forgotten is Forgotten.SURELY
         hidden = head.filtered and status == 400 and not self.in_session and "session" in text[:1000].lower()
         if error is None or expired or hidden:
             start = self.port.secrets.hide(text, cut=True)[:1000]
-            remedy = self.expiry_advice if expired else HIDDEN_SESSION if hidden else self.advice.get(status)
+            advice = None if status == 404 and self.in_session else self.advice.get(status)  # that path has worked
+            remedy = self.expiry_advice if expired else HIDDEN_SESSION if hidden else advice
             phrase = next((known.phrase for known in HTTPStatus if known == status), "")
             words = (
                 f"{exchange.url} answered HTTP {status} {phrase}".rstrip(),
@@ -255,8 +261,8 @@ class ResponseReader:
             )
             error = (SessionNotFoundError if expired else HttpError)("".join(words), status, retry_after, start)
             error.retry_after_seconds = retry_after_seconds(head)
-            if expired or (status in REFUSED_UNPROCESSED and self.forgotten is Forgotten.NO):
-                error.may_have_run = False
+        if expired or was_turned_away(head):
+            error.may_have_run = False
         error.status = status
         return error
 

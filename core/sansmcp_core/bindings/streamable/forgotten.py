@@ -1,59 +1,97 @@
-"""Telling from a refusal that the server has forgotten the session.
+"""Finding out whether the server has forgotten the session, by asking it something harmless.
 
-The specification asks for 404. Servers also use 400 and 410, in any words or none, and some use the same statuses for
-a tool that ran and failed. So there are two questions, and the second is answered with more caution than the first:
-should the next call get a new session, and may this one be sent again?
+The specification has a forgotten session refused with 404, and servers use 400 and 410 too, in any words or none. But a
+tool that ran and failed may answer with the same statuses. What the session does with a harmless request tells which:
+
+| The harmless request                                   | The session | The refused request       |
+|--------------------------------------------------------|-------------|---------------------------|
+| Is accepted, or its method is unknown                  | Is kept     | May have run              |
+| Is refused alike                                       | Is replaced | Did not run, so is resent |
+| Is refused with one of those statuses, but differently | Is replaced | May have run              |
+| Fails in any other way, or takes too long              | See below   | May have run              |
+
+In the last case, and where no call is at stake, the status decides alone: 404 and 410 replace the session.
 """
 
 import re
-from enum import Enum
+from collections.abc import Callable
+from enum import Enum, auto
 
-from sansmcp_core.protocol.errors import (
-    INTERNAL_ERROR,
-    INVALID_REQUEST,
-    METHOD_NOT_FOUND,
-    URL_ELICITATION_REQUIRED,
-    MCPError,
-)
+from attrs import evolve
 
-# The codes that servers' transports use, before any handler has seen the request.
-TRANSPORT_CODES = (INVALID_REQUEST, -32000, -32001)
-# With the request's id, these show that the server has taken it up, in a session that it knows.
-UNDERSTOOD_CODES = (METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED)
-# A result, or a number for an id. A reply may be malformed, cut short or inside an event, so it is not parsed.
-_ANSWERS_A_REQUEST = r'"result"\s*:|"id"\s*:\s*(?:\d|"\d+")'
-_MENTIONS_SESSION = r"(?i)session|not initiali[sz]ed"
-# A tool may have sessions of its own ("the tab has no valid session"), so the phrase must open the text.
-_OPENS_WITH_SESSION = r"""(?ix)(?:\A|[">])\s*(?:(?:bad\ request|not\ found|gone):\ )?(?:
-    (?:no\ valid|no\ active|no\ such|invalid|invalid\ or\ \w+|unknown|expired|could\ not\ find)\ (?:mcp.)?session
-    | (?:mcp.)?session(?:.id)?\ (?:is\ |has\ |was\ |been\ )*(?:not\ found|expired|terminated|invalid|unknown)
-    | server\ not\ initiali[sz]ed
-)"""
+from sansmcp_core.http.exchanges import Http
+from sansmcp_core.machine.binding import Envelope
+from sansmcp_core.machine.io import HttpHead
+from sansmcp_core.protocol.errors import METHOD_NOT_FOUND, MCPError, ServerError
+from sansmcp_core.protocol.jsonrpc import dump
+
+from .endpoint import MAX_ERROR_BODY, SESSION_REFUSALS, ResponseReader
+
+CHECK_WAIT = 5.0  # seconds
+CHECK_ID_PREFIX = "session-check-"
 
 
-class Forgotten(Enum):
-    """What a response shows of the session that its request was made in."""
+class Verdict(Enum):
+    """The rows of the table above."""
 
-    NO = "no"
-    MAYBE = "maybe"  # the session should be replaced, but the request may have run
-    SURELY = "surely"  # the request was turned away unread
+    LIVES = auto()
+    REFUSES_ALIKE = auto()
+    REFUSES_DIFFERENTLY = auto()
+    UNKNOWN = auto()
 
 
-def judge(status: int, text: str, error: MCPError | None, *, is_whole: bool) -> Forgotten:
-    """`text` is the body, or its start unless `is_whole`. `error` is the JSON-RPC error in it, if it is well formed."""
-    if status not in (400, 404, 410):
-        return Forgotten.NO
-    sure: object
-    if not is_whole or re.search(_ANSWERS_A_REQUEST, text):  # it may come from a handler
-        if error is None:
-            return Forgotten.MAYBE
-        if status == 400 and error.code in UNDERSTOOD_CODES and not re.search(_MENTIONS_SESSION, error.message):
-            return Forgotten.NO
-        sure = error.code in TRANSPORT_CODES and re.match(_OPENS_WITH_SESSION, error.message)
-    elif status == 404:  # the specification gives it this one meaning
-        sure = True
-    elif error is None:
-        sure = re.search(_OPENS_WITH_SESSION, text[:1000])
-    else:  # a catch-all around the handlers gives -32603 and no id, with the words of whatever it caught
-        sure = error.code != INTERNAL_ERROR and re.match(_OPENS_WITH_SESSION, error.message)
-    return Forgotten.SURELY if sure else Forgotten.MAYBE
+class SessionCheck(ResponseReader):
+    """Sends the harmless request with the headers of one that was `refused`, and gives `then` the verdict."""
+
+    def __init__(
+        self, refused: ResponseReader, error: MCPError, body: bytearray, then: Callable[[Verdict], None]
+    ) -> None:
+        super().__init__(refused.port)
+        self._refused = refused.exchange
+        self._wording = _wording(error, body)
+        self._then = then
+        self._timer = self.port.after(CHECK_WAIT, lambda: self._conclude(Verdict.UNKNOWN))
+
+    def begin(self, http: Http, about: Envelope) -> None:
+        # Many small servers lack `ping`, and may refuse it just as their tools fail. One with tools can list them.
+        method = "ping" if about.method == "tools/list" else "tools/list"
+        body = dump({"jsonrpc": "2.0", "id": f"{CHECK_ID_PREFIX}{about.id}", "method": method, "params": {}})
+        self.start(http, evolve(self._refused, body=body, urgent=True, patient=False))
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        self.stop(drain=True)
+
+    def on_head(self, head: HttpHead) -> None:
+        super().on_head(head)
+        if head.status < 300:
+            self._conclude(Verdict.LIVES)
+
+    @property
+    def in_session(self) -> bool:
+        return False  # so that its refusal is read as it stands
+
+    def on_done(self, error: MCPError | None, body: bytearray) -> None:
+        if isinstance(error, ServerError) and error.code == METHOD_NOT_FOUND:
+            self._conclude(Verdict.LIVES)
+        elif error is None or error.status not in SESSION_REFUSALS:
+            self._conclude(Verdict.UNKNOWN)
+        elif _wording(error, body) == self._wording:
+            self._conclude(Verdict.REFUSES_ALIKE)
+        else:
+            self._conclude(Verdict.REFUSES_DIFFERENTLY)
+
+    def _conclude(self, verdict: Verdict) -> None:
+        self.cancel()
+        self._then(verdict)
+
+
+def is_check_id(id: object) -> bool:
+    return isinstance(id, str) and id.startswith(CHECK_ID_PREFIX)
+
+
+def _wording(error: MCPError, body: bytearray) -> object:
+    """A refusal without what differs each time: ids, times and other words that have digits."""
+    text = error.message if isinstance(error, ServerError) else body[:MAX_ERROR_BODY].decode(errors="replace")
+    words = re.findall(r'[\w-]+|[^\s"]', text, re.ASCII)
+    return error.status, error.code, [word for word in words if not re.search("[0-9]", word)]

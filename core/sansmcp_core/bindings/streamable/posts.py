@@ -10,10 +10,10 @@ from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.machine.timers import Timer, back_off
-from sansmcp_core.protocol.errors import MCPError, excerpt, refused_by_strict
+from sansmcp_core.protocol.errors import UNSUPPORTED_PROTOCOL_VERSION, MCPError, excerpt, refused_by_strict
 
 from .endpoint import ResponseReader
-from .forgotten import Forgotten
+from .forgotten import SessionCheck, Verdict
 
 INITIALIZED_WAIT = 10.0  # seconds that calls wait for `notifications/initialized` to be accepted
 INITIALIZED_TRIES = 3  # tries of it that calls wait for: some crude servers answer every notification with 500
@@ -39,12 +39,13 @@ def add_own_headers(exchange: HttpExchange) -> None:
 class Post(ResponseReader):
     """One message on its way. Subclasses say what its response means."""
 
-    __slots__ = ("_posts", "_timer", "envelope", "expendable", "lane")
+    __slots__ = ("_check", "_posts", "_timer", "envelope", "expendable", "lane")
 
     def __init__(self, posts: "PostsInFlight", envelope: Envelope) -> None:
         super().__init__(posts.port)
         self._posts = posts
         self._timer: Timer | None = None  # for the next try
+        self._check: SessionCheck | None = None
         self.envelope = envelope
         self.expendable = envelope.waiter is not None  # closing does not wait for it
         self.lane: _Lane | None = None  # if no call waits for it
@@ -52,16 +53,23 @@ class Post(ResponseReader):
     def on_sent(self) -> None:
         self.envelope.written = True
 
-    @property
-    def ends_session(self) -> bool:
-        """Whether the refusal that has just come calls for a new session.
+    def on_session_in_doubt(self, head: HttpHead, body: bytearray) -> None:
+        if self.envelope.waiter is None or self.exchange.method != "POST":
+            super().on_session_in_doubt(head, body)
+            return
+        refusal = self.status_error(head, body)
+        if refusal.code == UNSUPPORTED_PROTOCOL_VERSION:  # a new session would not help: the owner must negotiate
+            self.on_done(refusal, body)
+            return
 
-        An unexplained 400 does so only for the POST of an application's call. It is also the proper refusal of a
-        notification or of an event id, and a server that gives it to what follows each handshake must stay usable.
-        """
-        if self.forgotten is Forgotten.MAYBE and self.head is not None and self.head.status == 400:
-            return self.envelope.call is not None and self.exchange.method == "POST"
-        return self.forgotten is not Forgotten.NO
+        def conclude(verdict: Verdict) -> None:
+            self._check = None
+            self.ends_session = head.status != 400 if verdict is Verdict.UNKNOWN else verdict is not Verdict.LIVES
+            did_not_run = verdict is Verdict.REFUSES_ALIKE
+            self.on_done(self.status_error(head, body, expired=True) if did_not_run else refusal, body)
+
+        self._check = SessionCheck(self, refusal, body, conclude)
+        self._check.begin(self._posts.http, self.envelope)
 
     def under_strict(self, error: MCPError, departure: str | None) -> MCPError:
         """The error for a request that was turned away in a manner that `strict` does not tolerate."""
@@ -75,6 +83,8 @@ class Post(ResponseReader):
         self.stop(drain)
         if self._timer is not None:
             self._timer.cancel()
+        if self._check is not None:
+            self._check.cancel()
         self._posts.remove(self)
 
 

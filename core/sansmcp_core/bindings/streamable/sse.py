@@ -24,6 +24,7 @@ from sansmcp_core.protocol.urls import Url, parse_url
 
 from .endpoint import ADVICE, EVENT_STREAM, Endpoint, ResponseReader
 from .eventstream import SKIPPED
+from .forgotten import is_check_id
 from .posts import URGENT, OneWayPost, Post, PostsInFlight
 
 ENDPOINT_WAIT = 10.0  # seconds from the stream's head
@@ -166,6 +167,8 @@ class _SseConnection(ResponseReader):
             self.close()
 
     def deliver(self, message: Any, via: Envelope | None = None) -> None:
+        if type(message) is dict and "method" not in message and is_check_id(message.get("id")):
+            return  # that its POST was accepted has told all
         self.owner.deliver(message, via)
         for member in message if type(message) is list else (message,):
             if type(member) is dict and not member.get("method") and not self._forget(member.get("id")):

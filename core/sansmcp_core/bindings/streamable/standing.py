@@ -11,7 +11,6 @@ from sansmcp_core.protocol.errors import LimitError, MCPError
 
 from .endpoint import EVENT_STREAM, Endpoint, ResponseReader
 from .eventstream import EventStream
-from .forgotten import Forgotten
 
 QUIET_TRIES = 3  # before a stream that has never opened is worth a warning
 MAX_RETRY = 24 * 3600.0  # seconds; a driver cannot sleep for any number that a server may name
@@ -73,8 +72,9 @@ class StandingStream(ResponseReader):
 
     @property
     def _session_is_gone(self) -> bool:
-        """For a stream that has been open. An unexplained 400 may be about the event id, so it counts without one."""
-        return self.forgotten is Forgotten.SURELY or (self.forgotten is Forgotten.MAYBE and not self._resumes)
+        """For a stream that has been open. A 400 may be about the event id, so it counts only without one."""
+        is_bad_request = self.head is not None and self.head.status == 400
+        return self.ends_session or (is_bad_request and self.in_session and not self._resumes)
 
     def _answer(self) -> None:
         if not self.answered:

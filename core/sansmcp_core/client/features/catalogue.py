@@ -53,6 +53,9 @@ class Catalogue:
         self._public: Catalogue | None = None  # if this one is a single call's: what any call may know
         self._lent: Catalogue | None = None  # if this one is the session's: the `_public` of those that it has made
         self._server_marks_headers = False
+        self._first = self  # the session's own catalogue
+        self._has_listed = False  # on that one: some listing has passed through the transport
+        self._is_relearning = False
         self._scope = NO_SCOPE
         self._scoped: dict[str, Catalogue] = {}  # by the digest of the headers, least recently used first
 
@@ -77,6 +80,7 @@ class Catalogue:
     def _empty(self, public: Catalogue | None) -> Catalogue:
         empty = Catalogue(self._connection, self._runners, self._cache)
         empty._public, empty._mirror = public, Mirror(self._connection.port.limits.max_known_tools)
+        empty._first = self._first
         empty._outputs = self._outputs  # one is used only by a call that was listed the same text
         return empty
 
@@ -125,7 +129,9 @@ class Catalogue:
             self.forget()
         if len(self._tools) > connection.port.limits.max_known_tools:
             self._tools = {}
-        if connection.modern and connection.binding.mirrors_headers and (flaws := self._mirror.learn(listed)):
+        self._first._has_listed = True
+        needs_marks = connection.binding.mirrors_headers or self._is_relearning
+        if connection.modern and needs_marks and (flaws := self._mirror.learn(listed)):
             for index, flaw in flaws.items():
                 text = f"The tool {excerpt(listed[index]['name'])!r} is left out: {flaw}"
                 if connection.config.strict:
@@ -165,6 +171,19 @@ class Catalogue:
             why = listing.error or "it is slow"
             run.port.warn("lookup", f"The tools could not be listed, so a call goes on without its schemas: {why}")
         return listing
+
+    def relearn_marks(self, run: Runner[Any]) -> Steps[bool]:
+        """List the tools after a header mismatch. False if there is no knowing which headers the call had.
+
+        Behind a custom transport a `Relay` may set them, from the listings that pass. Before the first it sets none.
+        """
+        is_known = self._connection.binding.mirrors_headers or not self._first._has_listed
+        self._is_relearning = True
+        try:
+            yield from self.refresh(run)
+        finally:
+            self._is_relearning = False
+        return is_known
 
     def learn(self, run: Runner[Any], name: str) -> Steps[None]:
         """Look for one tool, unless the server has lately failed to list them."""

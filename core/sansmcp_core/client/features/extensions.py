@@ -22,7 +22,7 @@ class CallContext:
         self.request = run.request
 
     def send(self, method: str, params: Json | None = None) -> Steps[Json]:
-        return exchange(self._run, method, params, relist=self._shared.catalogue.refresh)
+        return exchange(self._run, method, params, relist=self._shared.catalogue.relearn_marks)
 
     def ask(self, input_requests: Mapping[str, Any]) -> Steps[Json]:
         return rounds.ask(self._run, input_requests)

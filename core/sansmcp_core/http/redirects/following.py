@@ -2,6 +2,7 @@
 
 from attrs import evolve
 
+from sansmcp_core.http.evidence import was_turned_away
 from sansmcp_core.http.exchanges import Http, Listener, Running
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
@@ -51,6 +52,8 @@ class _RedirectedExchange:
         try:
             url = follow_redirect(self._exchange.url, head.status, head.get("location"), self._followed, limit)
         except RedirectError as error:
+            if was_turned_away(head):
+                error.may_have_run = False
             self._listener.on_end(error)
         else:
             self._followed += 1

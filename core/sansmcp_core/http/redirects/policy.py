@@ -14,8 +14,6 @@ def follow_redirect(url: Url, status: int, location: str | None, followed: int, 
     def refusal(target: object, advice: str) -> RedirectError:
         error = RedirectError(f"Redirect to {target} not followed: {advice}")
         error.status = status
-        if status in KEEP_THE_METHOD:  # the others may also come after the work is done
-            error.may_have_run = False
         return error
 
     if not location:
