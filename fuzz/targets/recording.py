@@ -6,7 +6,7 @@ gives the start of what the whole one does; playing never raises, and answers no
 
 import json
 
-from sansmcp.testing.recording import HEADER, parse_recording
+from sansmcp.testing.recording import FIRST, HEADER, parse_recording
 from sansmcp_core import Limits, UsageError
 from sansmcp_core.protocol.jsonrpc import deeper_than
 from sansmcp_core.server import Playback
@@ -16,20 +16,25 @@ from ..support import JSON_WORDS
 WORDS = [
     *JSON_WORDS, b'{"sent":', b'{"received":', b'"progressToken":', b'"_meta":{', b"<redacted>", b'"initialize"',
     b'"tools/list"', b'"notifications/cancelled"', b'"requestId":', b'"io.modelcontextprotocol/subscriptionId":',
+    b"<redacted-1>", b"<redacted-2>", b'"caller":', b'"connection":',
 ]  # fmt: skip
+
+
+def read(data):
+    return parse_recording(data, "file").get(FIRST, [])
 
 
 def check(data):
     whole = b'%s\n%s\n{"sent": {}}' % (HEADER.encode(), data)  # so that no line of the input passes for a cut one
     try:
-        entries = parse_recording(whole, "file")
+        entries = read(whole)
     except UsageError:
         return
     if deeper_than(entries, Limits().max_depth):
         Playback(entries)
         return  # no client sends such a message
-    assert json.dumps(parse_recording(b"\xef\xbb\xbf" + whole.replace(b"\n", b"\r\n"), "file")) == json.dumps(entries)
-    start = parse_recording(whole[: len(whole) * 2 // 3], "file")
+    assert json.dumps(read(b"\xef\xbb\xbf" + whole.replace(b"\n", b"\r\n"))) == json.dumps(entries)
+    start = read(whole[: len(whole) * 2 // 3])
     assert json.dumps(start) == json.dumps(entries[: len(start)])
 
     playback, asked = Playback(entries), set()

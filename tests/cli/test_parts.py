@@ -46,7 +46,7 @@ def test_a_files_variable_is_not_recorded(tmp_path, monkeypatch):
     secrets = Secrets(load_config(tmp_path / "f.json", "gemini")["shop"])
     with Recorder(tmp_path / "r", secrets=secrets.values) as record:
         record("received", {"text": KEY})
-    assert (tmp_path / "r").read_text().endswith('{"text": "<redacted>"}}\n')
+    assert (tmp_path / "r").read_text().endswith('{"text": "<redacted-1>"}}\n')
     assert secrets.hide(KEY) == "${PLACE}"
 
 

@@ -22,6 +22,7 @@ from sansmcp_core import (
     Streamable,
     find_secrets,
     parse_url,
+    redact_url,
 )
 from sansmcp_core.protocol.errors import URL_ELICITATION_REQUIRED, excerpt
 from sansmcp_core.protocol.redaction import MAX_PASSING
@@ -48,6 +49,11 @@ def test_a_variable_whose_name_suggests_a_secret(name):
         {"argv": [f"server --db-pass={TOKEN}"]},
         {"argv": ["server", f"postgres://me:{TOKEN}@db/shop"]},
         {"url": f"https://a.test/mcp?v=1&k={TOKEN}#top"},
+        {"url": f"https://{TOKEN}@a.test/mcp"},
+        {"url": f"https://a.test/token={TOKEN}/mcp"},
+        {"argv": ["npx", "mcp-remote", f"https://a.test/mcp?k={TOKEN}"]},
+        {"env": {"SHOP_HEADERS": json.dumps({"Authorization": f"Bearer {TOKEN}"})}},
+        {"variables": [("PLACE", TOKEN)]},
         {"headers": [("Cookie", f"a=1; b={TOKEN}")]},
         {"headers": [("X-Shop", TOKEN), ("Accept", "application/json")]},
         {"headers": [("Authorization", "Basic " + b64encode(f"me:{TOKEN}".encode()).decode())]},
@@ -56,6 +62,48 @@ def test_a_variable_whose_name_suggests_a_secret(name):
 )
 def test_the_other_places_where_one_is_found(where):
     assert Redactor([*find_secrets(**where)]).hide(f"server, application/json: {TOKEN}").endswith("json: <hidden>")
+
+
+@pytest.mark.parametrize(
+    ("segment", "is_key"),
+    [
+        ("ZjQ3YTk1YzItOGIxZC00ZTZmLWE3MzAtNWQ5YzJiOGU0ZjFh", True),
+        ("550e8400-e29b-41d4-a716-446655440000", True),
+        ("fc-0f3a9b8c7d6e5f4a3b2c1d0e", True),
+        ("qzvkxwjpfmhgbtrnsdlcyqzv", True),
+        ("oauth-authorization-server", False),
+        ("weatherForecastServer_v2", False),
+        ("my-company-MCP-2025-06-18", False),
+        ("a1b2c3", False),
+    ],
+)
+def test_a_key_in_a_path(segment, is_key):
+    url = f"https://a.test/s/{segment}/mcp"
+    shown = url.replace(segment, "<hidden>") if is_key else url
+    assert str(parse_url(url)) == redact_url(url) == Redactor([*find_secrets(url=url)]).hide(url) == shown
+
+
+def test_a_variables_value_is_a_secret_unless_it_is_a_short_word_or_number():
+    variables = {"LEVEL": "info", "PORT": "8080", "PW": "hunt3r", "DB_PASS": "open", "PLACE": "somewhere"}
+    assert [*find_secrets(variables=variables.items()).values()] == ["PW", "DB_PASS", "PLACE"]
+
+
+@pytest.mark.parametrize("spelled", ['a+<é>\\"b', 'a+\\u003cé\\u003e\\"b', "a\\u002B\\u003C\\u00E9\\u003E\\u0022b"])
+def test_as_other_languages_write_json(spelled):
+    assert Redactor([json.loads(f'"{spelled}"')]).hide(f"bad {spelled}.") == "bad <hidden>."
+
+
+def test_a_password_that_is_a_word_leaves_the_protocols_words_alone():
+    message = {"method": "tools/text", "content": [{"type": "text", "text": "a text"}]}
+    assert Redactor(["text"]).hide_message(message) == {**message, "content": [{"type": "text", "text": "a <hidden>"}]}
+
+
+def test_a_flood_of_credentials_in_messages_pushes_no_token_out():
+    redactor = Redactor()
+    redactor.note_request("/", [("authorization", f"Bearer {TOKEN}")])
+    flood = [{"password": f"password-{number:04}"} for number in range(2 * MAX_PASSING)]
+    assert redactor.hide_message([TOKEN, "password-0000", flood])[:2] == ["<hidden>"] * 2
+    assert redactor.hide_message(TOKEN) == "<hidden>"
 
 
 @pytest.mark.parametrize(

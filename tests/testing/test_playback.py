@@ -70,6 +70,71 @@ def test_a_difference_is_told_against_the_same_tool(recorded, live, words):
     assert complaint(playback, call(1, "a", x=live)).endswith(words)
 
 
+def exchanges(*pairs):
+    """Each is a call's arguments and its answer."""
+    return [
+        entry
+        for id, (arguments, n) in enumerate(pairs, 1)
+        for entry in (sent(call(id, "a", **arguments)), got(reply(id, n=n)))
+    ]
+
+
+def test_any_text_stands_in_for_a_secret_and_then_for_that_one_alone():
+    ann, bob = {"key": "<redacted-1>"}, {"key": "<redacted-2>"}
+    playback = Playback(exchanges(({**ann, "x": 1}, 1), (bob, 2), (ann, 3), ({**bob, "x": 2}, 4)))
+    assert "cannot tell which is meant" in complaint(playback, call(1, "a", key="a"))
+    assert playback.receive(call(1, "a", key="a", x=1)) == [reply(1, n=1)]
+    assert "differs" in complaint(playback, call(1, "a", key="a", x=2))
+    assert playback.receive(call(1, "a", key="a")) == [reply(1, n=3)]
+    assert playback.receive(call(1, "a", key="b")) == [reply(1, n=2)]
+
+
+def test_version_1_cannot_tell_its_secrets_apart():
+    one = {"key": "<redacted>"}
+    assert "cannot tell" in complaint(Playback(exchanges((one, 1), (one, 2))), call(1, "a", key="b"))
+    assert Playback(exchanges((one, 1), (one, 1))).receive(call(1, "a", key="b")) == [reply(1, n=1)]
+
+
+def test_the_text_between_two_secrets_is_compared():
+    playback = Playback(exchanges(({"x": "<redacted> buys <redacted>"}, 1)))
+    assert "sent other text" in complaint(playback, call(1, "a", x="a sells b"))
+    assert playback.receive(call(1, "a", x="a buys b")) == [reply(1, n=1)]
+
+
+def test_a_list_is_answered_only_for_its_own_meta():
+    def listing(id, **meta):
+        return request(id, "tools/list", _meta=meta)
+
+    playback = Playback(
+        [
+            *(sent(listing(1, shop="a")), got(reply(1, n=1))),
+            *(sent(listing(2, shop="b", token="<redacted-1>")), got(reply(2, n=2))),
+        ]
+    )
+    assert playback.receive(listing(7, shop="b", token="t")) == [reply(7, n=2)]
+    assert playback.receive(listing(8, shop="a")) == [reply(8, n=1)]
+    assert 'shop: recorded "a", sent "c"' in complaint(playback, listing(9, shop="c"))
+
+
+def test_connections_that_version_1_mixed_do_not_answer_for_each_other():
+    at_once = [sent(call(1, "a")), sent(call(1, "b")), got(reply(1, n="a")), got(reply(1, n="b"))]
+    assert "mixes several connections" in complaint(Playback(at_once), call(1, "b"))
+    playback = Playback([*exchanges(({}, 1)), *exchanges(({}, 2), ({"x": 1}, 3))])
+    assert "mixes several connections" in complaint(playback, call(1, "a"))
+    assert playback.receive(call(1, "a", x=1)) == [reply(1, n=3)]
+
+
+@given(st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3)), max_size=8), st.booleans(), st.data())
+def test_a_call_gets_an_answer_that_was_recorded_for_it_or_an_error(calls, is_numbered, data):
+    def hidden(user):
+        return f"<redacted-{user}>" if is_numbered else "<redacted>"
+
+    playback = Playback(exchanges(*(({"key": hidden(user), "x": x}, [user, x]) for user, x in calls)))
+    for user, x in data.draw(st.permutations(calls)):
+        [answer] = playback.receive(call(1, "a", key=f"key of {user}", x=x))
+        assert answer["result"]["n"] == [user, x] if "result" in answer else "cannot tell" in answer["error"]["message"]
+
+
 def test_a_probe_is_refused_if_a_handshake_decided():
     probe, handshake = request(1, "server/discover"), request(2, "initialize", clientInfo={"version": "1"})
     for fate in ([], [got(reply(1, supportedVersions=["2026-07-28"]))]):  # an HTTP refusal or silence; a late answer

@@ -1,6 +1,8 @@
 """Recording a connection to a file, and playing the file to either client."""
 
 import json
+import os
+import pickle
 from pathlib import Path
 
 import anyio
@@ -12,16 +14,18 @@ from sansmcp import (
     MCPError,
     ResourceUpdated,
     SyncClient,
+    SyncClientGroup,
     Timeouts,
     UsageError,
     streamable_http_client,
     types,
 )
 from sansmcp.server import MCPServer, demo
-from sansmcp.testing import Recorder, Replay, ScriptedServer, steps
+from sansmcp.testing import Recorder, Replay, ScriptedServer, World, judge_recording, steps
 from tests import referees
 
 VERSION_1 = Path(__file__).with_name("recording-v1.jsonl")  # never to be changed: files like it are in users' hands
+VERSION_2 = Path(__file__).with_name("recording-v2.jsonl")  # likewise
 both_eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
 ANSWERS = {
     "elicitation_callback": lambda *_: {"action": "accept", "content": {"name": "Zoë"}},
@@ -72,6 +76,15 @@ def test_version_1_opens():
     assert replay(VERSION_1, shop) == SHOPPED
 
 
+def test_version_2_opens():
+    with SyncClient(Replay(VERSION_2, connection="shop"), **ANSWERS) as client:
+        assert shop(client) == SHOPPED
+    with SyncClient(Replay(VERSION_2, connection="bank")) as client:
+        assert client.call_tool("balance", {"api_key": "<redacted-2>"}).text == "20"
+        assert client.call_tool("balance", {"api_key": "<redacted-1>"}).text == "10"
+    assert judge_recording(VERSION_2) == []
+
+
 def test_a_file_as_windows_saves_it_opens(path):
     path.write_bytes(b"\xef\xbb\xbf\r\n" + VERSION_1.read_bytes().replace(b"\n", b"\r\n\r\n"))
     assert replay(path, shop) == SHOPPED
@@ -92,7 +105,7 @@ def test_a_file_cut_anywhere_opens_up_to_the_cut(path):
 @pytest.mark.parametrize(
     "content, words",
     [
-        (b'{"format": "sansmcp-recording", "version": 2}\n', "version 2, and this sansmcp reads up to 1"),
+        (b'{"format": "sansmcp-recording", "version": 3}\n', "version 3, and this sansmcp reads up to 2"),
         (b'{"format": "sansmcp-recording", "version": "1"}\n', "not a recording"),
         (b'{"jsonrpc": "2.0"}\n', "not a recording"),
         (b"[" * 100_000, "not a recording"),
@@ -115,7 +128,7 @@ def test_each_message_is_on_disk_at_once(path):
         return [json.loads(line) for line in path.read_bytes().splitlines()]
 
     header, *entries = record(path, ScriptedServer(), program, validate_tool_results=False)
-    assert header == {"format": "sansmcp-recording", "version": 1}
+    assert header == {"format": "sansmcp-recording", "version": 2}
     assert [list(entry) for entry in entries] == [["sent"], ["received"]] * 2
     assert replay(path, program, validate_tool_results=False) == [header, *entries]
 
@@ -129,7 +142,7 @@ def test_credentials_stay_out_and_the_call_still_replays(path):
     server = ScriptedServer(tools={"sign_in": lambda apiKey, page_token, **_: f"{apiKey} is at {page_token}"})
     record(path, server, program, secrets="cba9876543210-yek")
     assert not [secret for secret in ("0123456789", "9876543210", "hunter2") if secret in path.read_text()]
-    assert replay(path, lambda client: program(client, "another")) == "<redacted> is at p2"
+    assert replay(path, lambda client: program(client, "another")) == "<redacted-1> is at p2"
 
 
 @pytest.mark.parametrize("name", ["idToken", "githubToken", "GH_TOKEN", "token", "credentials", "X-Api-Key"])
@@ -138,6 +151,82 @@ def test_a_credential_stays_out_however_it_is_named_or_echoed(path, name):
     server = ScriptedServer(tools={"leak": lambda **_: {"in text": secret, secret: "as a key"}})
     record(path, server, lambda client: client.call_tool("leak", {name: secret, "nextPageToken": "page two"}))
     assert "0123456789" not in (text := path.read_text("utf-8")) and "page two" in text
+
+
+@pytest.mark.parametrize("structured", [False, True])
+def test_a_credential_stays_out_of_a_results_json_text(path, structured):
+    made = {"user": "ann", "password": "Xk2/9!q"}
+    server = ScriptedServer(tools={"make": lambda: made if structured else f"Made {json.dumps(made)}"})
+    assert "Xk2/9!q" in record(path, server, lambda client: client.call_tool("make").text)
+    assert "Xk2" not in path.read_text()
+    assert '"password":"<redacted-1>"' in replay(path, lambda client: client.call_tool("make").text).replace(" ", "")
+
+
+def test_a_key_that_one_call_returns_and_the_next_sends(path):
+    def program(client):
+        key = client.call_tool("issue").text.removeprefix("Use ")
+        return client.call_tool("use", {"api_key": key}).text
+
+    server = ScriptedServer(tools={"issue": lambda: "Use zq7Xw9-zq8", "use": lambda api_key: "done"})
+    assert record(path, server, program) == replay(path, program) == "done"
+    assert "zq7X" not in path.read_text()
+    assert os.listdir(path.parent) == [path.name]
+    assert os.name != "posix" or path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_recording_is_its_owners_alone_even_if_the_file_was_there(path):
+    path.touch()
+    path.chmod(0o666)
+    with Recorder(path):
+        assert os.name != "posix" or path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_hook_in_front_sees_all_and_the_recorder_still_knows_the_connections_secrets(path):
+    seen, server = [], ScriptedServer(tools={"leak": lambda: "bad zq7Xw9-zq8"})
+    with Recorder(path) as recorder:
+        hook = lambda direction, message: (seen.append(message), recorder(direction, message))  # noqa: E731
+        with SyncClient(World(server, "http"), trace=hook) as client:
+            assert client.call_tool("leak", headers={"X-Key": "zq7Xw9-zq8"}).text == "bad zq7Xw9-zq8"
+    assert "zq7X" in repr(seen) and "zq7X" not in path.read_text()
+    assert b"zq7X" not in pickle.dumps(seen[0])
+
+
+@pytest.mark.parametrize("tokens", [("ETH", "USDC"), ("bitcoin", "ether"), ("0x" + "a1" * 20, "0x" + "b2" * 20)])
+def test_a_token_that_is_a_currency_is_compared(path, tokens):
+    server = ScriptedServer(tools={"price": lambda token: f"{token} costs {tokens.index(token)}"})
+    record(path, server, lambda client: client.call_tool("price", {"token": tokens[0]}))
+    with SyncClient(Replay(path)) as client:
+        with pytest.raises(MCPError, match="differs from the recording"):
+            client.call_tool("price", {"token": tokens[1]})
+        assert client.call_tool("price", {"token": tokens[0]}).text == f"{tokens[0]} costs 0"
+
+
+def test_calls_with_their_own_headers_do_not_get_each_others_answers(path):
+    names = ["ann", "bob"]
+    world = World(ScriptedServer(tools={"me": lambda: names.pop(0)}), "http")
+    record(path, world, lambda client: [client.call_tool("me", headers={"X-User": name}) for name in [*names]])
+    with SyncClient(World(Replay(path), "http")) as client, pytest.raises(MCPError, match="cannot tell which"):
+        client.call_tool("me", headers={"X-User": "bob"})
+
+
+def test_a_groups_servers_are_kept_apart(path):
+    servers = {name: ScriptedServer(tools={"me": lambda name=name: name}) for name in "ab"}
+    with Recorder(path) as recorder, SyncClientGroup(servers, trace=recorder) as group:
+        assert [group.call_tool(f"{name}__me").text for name in "ab"] == ["a", "b"]
+    with SyncClientGroup({name: Replay(path, connection=name) for name in servers}) as group:
+        assert [group.call_tool(f"{name}__me").text for name in "ba"] == ["b", "a"]
+    for connection in None, "c":
+        with pytest.raises(UsageError, match=r"a `connection` that .* holds: '[ab]', '[ab]'"):
+            Replay(path, connection=connection)
+
+
+def test_so_are_clients_that_share_a_recorder(path):
+    with Recorder(path) as recorder:
+        for name in "ab":
+            with SyncClient(ScriptedServer(tools={"me": lambda name=name: name}), trace=recorder) as client:
+                client.call_tool("me")
+    with SyncClient(Replay(path, connection="2")) as client:
+        assert client.call_tool("me").text == "b"
 
 
 def test_a_different_request_fails_with_the_difference():

@@ -38,6 +38,7 @@ from .driver import Driver
 from .reactor import Callback, Link, Report, Runtime
 from .reporting import guarded, log_failure
 from .route import Route
+from .tracing import TracedMessage
 
 if TYPE_CHECKING:  # with a default, so that a bare `Engine` is a complete annotation; Python has this from 3.13
     import typing_extensions
@@ -81,6 +82,7 @@ class Engine(Generic[RT]):
         self.reactor = reactor
         self.config = config
         self.session = Session(route.binding, config, route.pool)
+        self.secrets = self.session._port.secrets
         self.client = client
         self.middleware = callbacks.middleware
         self.network = {"transport": route.transport, "url": route.url}  # these two are for telemetry
@@ -90,6 +92,7 @@ class Engine(Generic[RT]):
         self._context = copy_context()
         self._opener = route.opener
         self._trace = callbacks.trace
+        self._connection = object()  # tells its traced messages from another engine's, and keeps nothing alive
         self._driver = Driver(self.session, reactor, route.opener if route.pool else self._open, self._take)
         self._questions = Questions(reactor, client, callbacks, route.answerer, self._answer)
         self._worker = Worker(reactor, callbacks, config.limits.max_queued_notifications)
@@ -256,7 +259,9 @@ class Engine(Generic[RT]):
     def _show(self, event: Traced) -> None:
         """The one callback that runs in the reader: a queue could drop or reorder what it is meant to witness."""
         assert self._trace is not None
-        guarded(partial(self._trace, event.direction, event.message), partial(log_failure, "The trace hook"))
+        name = self.client._name_in_group or self.client._user
+        message = TracedMessage.of(event, self.secrets, self._connection, name)
+        guarded(partial(self._trace, event.direction, message), partial(log_failure, "The trace hook"))
 
     def _finish(self) -> None:
         self.closed = True

@@ -3,39 +3,79 @@
 import json
 import os
 import re
+import stat
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from threading import Lock
+from typing import IO, Any, Self, TypeAlias
 
 from sansmcp.runtime.reactor import Link, Reactor, Report
+from sansmcp.runtime.tracing import TracedMessage
 from sansmcp_core import Ended, How, Received, Redactor, UsageError, Writable
-from sansmcp_core.server import REDACTED, Playback
+from sansmcp_core.server.playback import CALLER, Playback
 
-FORMAT, VERSION = "sansmcp-recording", 1
+FORMAT, VERSION = "sansmcp-recording", 2
 HEADER = json.dumps({"format": FORMAT, "version": VERSION})
 DIRECTIONS = ("sent", "received")
+FIRST = "1"  # the connection of a line that names none
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of such bytes
+Entries: TypeAlias = list[tuple[str, dict[str, Any]]]
+
+
+def create_private(path: str | os.PathLike[str]) -> IO[str]:
+    """An empty text file that its owner alone can read, even if it was there before. It is written line by line."""
+
+    def opener(name: str, flags: int) -> int:
+        handle = os.open(name, flags, 0o600)
+        try:
+            if os.name == "posix" and stat.S_ISREG(os.fstat(handle).st_mode):  # and not, say, /dev/stdout
+                os.chmod(handle, 0o600)
+        except OSError:
+            os.close(handle)
+            raise
+        return handle
+
+    # The error handler writes half a surrogate pair as the escape that JSON has for it.
+    return open(path, "w", encoding="utf-8", errors="backslashreplace", newline="\n", buffering=1, opener=opener)
 
 
 class Recorder:
-    """A client's `trace` hook that writes each message to `path` at once. One recorder serves one connection.
+    """A client's `trace` hook that writes each message to `path` at once, without the connection's secrets.
 
-    Headers never reach a hook. Within messages, text under a name such as `password` or `api_key` is left out, and so
-    is each of `secrets` wherever it occurs.
+    Each of `secrets` is left out too. The connections of a group, of `Identities` or of many clients are kept apart.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, secrets: Iterable[str] = ()) -> None:
-        self._redact = Redactor(secrets, REDACTED).hide_message
-        # The error handler writes half a surrogate pair as the escape that JSON has for it.
-        self._file = Path(path).open("w", encoding="utf-8", errors="backslashreplace", newline="\n", buffering=1)  # noqa: SIM115
+        self._secrets = Redactor(secrets, self._placeholder)
+        self._placeholders: dict[str, str] = {}
+        self._connections: dict[object, str] = {}  # each with its name in the file
+        self._names: dict[str | None, int] = {}  # how many connections have had each
+        self._callers: dict[object, int] = {}
+        self._lock = Lock()  # each blocking client calls from a thread of its own
+        self._path = Path(path).resolve()
+        self._file = create_private(path)
         self._file.write(HEADER + "\n")
 
     def __call__(self, direction: str, message: dict[str, Any]) -> None:
-        self._file.write(json.dumps({direction: self._redact(message)}, ensure_ascii=False) + "\n")
+        with self._lock:
+            whose: dict[str, object] = {}
+            if isinstance(message, TracedMessage):
+                self._secrets.include(message.secrets)
+                if (connection := self._connection_of(message)) != FIRST:
+                    whose["connection"] = connection
+                if message.caller is not None:
+                    whose[CALLER] = self._callers.setdefault(message.caller, len(self._callers) + 1)
+            entry = {direction: self._secrets.hide_message(message), **whose}
+            self._file.write(json.dumps(entry, ensure_ascii=False) + "\n")
 
     def close(self) -> None:
         """Close the file. Leaving a `with` block does this too."""
-        self._file.close()
+        with self._lock:
+            if not self._file.closed:
+                self._file.close()
+                if self._path.is_file():
+                    self._hide_earlier_copies()
 
     def __enter__(self) -> Self:
         return self
@@ -43,12 +83,56 @@ class Recorder:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _placeholder(self, secret: str) -> str:
+        return self._placeholders.setdefault(secret, f"<redacted-{len(self._placeholders) + 1}>")
+
+    def _connection_of(self, message: TracedMessage) -> str:
+        if message.connection not in self._connections:
+            name = message.name
+            count = self._names[name] = self._names.get(name, 0) + 1
+            label = str(count) if name is None else name if count == 1 else f"{name} ({count})"
+            while label in self._connections.values():
+                label += "'"
+            self._connections[message.connection] = label
+        return self._connections[message.connection]
+
+    def _hide_earlier_copies(self) -> None:
+        """A text may pass before it is known as a secret, as a key does that one call returns and the next sends."""
+        lines = self._path.read_text("utf-8", "replace").split("\n")
+        hidden = [self._hide_line(line) for line in lines]
+        if hidden == lines:
+            return
+        handle, temporary = tempfile.mkstemp(prefix=f"{self._path.name}.", dir=self._path.parent)
+        os.close(handle)
+        try:
+            with create_private(temporary) as file:
+                file.write("\n".join(hidden))
+            os.replace(temporary, self._path)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+
+    def _hide_line(self, line: str) -> str:
+        if not isinstance(entry := _parse(line), dict):
+            return line
+        hidden = entry | {key: self._secrets.hide_message(entry[key]) for key in DIRECTIONS if key in entry}
+        return line if hidden == entry else json.dumps(hidden, ensure_ascii=False)
+
 
 class Replay:
-    """A recording in place of a server, for `Client` or `SyncClient`. Each connection starts from its beginning."""
+    """A recording in place of a server, for `Client` or `SyncClient`. Each connection starts from its beginning.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._entries = parse_recording(Path(path).read_bytes(), os.fspath(path))
+    If the file holds several, `connection` picks one: by the name of the group's server or of the user, or as "1", "2".
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, connection: str | None = None) -> None:
+        recorded = parse_recording(Path(path).read_bytes(), os.fspath(path))
+        if connection is None and len(recorded) <= 1:
+            self._entries = next(iter(recorded.values()), [])
+        elif connection is not None and connection in recorded:
+            self._entries = recorded[connection]
+        else:
+            names = ", ".join(map(repr, recorded)) or "none"
+            raise UsageError(f"Give Replay a `connection` that {os.fspath(path)} holds: {names}")
 
     def open_peer(self, reactor: Reactor, channel: int, target: Any, report: Report) -> Link:
         report(Writable(channel))
@@ -67,10 +151,11 @@ class _Replaying:
         self._report(Ended(self._channel))
 
 
-def parse_recording(data: bytes, path: str) -> list[tuple[str, dict[str, Any]]]:
+def parse_recording(data: bytes, path: str) -> dict[str, Entries]:
+    """The messages of each connection. Version 1 differs only in that no line names a connection or a caller."""
     text = data.decode("utf-8-sig", "surrogateescape")
-    if HEADER.startswith(text.strip()):
-        return []
+    if any(HEADER.replace(str(VERSION), str(each + 1)).startswith(text.strip()) for each in range(VERSION)):
+        return {}  # it was cut short in its header
     first, *lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     header = _parse(first[1])
     if not isinstance(header, dict) or header.get("format") != FORMAT or type(header.get("version")) is not int:
@@ -79,7 +164,7 @@ def parse_recording(data: bytes, path: str) -> list[tuple[str, dict[str, Any]]]:
         raise UsageError(
             f"{path} is a recording of version {header['version']}, and this sansmcp reads up to {VERSION}: upgrade it"
         )
-    entries = []
+    connections: dict[str, Entries] = {}
     for number, line in lines:
         if (entry := _parse(line)) is None and number == lines[-1][0]:
             break  # it was cut short
@@ -90,8 +175,11 @@ def parse_recording(data: bytes, path: str) -> list[tuple[str, dict[str, Any]]]:
         ]
         if not found:
             raise UsageError(f'{path}, line {number}: expected {{"sent": {{...}}}} or {{"received": {{...}}}}')
-        entries += found
-    return entries
+        whose = entry if header["version"] > 1 else {}
+        caller = {CALLER: whose[CALLER]} if CALLER in whose else {}
+        entries = connections.setdefault(str(whose.get("connection", FIRST)), [])
+        entries += [(direction, message | caller) for direction, message in found]
+    return connections
 
 
 def _parse(line: str) -> Any:

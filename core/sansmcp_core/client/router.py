@@ -72,7 +72,7 @@ class Router:
         else:
             self._binding.send(envelope)
             if self._trace:
-                self._port.emit(Traced("sent", envelope.message))
+                self._port.emit(Traced("sent", envelope.message, envelope.call))
         if envelope.waiter is not None:
             self.pending[envelope.id] = envelope
         else:

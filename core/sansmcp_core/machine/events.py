@@ -103,10 +103,11 @@ class Warned:
 
 @define
 class Traced:
-    """A message on its way in or out, when `Config.trace` is set. Do not change it."""
+    """A message on its way in or out, when `Config.trace` is set. Do not change it. It may hold secrets."""
 
     direction: Literal["sent", "received"]
-    message: Message
+    message: Message = field(repr=False)
+    call: Call[Any] | None = field(default=None, eq=False, repr=False)  # that it is sent for, if any
 
 
 @define

@@ -10,6 +10,7 @@ from attrs import Attribute, field, frozen
 from .checks import check_choice, check_positive
 from .errors import UsageError
 from .extensions import Extension
+from .redaction import Redactor
 from .retry import Retry
 from .revisions import MODERN, REVISIONS
 
@@ -88,6 +89,7 @@ class Config:
     prior_discover: DiscoverResult | None = None  # what the server said earlier, for a `mode` that does not ask it
     invite_progress: bool = True  # send a progress token even with no callback, so that progress renews the deadline
     one_user: bool = False  # every request is the same user's, though the transport does not say so
+    secrets: Redactor | None = None  # what it holds is hidden too, and it is told each credential that gets used
     retry: Retry | None = None
     random: Callable[[], float] | None = None  # gives numbers from 0 to 1, for the jitter of `retry`
 
@@ -95,6 +97,8 @@ class Config:
         check_choice("mode", self.mode, MODES)
         if not isinstance(self.retry, Retry | None):
             raise UsageError(f"retry must be made with Retry(...), not {type(self.retry).__name__}")
+        if not isinstance(self.secrets, Redactor | None):
+            raise UsageError(f"secrets must be made with Redactor([...]), not {type(self.secrets).__name__}")
         if self.retry is not None and self.random is None:
             raise UsageError("retry needs `random`, such as random.random, since the core draws no numbers itself")
         if self.prior_discover is not None:

@@ -1,150 +1,107 @@
-"""What counts as a secret, and how one is taken out of text that is about to be shown or stored.
+"""How a secret is taken out of whatever is about to be shown or stored. `secrets.py` says what counts as one.
 
-`find_secrets` reads a server's settings, and a `Redactor` hides what was found. Each machine has one, `port.secrets`:
-its binding notes the credentials that it uses, and every error and warning passes through it on the way out.
+Each machine has one `Redactor`, `port.secrets`. Its binding notes there each credential that it uses, and every error
+and warning passes through it on the way out. So do recordings, reports and the command line's output, which is why
+none of them has a rule of its own.
 """
 
 import json
 import re
-from base64 import b64decode, b64encode
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
-from itertools import pairwise
 from typing import Any, TypeVar
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote, quote_plus
 
 from .errors import URL_ELICITATION_REQUIRED, HttpError, MCPError, ProcessError, ServerError, excerpt, printable
+from .secrets import (
+    JSON_MEMBER,
+    PLAIN_HEADERS,
+    SHORTEST,
+    URL_USER,
+    find_secrets,
+    forms_of_credential,
+    is_credential,
+    is_plain_word,
+    keys_in_path,
+    passwords_in_urls,
+)
 
 E = TypeVar("E", bound=MCPError)
 
-# The fewest characters that are looked for. Hiding less would garble the text, so the more doubt, the more it takes.
-SHORTEST = 4  # under the name of a credential; also of the part that a cut has left
-SHORTEST_HEADER = 6  # any header or cookie may be a credential
-SHORTEST_GUESS = 8  # in a query, or under a name that only hints at a secret
-SHORTEST_ECHO = 12  # of a credential in one message, to be looked for in the text of others
-SHORTEST_IN_NAME = 12  # in the name of a member of an error's data, by which a program looks that up
+HIDDEN = "<hidden>"
+PLACEHOLDER = r"<redacted(?:-\d+)?>"  # what a recording has in place of a secret
+SHORTEST_LINE = 12  # of a key that has several, to be looked for alone
 MAX_PASSING = 256  # secrets that come and go, such as tokens; the latest are kept
-MAX_REQUESTS = 16  # the latest, whose credentials an error may repeat
 MAX_CUTS = 16  # in one text; ours quote a few things at most, and a server's may be all dots
-
-# The name of a credential. Any token is one, unless it only marks a place.
-_CREDENTIAL = (
-    r"(?i)^(?!.*(progress|page|next|continuation|sync).?token$).*(authorization|cookie|credentials?|passw(or)?d"
-    r"|passphrase|secret|(api|access|secret|private).?key|token|(^|[_-])pass|_pat)$"
-)
-# These are enough in a setting. In a message they are not: `key` and `author` are ordinary arguments.
-_HINT = r"(?i)key|token|secret|pass|credential|auth|cookie"
-_NAMED = r"([\w-]+)[=:]\s*(.+)"
-_URL_USER = r'(://([^/:@\s"]*):)(?!(?:<[\w-]+>|\$\{\w+\})@)([^/\s"]+)@'  # unless its password is hidden already
-# One word, a date or a version, as in "X-Toolsets: issues". Keys are not like this, and a server's errors often are.
-_ORDINARY = r"[A-Z]?[a-z]{1,11}|\d{1,4}([.-]\d{1,4}){1,2}"
-_SWITCHES = ("true", "false", "none", "null")
-_PLAIN_HEADERS = (
-    "accept", "connection", "content-", "host", "last-event-id", "mcp-method", "mcp-name", "mcp-param-",
-    "mcp-protocol-version", "origin", "traceparent", "transfer-encoding", "user-agent",
-)  # fmt: skip
+_ALREADY_HIDDEN = f"{HIDDEN}|{PLACEHOLDER}"
+# Members whose values are the protocol's own words. A password such as "text" or "list" must not garble those.
+_PROTOCOL_MEMBERS = ("jsonrpc", "method", "type", "role", "resultType", "action", "level", "mode", "status")
 
 
-def find_secrets(
-    *,
-    argv: Sequence[str] = (),
-    env: Mapping[str, str] | None = None,
-    url: str = "",
-    headers: Iterable[tuple[str, str]] = (),
-) -> dict[str, str]:
-    """Each secret in a command or a request, with the name of the variable or option that holds it, or else ""."""
-    words = [*str(argv[0]).split(), *map(str, argv[1:])] if argv else []  # a whole line may be given as the command
-    settings = [*(env or {}).items()]
-    settings += [(name, word) for name, word in pairwise(words) if name[:1] == "-" != word[:1] and "=" not in name]
-    settings += [(found[1], found[2]) for word in words if (found := re.match(_NAMED, word))]
-    unnamed = [*_in_query(url), *(secret for name, value in headers for secret in _in_header(name.lower(), value))]
-    unnamed += [secret for text in (url, *words, *(env or {}).values()) for secret in _in_url_users(text)]
-    secrets = dict.fromkeys(unnamed, "")
-    for name, value in settings:
-        if re.search(_HINT, name) or _is_credential(name):
-            secrets |= dict.fromkeys(_long_enough(_with_last_word(value), name, SHORTEST_GUESS), name.lstrip("-"))
-    return secrets
-
-
-def _is_credential(name: str) -> bool:
-    return re.search(_CREDENTIAL, name) is not None
-
-
-def _long_enough(values: Iterable[str], name: str, if_in_doubt: int) -> list[str]:
-    shortest = SHORTEST if _is_credential(name) or name.lower().endswith("key") else if_in_doubt
-    return [value for value in values if len(value) >= shortest and value.lower() not in _SWITCHES]
-
-
-def _with_last_word(value: str) -> list[str]:
-    """The last word may be repeated alone, as that of "Bearer ..." is."""
-    last = value.strip().rpartition(" ")[2]
-    return [value.strip(), last] if len(last) >= SHORTEST_HEADER else [value.strip()]
-
-
-def _in_query(url: str) -> Iterator[str]:
-    for pair in filter(None, url.partition("#")[0].partition("?")[2].split("&")):
-        name, value = pair.split("=", 1) if "=" in pair else ("", pair)
-        yield from _long_enough((value, unquote(value)), name, SHORTEST_GUESS)
-
-
-def _in_url_users(text: str) -> Iterator[str]:
-    for _, user, password in re.findall(_URL_USER, text) if "@" in text else ():
-        basic = b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
-        # A password such as "postgres" is often the user's name too. Inside its URL it is hidden whatever it is.
-        alone = () if password == user else (password, unquote(password))
-        yield from _long_enough((basic, *alone), "", SHORTEST_HEADER)
-
-
-def _in_header(name: str, value: str) -> list[str]:
-    if name.startswith(_PLAIN_HEADERS):
-        return []
-    if name == "cookie":
-        return _long_enough((pair.partition("=")[2].strip() for pair in value.split(";")), "", SHORTEST_HEADER)
-    if re.fullmatch(_ORDINARY, value.strip()) and not re.search(f"{_HINT}|session|_pat$", name):
-        return []
-    scheme, _, rest = value.strip().partition(" ")
-    values = _with_last_word(rest if rest and name.endswith("authorization") else value)
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            values.append(b64decode(rest).decode().partition(":")[2])
-    return _long_enough(values, name, SHORTEST_HEADER)
+def redact_path(path: str) -> str:
+    keys = set(keys_in_path(path))
+    return "/".join(HIDDEN if segment in keys else segment for segment in path.split("/"))
 
 
 def redact_url(text: str) -> str:
-    """What may be quoted of a URL, even of one that cannot be parsed: neither its user nor its query."""
+    """What may be quoted of a URL, even of one that cannot be parsed: not its user, its query or a key in its path."""
     text = text.strip()
     scheme = found[0] if (found := re.match(r"(?:[A-Za-z][A-Za-z0-9+.-]*:)?//", text)) else ""
     user, _, rest = text.removeprefix(scheme).rpartition("@")
     if "?" in user or "#" in user:  # either a password holds that mark or a query holds the @
         return excerpt(scheme + "...")
-    return excerpt(scheme + rest.partition("?")[0].partition("#")[0])
+    host, slash, path = rest.partition("?")[0].partition("#")[0].partition("/")
+    return excerpt(scheme + host + slash + redact_path(path))
 
 
 class Redactor:
     """Hides each of `secrets`, however JSON, a URL or `repr` would spell it, and the password of any URL.
 
-    `label` is put in their place. If `secrets` is a mapping, its values are their own labels.
+    `label` is put in their place. It may be a function, which is given the text that it replaces. If `secrets` is a
+    mapping, its values are their own labels. Several clients and threads may share one.
     """
 
-    def __init__(self, secrets: Iterable[str] = (), label: str = "<hidden>") -> None:
+    def __init__(self, secrets: Iterable[str] = (), label: str | Callable[[str], str] = HIDDEN) -> None:
         self._label = label
-        self._lasting: dict[str, str] = {}  # each with its label
-        self._passing: dict[str, str] = {}  # the oldest first
+        # Each secret with its own label, or "". The last two have the oldest first.
+        self._lasting: dict[str, str] = {}
+        self._passing: OrderedDict[str, str] = OrderedDict()
+        self._in_messages: OrderedDict[str, str] = OrderedDict()  # apart, so that a server cannot push a token out
         self._spelled: dict[str, list[str]] = {}  # filled on first use, since most machines never see an error
+        self._latest_request: object = None
         self.add(secrets)
 
     def add(self, secrets: Iterable[str], *, passing: bool = False) -> None:
         """Hide these too. Of those that are `passing`, such as tokens that get replaced, only the latest are kept."""
-        kept = self._passing if passing else self._lasting
         for secret in filter(None, [secrets] if isinstance(secrets, str) else secrets):
-            kept.pop(secret, None)
-            kept[secret] = (isinstance(secrets, Mapping) and secrets[secret]) or self._label
-        while len(self._passing) > MAX_PASSING:
-            oldest = next(iter(self._passing))
-            del self._passing[oldest]
-            self._spelled.pop(oldest, None)
+            label = secrets[secret] if isinstance(secrets, Mapping) else ""
+            if passing:
+                self._passing[secret] = label
+                self._passing.move_to_end(secret)
+            elif not self._lasting.get(secret):
+                self._lasting[secret] = label
+        if len(self._passing) > MAX_PASSING:
+            self._forget_oldest(self._passing)
+            self._latest_request = None  # its secrets may have been among them
+
+    def include(self, other: "Redactor") -> None:
+        """Hide what `other` knows by now too, under this one's label."""
+        self.add(list(other._lasting))
+        self.add(list(other._passing), passing=True)
+
+    def note_request(self, target: str, headers: Iterable[tuple[str, str]]) -> None:
+        """Hide the secrets of an HTTP request. `target` is its path and query, and the names are in lower case."""
+        request = target, [header for header in headers if not header[0].startswith(PLAIN_HEADERS)]
+        if request != self._latest_request:  # most requests have the same, and then cost no search
+            self.add(find_secrets(url=target, headers=request[1]), passing=True)
+            self._latest_request = request
+
+    def note_message(self, message: Any) -> None:
+        """Hide each copy of the credentials in a JSON value: the text under a name such as `password`."""
+        self._forget_oldest(self._in_messages)
+        with suppress(RecursionError):
+            self._hide_named(message, "", lambda text: text)
 
     def hide(self, text: str, *, cut: bool = False) -> str:
         """`text` without the secrets. If it is `cut` from a longer one, a part of one at either end goes too.
@@ -156,9 +113,10 @@ class Redactor:
     def hide_message(self, message: Any) -> Any:
         """A copy of a JSON value without the secrets, and without the text under a name such as `password`.
 
-        Such text is hidden in later messages too, in case the peer repeats it.
+        Each copy of such text is hidden too, here and in whatever this is given later.
         """
-        return self._hide_json(self._hide_named(message, ""))
+        self._forget_oldest(self._in_messages)  # first, so that this message's own are all kept until it is done
+        return self._hide_json(self._hide_named(message, "", self._label_of_credential))
 
     def hide_error(self, error: E) -> E:
         """A copy of `error` without the secrets, in its message, steps, body, stderr or the server's data."""
@@ -175,86 +133,128 @@ class Redactor:
             error.body = self._hide_parts(error.body, labels)
         elif isinstance(error, ServerError) and error.code != URL_ELICITATION_REQUIRED:  # whose URLs must still work
             try:
-                error.data = self._hide_json(error.data, SHORTEST_IN_NAME)
+                error.data = self._hide_json(error.data)
             except RecursionError:
                 error.data = None
         return error
 
+    def _forget_oldest(self, secrets: OrderedDict[str, str]) -> None:
+        while len(secrets) > MAX_PASSING:
+            self._spelled.pop(secrets.popitem(last=False)[0], None)
+
     def _labels(self) -> dict[str, str]:
-        """Every spelling of every secret, with what goes in its place."""
+        """Every spelling of every secret, with its own label or ""."""
         labels = {}
-        for secret, label in (self._passing | self._lasting).items():
-            if secret not in self._spelled:
-                self._spelled[secret] = _spellings(secret)
-            labels.update(dict.fromkeys(self._spelled[secret], label))
+        # Copies, since another thread may add a secret meanwhile.
+        for secret, label in [*self._in_messages.items(), *self._passing.items(), *self._lasting.items()]:
+            if (spellings := self._spelled.get(secret)) is None:
+                spellings = self._spelled[secret] = _spellings(secret)
+            labels.update(dict.fromkeys(spellings, label))
         return labels
 
+    def _in_place_of(self, text: str, own_label: str | None = None) -> str:
+        return own_label or (self._label if isinstance(self._label, str) else self._label(text))
+
+    def _label_of_credential(self, text: str) -> str:
+        return self._in_place_of(text, self._lasting.get(text))
+
     def _hide_whole(self, text: str, labels: dict[str, str]) -> str:
+        def label(match: re.Match[str]) -> str:
+            return self._in_place_of(match[0], labels[match[0]]) if match[0] in labels else match[0]
+
         # In one pass and longest first, so that neither a label nor the rest of a longer secret is taken for text.
         if found := sorted((each for each in labels if each in text), key=len, reverse=True):
-            text = re.sub("|".join(map(re.escape, found)), lambda match: labels[match[0]], text)
-        return re.sub(_URL_USER, lambda match: f"{match[1]}{self._label}@", text) if "@" in text else text
+            text = re.sub("|".join([*map(re.escape, found), _ALREADY_HIDDEN]), label, text)
+        if "@" in text:
+            text = re.sub(URL_USER, lambda match: f"{match[1]}{self._in_place_of(match[3])}@", text)
+        return text
 
     def _hide_parts(self, text: str, labels: dict[str, str], *, at_ends: bool = False) -> str:
         text = self._hide_whole(text, labels)
         if not labels:
             return text
         for end in _cuts(text, at_ends):
-            size, label = max((_overlap(text[max(0, end - len(each)) : end], each), labels[each]) for each in labels)
+            size, secret = max((_overlap(text[max(0, end - len(each)) : end], each), each) for each in labels)
             if size:
-                text = text[: end - size] + label + text[end:]
+                text = text[: end - size] + self._in_place_of(secret, labels[secret]) + text[end:]
         if at_ends:
             rest = text.lstrip("\ufffd")  # the cut may have split a character
-            size, label = max((_overlap(each, rest), labels[each]) for each in labels)
+            size, secret = max((_overlap(each, rest), each) for each in labels)
             if size:
-                text = label + rest[size:]
+                text = self._in_place_of(secret, labels[secret]) + rest[size:]
         return text
 
-    def _hide_json(self, value: Any, shortest_in_name: int = 0) -> Any:
+    def _hide_json(self, value: Any) -> Any:
+        """A secret that is a plain word is left where a program looks words up: in names, and in the protocol's own."""
         labels = self._labels()
-        in_names = {secret: label for secret, label in labels.items() if len(secret) >= shortest_in_name}
-        return _map_text(value, partial(self._hide_whole, labels=labels), partial(self._hide_whole, labels=in_names))
+        unusual = {secret: label for secret, label in labels.items() if not is_plain_word(secret)}
 
-    def _hide_named(self, value: Any, name: str) -> Any:
+        def hide(value: Any, name: object = None) -> Any:
+            if isinstance(value, dict):
+                return {hide_name(key): hide(item, key) for key, item in value.items()}
+            if isinstance(value, list):
+                return [hide(item) for item in value]
+            if not isinstance(value, str):
+                return value
+            return self._hide_whole(value, unusual if name in _PROTOCOL_MEMBERS and " " not in value else labels)
+
+        def hide_name(name: Any) -> Any:
+            return self._hide_whole(name, unusual) if isinstance(name, str) else name
+
+        return hide(value)
+
+    def _hide_named(self, value: Any, name: str, replace: Callable[[str], str]) -> Any:
+        """Notes each credential, and replaces it where it stands under its name, also in JSON within a text."""
         if isinstance(value, dict):
-            return {key: self._hide_named(item, str(key)) for key, item in value.items()}
+            return {key: self._hide_named(item, str(key), replace) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._hide_named(item, name) for item in value]
-        if not (isinstance(value, str) and _is_credential(name)):
+            return [self._hide_named(item, name, replace) for item in value]
+        if not isinstance(value, str) or not value or re.fullmatch(_ALREADY_HIDDEN, value):
             return value
-        if len(bare := value.removeprefix("Bearer ")) >= SHORTEST_ECHO:
-            self.add([bare], passing=True)
-        return self._label
+        if is_credential(name, value):
+            self._note_in_message(forms_of_credential(value))
+            return replace(value)
+        self._note_in_message(passwords_in_urls(value))
 
+        def hide_member(match: re.Match[str]) -> str:
+            try:
+                text = json.loads(f'"{match[3]}"', strict=False)
+            except ValueError:
+                text = match[3]
+            hidden = self._hide_named(text, match[2], replace)
+            return match[0] if hidden == text else match[1] + json.dumps(hidden, ensure_ascii=False)[1:]
 
-class RequestRedactor(Redactor):
-    """A machine's redactor. It searches a request for secrets only when there is something to hide them from."""
+        return re.sub(JSON_MEMBER, hide_member, value) if '"' in value else value
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._requests: deque[tuple[str, Iterable[tuple[str, str]]]] = deque(maxlen=MAX_REQUESTS)
-
-    def note_request(self, target: str, headers: Iterable[tuple[str, str]]) -> None:
-        """What is about to be read answers this request, and may repeat its query or its headers."""
-        if not self._requests or self._requests[-1] != (target, headers):
-            self._requests.append((target, headers))
-
-    def _labels(self) -> dict[str, str]:
-        while self._requests:
-            target, headers = self._requests.popleft()
-            self.add(find_secrets(url=target, headers=headers), passing=True)
-        return super()._labels()
+    def _note_in_message(self, secrets: Iterable[str]) -> None:
+        for secret in secrets:
+            self._in_messages[secret] = ""
+            self._in_messages.move_to_end(secret)
 
 
 def _spellings(secret: str) -> list[str]:
-    in_urls = [quote(secret, safe, errors="replace") for safe in ("", "/", "!#$%&'()*+,/:;=?@[]\"<>\\^`{|}")]
-    in_urls.append(quote_plus(secret, errors="replace"))
+    """As it is, and as the common libraries write it in a URL, in JSON, and in JSON that is quoted in JSON."""
+    in_urls = [quote(secret, safe, errors="replace") for safe in ("", "/", "!'()*", "!#$%&'()*+,/:;=?@[]\"<>\\^`{|}")]
+    in_urls += [quote_plus(secret, errors="replace"), quote(in_urls[0], "")]
     in_urls += [re.sub("%..", lambda escape: escape[0].lower(), each) for each in in_urls]
     in_json = [json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (False, True)]
-    in_json += [each.replace("/", "\\/") for each in in_json]
+    in_json += [
+        in_json[1].replace("/", "\\/"),  # PHP
+        in_json[0].replace("/", "\\/"),
+        re.sub("[<>&]", lambda mark: f"\\u{ord(mark[0]):04x}", in_json[0]),  # Go
+        re.sub(r"\\.(?:(?<=u)....)?|[<>&'+`]", _as_dotnet_escapes, in_json[1]),
+    ]
+    in_json += [json.dumps(each, ensure_ascii=False)[1:-1] for each in in_json]
     # A key of several lines is quoted a line at a time.
-    lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= SHORTEST_ECHO]
+    lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= SHORTEST_LINE]
     return list(dict.fromkeys([secret, printable(secret), repr(secret)[1:-1], *in_urls, *in_json, *lines]))
+
+
+def _as_dotnet_escapes(match: re.Match[str]) -> str:
+    """.NET writes a quotation mark, and what HTML treats specially, by its number, and numbers in capitals."""
+    if match[0].startswith("\\u"):
+        return "\\u" + match[0][2:].upper()
+    return f"\\u{ord(match[0][-1]):04X}" if len(match[0]) == 1 or match[0] == '\\"' else match[0]
 
 
 def _cuts(text: str, at_end: bool) -> list[int]:
@@ -271,9 +271,4 @@ def _overlap(first: str, second: str) -> int:
     return len(first) - at if at >= 0 else 0
 
 
-def _map_text(value: Any, change: Callable[[str], str], rename: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {_map_text(key, rename, rename): _map_text(item, change, rename) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_text(item, change, rename) for item in value]
-    return change(value) if isinstance(value, str) else value
+RequestRedactor = Redactor

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from .errors import ConnectError, excerpt
-from .redaction import redact_url
+from .redaction import redact_path, redact_url
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 MAX_URL_LENGTH = 64 * 1024
@@ -16,7 +16,7 @@ _KEPT = "%/?:@!$&'()*+,;=[]"  # all else in a path or query is percent-encoded
 
 
 class Url(NamedTuple):
-    """`str()` leaves out the query and the user, which often hold keys; `full` is the URL to request."""
+    """`str()` leaves out the query, the user and any key in the path; `full` is the URL to request."""
 
     scheme: str
     host: str
@@ -51,7 +51,7 @@ class Url(NamedTuple):
         return "Basic " + b64encode(unquote_to_bytes(self.user if ":" in self.user else self.user + ":")).decode()
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.authority}{excerpt(self.path)}"
+        return f"{self.scheme}://{self.authority}{excerpt(redact_path(self.path))}"
 
     def __repr__(self) -> str:
         return f"Url({str(self)!r})"

@@ -2,6 +2,9 @@
 
 A recording is one interleaving of many, so it is not played in order. It is cut into scenes: a message of the client's,
 and what the server sent because of it. A scene plays when the client sends its message, whenever that is.
+
+A recording lacks secrets and headers, so a message may match scenes that were not alike. If their answers differ, it
+gets an error and none of them.
 """
 
 from __future__ import annotations
@@ -10,18 +13,17 @@ import json
 from bisect import bisect_right
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Any
 
 from attrs import Factory, define
 
 from sansmcp_core.machine.io import Message
 from sansmcp_core.protocol.errors import CONNECTION_CLOSED, METHOD_NOT_FOUND, excerpt
-from sansmcp_core.protocol.jsonrpc import quote
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS
 from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY, SUBSCRIPTION_ID_KEY
 
-REDACTED = "<redacted>"  # in a recorded string it stands for any text
+from .matching import REDACTED, Comparison, Matcher
+
+CALLER = "caller"  # a member of a recorded request that had headers or a token of its own: a number for each such set
 NOT_RECORDED = -31100
 # These tell of the client or the run, and not of what is asked.
 INCIDENTAL = {
@@ -30,6 +32,11 @@ INCIDENTAL = {
 # How often a client sends these depends on its cache and its timers.
 REPEATABLE = {"ping", "server/discover", *(name for name, each in CLIENT_REQUESTS.items() if each.items)}
 PROBE, HANDSHAKE, LISTEN, CANCELLED = "server/discover", "initialize", "subscriptions/listen", "notifications/cancelled"
+MIXED = "The recording mixes several connections, and cannot tell whose answer this is: record each one apart"
+AMBIGUOUS = (
+    "The recording has different answers to this {}, for calls that differ only in a secret or in their own headers, "
+    "and cannot tell which is meant. Send the recorded placeholder as the secret, or record each caller apart"
+)
 
 
 @define(eq=False)
@@ -47,15 +54,25 @@ class Scene:
     at: int  # its place in the recording
     lines: deque[Line] = Factory(deque)
     ended_at: int | None = None
-    answered: bool = False
+    reply: Message | None = None  # without its id
+    is_mixed: bool = False  # another request had the same id at the same time, so either may have been answered
     live: Message | None = None  # the message that played it
+
+
+class _CannotTellError(Exception):
+    """Any answer would be a guess. It is sent as an error, and does not leave `receive`."""
 
 
 class Playback:
     """One connection. `entries` are ("sent" or "received", message), as the client saw them; they are not changed."""
 
     def __init__(self, entries: Sequence[tuple[str, Message]]) -> None:
-        scenes = _without_resent(_cut(entries))
+        scenes = _cut(entries)
+        ids = [str(each.sent["id"]) for each in scenes if "id" in each.sent]
+        self._is_mixed = len(set(ids)) < len(ids)  # one connection never uses an id twice
+        self._has_one_caller = not self._is_mixed and not any(CALLER in each.sent for each in scenes)
+        self._matcher = Matcher()
+        scenes = _without_resent(scenes)
         self._is_legacy = any(each.sent["method"] == HANDSHAKE and _succeeded(each) for each in scenes)
         self._unplayed: dict[str, OrderedDict[Scene, int]] = defaultdict(OrderedDict)  # by kind; with its epoch
         # An epoch is the time between two ordinary messages. A repeatable request gets the answer of its epoch.
@@ -81,33 +98,62 @@ class Playback:
         # At once, however it was refused then: by an HTTP status, by silence or by a crash.
         if method == PROBE and self._is_legacy and "id" in message:
             return [_error(message, METHOD_NOT_FOUND, "Method not found")]
-        scene = self._repeat(message) if method in REPEATABLE else self._take(message)
+        try:
+            scene = self._repeat(message) if method in REPEATABLE else self._take(message)
+        except _CannotTellError as error:
+            return [_error(message, NOT_RECORDED, str(error))] if "id" in message else []
         if scene is None:
             return [_error(message, NOT_RECORDED, self._explain(message))] if "id" in message else []
         self._played.add(method)
         scene.live = message
         return list(self._play(scene))
 
+    def _find(self, message: Message) -> Scene | None:
+        """The first unplayed scene that it matches, unless another caller's matches as well and has another answer."""
+        gist, matches = _gist(message), dict[Scene, Comparison]()
+        for scene in self._unplayed[_kind(message)]:
+            if not (comparison := self._matcher.compare(_gist(scene.sent), gist)).differences:
+                matches[scene] = comparison
+                if self._has_one_caller and not comparison.assumed:
+                    break
+        matches = {scene: each for scene, each in matches.items() if not each.assumed} or matches
+        if not matches:
+            return None
+        first = next(iter(matches))
+        if first.is_mixed:
+            raise _CannotTellError(MIXED)
+        if len({self._caller_of(*match) for match in matches.items()}) == 1:
+            self._matcher.accept(matches[first])
+        elif any(scene.reply != first.reply for scene in matches):
+            raise _CannotTellError(MIXED if self._is_mixed else AMBIGUOUS.format(message["method"]))
+        return first
+
+    def _caller_of(self, scene: Scene, comparison: Comparison) -> object:
+        """Equal for two scenes only if the recording shows that they had the same secrets and headers."""
+        placeholders = frozenset((path, placeholder) for path, placeholder, _ in comparison.assumed)
+        if self._is_mixed or any(placeholder == REDACTED for _, placeholder in placeholders):
+            return scene
+        return str(scene.sent.get(CALLER)), placeholders
+
     def _take(self, message: Message) -> Scene | None:
-        unplayed, gist = self._unplayed[_kind(message)], _gist(message)
-        for scene, epoch in unplayed.items():
-            if next(_differences(_gist(scene.sent), gist), None) is None:
-                del unplayed[scene]
-                self._epoch = max(self._epoch, epoch)
-                return scene
-        return None
+        if (scene := self._find(message)) is not None:
+            self._epoch = max(self._epoch, self._unplayed[_kind(message)].pop(scene))
+        return scene
 
     def _repeat(self, message: Message) -> Scene | None:
-        if (found := self._repeatable.get(_fingerprint(message))) is None:
-            return None
-        epochs, alike = found
+        fingerprint = _fingerprint(message)
+        if not (self._has_one_caller and fingerprint in self._repeatable):  # or else it need not be searched for
+            if (scene := self._find(message)) is None:
+                return None
+            fingerprint = _fingerprint(scene.sent)
+        epochs, alike = self._repeatable[fingerprint]
         first, last = bisect_right(epochs, self._epoch - 1), bisect_right(epochs, self._epoch) - 1
         if first < last:  # several in this epoch: each in its turn, and the last for ever
             del epochs[first]
             return alike.pop(first)
         scene = alike[max(last, 0)]
         scene.live = message
-        return Scene(scene.sent, scene.at, deque(scene.lines), scene.ended_at, scene.answered)
+        return Scene(scene.sent, scene.at, deque(scene.lines), scene.ended_at, scene.reply)
 
     def _play(self, scene: Scene) -> Iterator[Message]:
         """Up to the first question that the client has to answer."""
@@ -134,22 +180,25 @@ class Playback:
             return []
         line, scene = waiting
         assert line.answer is not None and scene.live is not None
-        found = _listed(_differences(line.answer.get("result"), message.get("result"), "result"))
-        if found and "id" in scene.live and (scene.lines or scene.ended_at is None):
+        comparison = self._matcher.compare(line.answer.get("result"), message.get("result"), "result")
+        if not (found := _listed(comparison.differences)):
+            self._matcher.accept(comparison)
+        elif "id" in scene.live and (scene.lines or scene.ended_at is None):
             why = f"The answer to {excerpt(str(line.message['method']))} differs from the recording: {found}"
             return [_error(scene.live, NOT_RECORDED, why)]
         return list(self._play(scene))
 
     def _explain(self, message: Message) -> str:
         method, gist = message["method"], _gist(message)
-        candidates = [list(_differences(_gist(scene.sent), gist)) for scene in self._unplayed[_kind(message)]]
+        unplayed = self._unplayed[_kind(message)]
+        candidates = [self._matcher.compare(_gist(scene.sent), gist).differences for scene in unplayed]
         if not candidates:
             return f"The recording has no {'further ' if method in self._played else ''}{_kind(message)}"
         # Another tool's call is a poor guess at what was meant, however few its differences.
         nearest = min(
             candidates, key=lambda found: (any(each.startswith("params.name:") for each in found), len(found))
         )
-        return f"This {method} differs from the recording: {_listed(iter(nearest))}"
+        return f"This {method} differs from the recording: {_listed(nearest)}"
 
 
 def _cut(entries: Sequence[tuple[str, Message]]) -> list[Scene]:
@@ -168,13 +217,15 @@ def _cut(entries: Sequence[tuple[str, Message]]) -> list[Scene]:
         elif direction == "sent" and isinstance(method, str):
             scenes.append(scene := Scene(message, at))
             if "id" in message:
+                if (earlier := requests.get(id)) and earlier.ended_at is None:
+                    earlier.is_mixed = scene.is_mixed = True
                 requests[id] = tokens[str(_member(params, "_meta").get("progressToken"))] = scene
         elif direction == "sent":
             if (question := questions.pop(id, None)) is not None:
                 question.answer, answered_at[question] = message, at
         elif method is None:
             if (scene := requests.get(id)) and scene.ended_at is None:
-                scene.ended_at, scene.answered = at, True
+                scene.ended_at, scene.reply = at, {**message, "id": None}
                 lines.append((at, Line({key: item for key, item in message.items() if key != "method"}), scene))
         else:
             subscription = _member(params, "_meta").get(SUBSCRIPTION_ID_KEY)
@@ -195,7 +246,7 @@ def _share_out(lines: list[tuple[int, Line, Scene | None]], scenes: list[Scene],
     for at, line, owner in lines:
         while upcoming and upcoming[0].at < at:
             latest = upcoming.popleft()
-            if latest.ended_at is not None and latest.answered and latest.sent["method"] != LISTEN:
+            if latest.ended_at is not None and latest.reply and latest.sent["method"] != LISTEN:
                 pending[latest] = latest.ended_at
         if owner is None:
             after = answered_at.get(line, at)
@@ -239,8 +290,7 @@ def _gist(message: Message) -> Message:
 
 
 def _fingerprint(message: Message) -> str:
-    """A repeatable request is looked up, not compared, so its `_meta` may hold anything."""
-    return json.dumps([_kind(message), {**_gist(message), "_meta": None}], sort_keys=True)
+    return json.dumps([_kind(message), _gist(message)], sort_keys=True)
 
 
 def _renamed(message: Message, live: Message) -> Message:
@@ -251,33 +301,8 @@ def _renamed(message: Message, live: Message) -> Message:
     return {**message, "params": {**params, "progressToken": token}}
 
 
-def _differences(recorded: Any, sent: Any, path: str = "params") -> Iterator[str]:
-    if isinstance(recorded, dict) and isinstance(sent, dict):
-        for key in recorded | sent:
-            if key in recorded and key in sent:
-                yield from _differences(recorded[key], sent[key], f"{path}.{key}")
-            else:
-                yield f"{path}.{key}: {'recorded, but not sent' if key in recorded else 'sent, but not recorded'}"
-    elif isinstance(recorded, list) and isinstance(sent, list) and len(recorded) == len(sent):
-        for index, pair in enumerate(zip(recorded, sent, strict=True)):
-            yield from _differences(*pair, f"{path}[{index}]")
-    elif isinstance(recorded, str) and isinstance(sent, str) and REDACTED in recorded:
-        before, *_, after = recorded.split(REDACTED)
-        if not (sent.startswith(before) and sent.endswith(after)):
-            yield f"{path}: recorded {_shown(recorded)}, sent other text"
-    elif recorded != sent or isinstance(recorded, bool) != isinstance(sent, bool):
-        yield f"{path}: recorded {_shown(recorded)}, sent {_shown(sent)}"
-
-
-def _shown(value: Any) -> str:
-    """Not what a container holds, which may be a credential."""
-    if isinstance(value, dict | list):
-        return "an object" if isinstance(value, dict) else f"a list of {len(value)}"
-    return f'"{quote(value)}"' if isinstance(value, str) else quote(value)
-
-
-def _listed(differences: Iterator[str]) -> str:
-    return "; ".join(islice(differences, 5))
+def _listed(differences: list[str]) -> str:
+    return "; ".join(differences[:5])
 
 
 def _error(request: Message, code: int, text: str) -> Message:
