@@ -129,7 +129,7 @@ def test_a_file_that_an_editor_has_saved(tmp_path, encoding):
     assert not OAuth(store=path).has_tokens(URL)
 
 
-@pytest.mark.parametrize("content", [b"\xff" + SECRET.encode(), b"[]", b"{", b"[" * 10**5, b'{"version": 2}'], ids=len)
+@pytest.mark.parametrize("content", [b"\xff" + SECRET.encode(), b"[]", b"{", b"[" * 10**5, b'{"version": 3}'], ids=len)
 def test_a_damaged_file_is_named_and_kept(tmp_path, content):
     (path := tmp_path / "tokens.json").write_bytes(content)
     with pytest.raises(AuthError, match=r"tokens\.json cannot be read: .* left as it is") as caught:

@@ -118,7 +118,7 @@ def test_bodies():
 @pytest.mark.parametrize(
     ("path", "value", "words"),
     [
-        (["version"], 2, "version 2, and this release reads version 1"),
+        (["version"], 3, "version 3, and this release reads up to version 2"),
         (["version"], "1", "no format version"),
         (["issuers"], [], "`issuers`"),
         (["issuers", ISSUER, URL], SECRET, "missing or malformed"),
@@ -144,9 +144,9 @@ def test_forgetting_touches_nothing_else():
     other = json.loads(json.dumps(document["issuers"][ISSUER][URL]).replace("mcp.test", "other.test"))
     document["issuers"][ISSUER][other["resource"]] = other = {**other, "from_a_later_release": 1}
     assert SECRET not in repr(read_records(document))
-    assert has_tokens("https://MCP.test/mcp/?key=1")(document)
+    assert has_tokens("https://MCP.test/mcp/")(document) and not has_tokens(f"{URL}?key=1")(document)
     assert forget_tokens(URL)(document) and not forget_tokens(URL)(document) and not has_tokens(URL)(document)
-    assert document == {"version": 1, "issuers": {ISSUER: {other["resource"]: other}}}
+    assert document == {"version": 2, "issuers": {ISSUER: {other["resource"]: other}}}
     assert forget_tokens(other["resource"])(document) and document["issuers"] == {}
     with pytest.raises(UsageError, match="must start with http"):
         forget_tokens("mcp.test")
@@ -170,6 +170,9 @@ def test_forgetting_touches_nothing_else():
         ({"scope": 'a "b"'}, "no quote"),
         ({"token_endpoint_auth_method": "tls"}, "must be one of"),
         ({"authorization_params": {"state": "fixed"}}, "cannot set"),
+        ({"token_params": {"grant_type": "password"}}, "cannot set grant_type"),
+        ({"token_params": {"audience": ["a"]}}, "names to strings"),
+        ({"account": ""}, "account must be"),
         ({"fresh": True, "interactive": False}, "forbids"),
         ({"sign_in_timeout": 0}, "above 0"),
     ],

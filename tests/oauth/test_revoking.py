@@ -84,5 +84,5 @@ def test_a_released_store_of_version_1_is_used_refreshed_and_revoked(hosted):
     program = Program(hosted, store, interactive=False)
     assert program.echo().fetched == []
     hosted.time += 3600
-    assert program.echo().store["version"] == 1 and hosted.grants == ["refresh_token"]
+    assert program.echo().store["version"] == 2 and hosted.grants == ["refresh_token"]
     assert len(revoke(hosted, store)[1]) == 2

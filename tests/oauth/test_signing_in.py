@@ -528,9 +528,9 @@ def test_dpop_with_a_nonce_from_each_side(hosted):
     assert len({each["jti"] for each in proofs}) == len(proofs) and hosted.grants == ["authorization_code"]
 
     hosted.time += 3600
-    restarted = Program(hosted, program.store).echo()
+    restarted = Program(hosted, program.store, url=f"{URL}?key=1").echo()
     assert proof(hosted.token_requests[-1])["key"] == proof(restarted.requests[-1])["key"] == proof(last)["key"]
-    Program(hosted, program.store, sign_proof=None).fails("Cannot sign a DPoP proof")
+    Program(hosted, program.store, url=f"{URL}?key=1", sign_proof=None).fails("Cannot sign a DPoP proof")
     Program(hosted, sign_proof=None).fails("no sign_proof")
     assert len(hosted.sign_ins) == 1
     hosted.routes[URL] = lambda _: (401, {"dpop-nonce": "x", "www-authenticate": "DPoP error=use_dpop_nonce"}, b"")

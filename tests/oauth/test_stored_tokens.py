@@ -68,13 +68,13 @@ def test_a_form_with_a_quoted_life_and_no_new_refresh_token(hosted):
 
 
 @pytest.mark.parametrize("expired", [True, False])
-@pytest.mark.parametrize(("lost", "registrations"), [("refresh", 1), ("clients", 2)])
-def test_a_refused_refresh_leads_to_a_sign_in(hosted, program, expired, lost, registrations):
+@pytest.mark.parametrize(("lost", "tries"), [("refresh", 1), ("clients", 2)])
+def test_a_refused_refresh_leads_to_a_sign_in(hosted, program, expired, lost, tries):
     hosted.time -= 0 if expired else 3600
     hosted.access.clear(), getattr(hosted, lost).clear()
     program.echo()
-    assert hosted.grants == ["authorization_code", "refresh_token", "authorization_code"]
-    assert len(hosted.registrations) == registrations
+    assert hosted.grants == ["authorization_code", *["refresh_token"] * tries, "authorization_code"]
+    assert len(hosted.registrations) == 2
 
 
 def test_an_outage_costs_no_token_and_opens_no_browser(hosted, program):
@@ -98,21 +98,30 @@ def test_a_wrong_secret_costs_no_token(hosted):
     assert [each["client_id"] for each in hosted.sign_ins] == ["given"] * 2
 
 
-@pytest.mark.parametrize("sign", ["token endpoint", "silence", "early 401", "secret expired", "port taken"])
+@pytest.mark.parametrize("sign", ["none", "early 401", "secret expired", "port taken"])
 def test_a_registration_that_will_not_do_is_replaced(hosted, sign):
     hosted.token_reply = lambda fields: (200, {}, {**fields, "refresh_token": None})
     hosted.registration = {"client_secret_expires_at": hosted.time + 60 if sign == "secret expired" else 0}
     program = Program(hosted, signed_in(hosted))
     hosted.time += 0 if sign == "early 401" else 3600
     hosted.access.clear(), hosted.clients.clear()
+    if sign == "port taken":
+        program.replies["oauth-redirect-uri"] = lambda _: REDIRECT.replace("7777", "8888")
+    program.echo()
+    assert len(hosted.registrations) == 2 and len(hosted.sign_ins) == 2
+
+
+@pytest.mark.parametrize("sign", ["token endpoint", "silence"])
+def test_a_registration_that_is_lost_when_more_scope_is_needed(hosted, sign):
+    program = Program(hosted).echo()
+    hosted.required = {"write"}
+    hosted.clients.clear()
     if sign == "silence":  # the provider shows an error page, and never redirects
         program.leave_open("oauth-sign-in")
         program.fails("sign_in_timeout")
         program = Program(hosted, program.store)
-    elif sign == "port taken":
-        program.replies["oauth-redirect-uri"] = lambda _: REDIRECT.replace("7777", "8888")
     program.echo()
-    assert len(hosted.registrations) == 2 and len(hosted.sign_ins) == (3 if sign == "token endpoint" else 2)
+    assert len(hosted.registrations) == 2
 
 
 def test_a_refused_code_is_not_asked_for_twice(hosted, program):
@@ -199,7 +208,7 @@ def test_a_refresh_needs_none_of_the_settings_that_the_sign_in_did(hosted, setti
 def test_the_lease_of_a_dead_program_runs_out(hosted, program):
     second, call = two_refreshing(hosted, program)
     second.run()
-    assert call.error is None and 65 < second.now < 70
+    assert isinstance(call.error, RequestTimeoutError) and 65 < second.echo().now < 70
     program.run()
     assert program.entry["tokens"]["refresh_token"] == list(hosted.refresh)[-1]
 
@@ -232,13 +241,13 @@ def test_a_refresh_does_not_undo_a_logout(hosted, when):
     assert program.store["issuers"] == {}
 
 
-def test_endpoints_under_one_resource_share_a_sign_in(hosted):
+def test_endpoints_under_one_resource_have_a_sign_in_each(hosted):
     hosted.resource["resource"] = "https://mcp.test"
     hosted.routes[other := "https://mcp.test/other"] = lambda request: hosted.guard(request) or (418, {}, b"")
     program = Program(hosted, signed_in(hosted), url=other)
     call = program.submit(ECHO)
     program.run()
-    assert call.error.status == 418 and len(hosted.sign_ins) == 1 and program.entry["urls"] == [URL, other]
+    assert call.error.status == 418 and len(hosted.sign_ins) == len(program.store["issuers"][ISSUER]) == 2
 
 
 @pytest.mark.parametrize(

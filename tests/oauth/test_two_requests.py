@@ -177,7 +177,7 @@ def test_what_is_pending_is_bounded_and_cleared_away(app):
     app.hosted.time += 300
     last = app.redirect()
     assert len(app.users["ada"]["steps"]["pending"]) == 1
-    assert forget_tokens(URL)(app.users["ada"]) and app.users["ada"] == {"version": 1, "issuers": {}}
+    assert forget_tokens(URL)(app.users["ada"]) and app.users["ada"] == {"version": 2, "issuers": {}}
     app.finish(last).refused("no sign-in")
 
 
@@ -206,7 +206,7 @@ def test_a_failed_registration_holds_up_nobody(app):
     assert worker.now < 1
 
 
-@pytest.mark.parametrize("shown_by", ["the code", "a refresh", "forget"])
+@pytest.mark.parametrize("shown_by", ["the code", "a refresh", "a second try", "forget"])
 def test_a_registration_that_the_provider_has_lost_is_made_anew(app, shown_by):
     app.sign_in()
     redirected = app.redirect()
@@ -216,10 +216,15 @@ def test_a_registration_that_the_provider_has_lost_is_made_anew(app, shown_by):
     elif shown_by == "a refresh":
         app.hosted.time += 3600
         app.client().fails("needs a sign-in")
-    else:
-        forget_tokens(URL)(app.shared)
+    elif shown_by == "forget":
+        forget_tokens(URL)(app.shared), forget_tokens(URL)(app.users["ada"])
     app.sign_in("ada"), app.sign_in("bob")
     assert len(app.hosted.registrations) == 2
+
+
+def test_a_second_try_keeps_a_registration_that_the_provider_knows(app):
+    app.redirect(), app.sign_in()
+    assert len(app.hosted.registrations) == 1
 
 
 def test_scopes_come_from_the_challenge_and_grow(app):
@@ -246,7 +251,7 @@ def test_offline_access_is_left_out_once_it_has_been_refused():
 def test_a_given_client_and_a_dpop_key_last_through_both_steps():
     (app := App(client_id="given", client_secret=f"{SECRET}-given", dpop=True)).sign_in()
     [record] = records_in(app.users["ada"])
-    assert record["dpop_key"] == header(app.hosted.token_requests[0], "dpop") and app.shared == {}
+    assert record["dpop_key"] == header(app.hosted.token_requests[0], "dpop") and SECRET not in json.dumps(app.shared)
 
 
 def test_a_server_that_lets_anyone_ping_is_known_by_its_metadata(app):
@@ -291,7 +296,7 @@ def test_stored_documents_of_version_1_open(app):
     released = json.loads(Path(__file__).with_name("store-v1.json").read_text("utf-8"))
     app.users["ada"] = deepcopy(released)
     app.redirect()
-    assert {**app.users["ada"], "steps": None} == {**released, "steps": None}
+    assert {**app.users["ada"], "steps": None} == {**released, "version": 2, "steps": None}
     app.users["bob"] = json.loads(Path(__file__).with_name("store-v1-steps.json").read_text("utf-8"))
     [pending] = app.users["bob"]["steps"]["pending"]
     app.shared = app.users["bob"]

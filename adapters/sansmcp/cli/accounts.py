@@ -53,6 +53,14 @@ def _parameters(_context: click.Context, _option: click.Parameter, words: tuple[
     help="One more parameter for the sign-in page. May be repeated.",
 )
 @click.option(
+    "--token-param",
+    "token_params",
+    multiple=True,
+    callback=_parameters,
+    metavar="NAME=VALUE",
+    help="One more parameter for each request for a token, such as audience. May be repeated.",
+)
+@click.option(
     "--offline-access/--no-offline-access",
     default=True,
     help="Whether to ask for the scope offline_access where the provider lists it, as by default.",
@@ -79,6 +87,7 @@ def login(target: str, settings: ConnectOptions, **oauth: Any) -> None:
             raise UsageError("--client-secret goes with --client-id")
         oauth["client_secret"] = None  # a variable that was set for another server
     auth = OAuth(fresh=True, store=FileStore(), **oauth)
+    auth = _for_entry(auth, connection.server)
     with connection.open(auth=auth) as client:
         offered(client.iter_tools())  # some servers refuse only after the handshake
     shown = connection.hide(str(parse_url(url)))
@@ -101,13 +110,17 @@ def logout(target: str, config: Path | None, dialect: str | None, local: bool, *
     server = targets.resolve(target, config, dialect)
     url = _url_of(server)
     shown = server.redact(str(parse_url(url)))
-    auth = OAuth(**oauth)
+    auth = _for_entry(OAuth(**oauth), server)
     try:
         was_signed_in = auth.forget(url) if local else auth.revoke(url)
     except AuthError as error:  # whoever signs out wants the tokens gone from here, even if the provider is down
         was_signed_in = auth.forget(url)
         screen.say(f"sansmcp: warning: the tokens are removed here, but were not revoked: {server.redact(str(error))}")
     screen.write(f"Signed out of {shown}." if was_signed_in else f"No sign-in to {shown} is stored.")
+
+
+def _for_entry(auth: OAuth, server: ServerConfig) -> OAuth:
+    return auth.for_account(server.account) if server.account else auth
 
 
 def _url_of(server: ServerConfig) -> str:

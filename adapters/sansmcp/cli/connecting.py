@@ -99,6 +99,7 @@ class ChosenServer:
         server = self.server
         if auth is None and server.url is not None and not self._has_credentials() and not self._is_websocket():
             stored = OAuth(interactive=False)
+            stored = stored.for_account(server.account) if server.account else stored
             try:
                 auth = stored if stored.has_tokens(server.url) else None
             except AuthError as error:  # this server may need no sign-in
@@ -158,5 +159,7 @@ class ChosenServer:
         except ConnectError:
             return None
         config, dialect = self._settings.config, self._settings.dialect
-        where = ["--config", str(config), self.server.name] if config else [str(url)]
+        # A sign-in belongs to the whole URL, but its query may hold a key.
+        shown = f"{url}?THE-SAME-QUERY" if "?" in url.target else str(url)
+        where = ["--config", str(config), self.server.name] if config else [shown]
         return ["sansmcp", "login", *where, *(["--dialect", dialect] if dialect else [])]

@@ -60,6 +60,7 @@ def load_config(
             if name in repeated(entries):
                 raise ConfigError("the file has two servers of that name: rename or remove one")
             server = read_entry(name, {"disabled": True} if restrictions.is_off(name) else entries[name], variables)
+            server = evolve(server, account=name)
             servers[name] = server if server.disabled else evolve(server, tool_rules=restrictions.tool_rules(name))
         except ConfigError as flaw:
             error = ConfigError(f"{shown}: the server {name!r} cannot be used: {flaw}")

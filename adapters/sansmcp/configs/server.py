@@ -83,6 +83,7 @@ class ServerConfig:
     disabled: bool = False
     error: ConfigError | None = field(default=None, eq=str)
     extras: Mapping[str, Any] = field(factory=dict)  # the keys not acted on, such as `trust` and `autoApprove`
+    account: str | None = None  # whose sign-in an `OAuth` uses, unless it names one: in a file, the entry's name
     _http: Mapping[str, Any] = field(factory=dict)
     _expanded: Mapping[str, str] = field(factory=dict, eq=False)  # value: the variable that gave it
     _tool_rules: tuple[ToolRules, ...] = ()  # from the host's settings
@@ -131,7 +132,11 @@ class ServerConfig:
             )
         if self.url is None:
             raise ConfigError(f"The server {self.name!r} has neither a command nor a URL")
-        options = HttpOptions(headers=self.headers, **self._http)
+        http = dict(self._http)
+        auth: Any = http.get("auth")
+        if self.account and hasattr(auth, "for_account") and auth.account is None:
+            http["auth"] = auth.for_account(self.account)
+        options = HttpOptions(headers=self.headers, **http)
         if self.transport == "http":
             return transports.streamable_http_client(self.url, http_client=options)
         if self.transport == "websocket":

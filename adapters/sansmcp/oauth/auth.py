@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
+from hashlib import sha256
 from inspect import iscoroutinefunction
 from pathlib import Path
 from threading import Event
@@ -72,6 +73,8 @@ class OAuth(OAuthSettings):
     offline_access: bool = True
     assertion_audience: str | None = None
     recheck_after: float | None = None
+    account: str | None = None
+    token_params: Mapping[str, str] = field(factory=dict)
     _access: StoreAccess = field(init=False)
     _shared: StoreAccess = field(init=False)  # the document of all users, which is `_access` unless this is one's
     _sign: Callable[[dict[str, Any]], str] | None = field(init=False)
@@ -112,13 +115,25 @@ class OAuth(OAuthSettings):
         object.__setattr__(self, "_access", StoreAccess(store))
         object.__setattr__(self, "_shared", self._access)
         object.__setattr__(self, "_sign", sign)
+        if isinstance(self.assertion, str):
+            object.__setattr__(self, "_assertion_name", sha256(self.assertion.encode(errors="replace")).hexdigest())
+        elif self.assertion is not None:  # a function or a file may be anyone's, so its tokens serve this object alone
+            object.__setattr__(self, "_assertion_name", secrets.token_hex())
 
     def __repr__(self) -> str:
         return f"OAuth(grant={self.grant!r}, client_id={self.client_id!r})"
 
     def has_tokens(self, url: str) -> Any:
         """Whether the store holds a sign-in for `url`. With an async store, await it."""
-        return self._access.read(has_tokens(url))
+        return self._access.read(has_tokens(url, self))
+
+    def for_account(self, account: str) -> OAuth:
+        """The same settings and store, with `account` set. It is cheap, and does no I/O."""
+        if not isinstance(account, str) or not account:
+            raise UsageError("An account is named by a string that is not empty")
+        named = copy(self)  # it shares what this one knows, such as which provider has its secret
+        object.__setattr__(named, "account", account)
+        return named
 
     def for_user(self, user: str) -> OAuth:
         """The same settings for one of your users, whose tokens are stored apart. It is cheap, and does no I/O.
@@ -170,7 +185,7 @@ class OAuth(OAuthSettings):
 
     def forget(self, url: str) -> Any:
         """Remove the sign-in for `url`, contacting nobody; say whether there was one. With an async store, await it."""
-        return self._noting_change(self._access.update(forget_tokens(url)))
+        return self._noting_change(self._access.update(forget_tokens(url, self)))
 
     def revoke(self, url: str, http_client: HttpOptions | None = None) -> Any:
         """Have the provider revoke the sign-in for `url`, then `forget` it. With an async store, await it.

@@ -27,6 +27,11 @@ def open_browser(url: str) -> None:
     webbrowser.open(url)
 
 
+def _which_account(request: SignIn) -> str:
+    """The page does not say, and a group may need several accounts of one server."""
+    return f"This sign-in is for {request.account!r}.\n" if request.account else ""
+
+
 def _bind(uri: str) -> socket.socket:
     parts = urlsplit(uri)
     if parts.scheme != "http" or parts.hostname not in LOOPBACK:
@@ -54,6 +59,8 @@ def listen(request: SignIn, show: Callable[[str], object], withdrawn: Event) -> 
 
     def show_page() -> None:  # in a thread of its own, as a text browser returns only when it is done
         try:
+            if show is open_browser and request.account:
+                print(_which_account(request), end="", file=sys.stderr, flush=True)
             show(request.url)
         except Exception as error:
             failures.append(error)
@@ -130,7 +137,7 @@ def paste(request: SignIn, withdrawn: Event) -> str:
             f"Sign in with a browser on any machine:\n\n    {request.url}\n\nIt ends at {request.redirect_uri}, "
             "where the page may fail to load. Paste that page's whole address here:"
         )
-        print(prompt, file=sys.stderr, flush=True)
+        print(_which_account(request) + prompt, file=sys.stderr, flush=True)
         while line := _read_line(withdrawn):
             if request.accepts(line):
                 return line

@@ -7,25 +7,19 @@ from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError
 from sansmcp_core.protocol.urls import parse_url
 
-from .addresses import Reach, endpoint, is_same_issuer, reach
+from .addresses import Reach, endpoint, reach
 from .flow import Flow
 from .grants import OFFLINE_ACCESS
 from .metadata import read_fields, read_registration
-from .records import Provider, Registration, TokenRecord
+from .records import Provider, Registration
 from .settings import SECRET_METHODS
 from .tokens import check_reply, secret_method
 
 
-def configured_client(flow: Flow, provider: Provider, instead_of: Registration | None = None) -> Registration | None:
-    """The client that the settings name, if they name one that this provider can know.
-
-    `instead_of` is a stored client. Only newer credentials for that very client replace it.
-    """
+def configured_client(flow: Flow, provider: Provider) -> Registration | None:
+    """The client that the settings name, if they name one that this provider can know."""
     settings = flow.settings
     signs = "private_key_jwt" if flow.supplies.sign_assertion else ""
-    has_credentials = settings.client_secret or signs
-    if instead_of is not None and not (has_credentials and settings.client_id == instead_of.client_id):
-        return None
     if settings.client_id:
         return Registration(
             source="given",
@@ -36,35 +30,6 @@ def configured_client(flow: Flow, provider: Provider, instead_of: Registration |
     if settings.client_metadata_url and provider.reads_client_documents:
         return Registration(source="document", client_id=settings.client_metadata_url, auth_method=signs)
     return None
-
-
-def check_issuer(flow: Flow, provider: Provider, name: str, records: Iterable[TokenRecord]) -> None:
-    """Unless the user named their issuer, given credentials belong to the first one that accepted them."""
-    settings = flow.settings
-    secret = settings.client_secret or ""
-    ours = [
-        record
-        for record in records
-        if record.client.source == "given"
-        and record.client.client_id == (settings.client_id or "")
-        and (settings.client_id or record.grant == settings.grant)
-    ]
-    if settings.issuer or any(
-        (each.provider.issuer, each.client.client_secret) == (provider.issuer, secret) for each in ours
-    ):
-        return
-    for record in ours:
-        # Two providers may each have a public client called "mcp", so an equal id alone proves nothing. The same
-        # server, the same secret or the same assertion does.
-        same = (
-            name in record.urls or (secret and secret == record.client.client_secret) or settings.grant == "jwt_bearer"
-        )
-        if same and not is_same_issuer(record.provider.issuer, provider.issuer):
-            raise AuthError(
-                f"The server names {flow.shown(provider.issuer)} as its authorization server, but the given "
-                f"credentials belong to {flow.shown(record.provider.issuer)} and are not sent. If they are right for "
-                "the new one, set issuer="
-            )
 
 
 def can_reuse(client: Registration, redirect_uri: str, scopes: Iterable[str], now: float) -> bool:

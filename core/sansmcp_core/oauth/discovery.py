@@ -14,7 +14,7 @@ from .addresses import canonical, covers, endpoint, is_same_issuer
 from .challenge import Challenge
 from .flow import Flow
 from .metadata import Fields, ResourceMetadata, read_fields, read_provider, read_resource
-from .records import Provider, RecordKey
+from .records import Provider, SourceKey
 
 R = TypeVar("R")
 
@@ -30,7 +30,7 @@ class TokenSource(NamedTuple):
     guessed: bool  # nothing says that the server has OAuth at all
 
     @property
-    def key(self) -> RecordKey:
+    def key(self) -> SourceKey:
         return self.provider.issuer, self.resource
 
 

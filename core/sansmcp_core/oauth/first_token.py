@@ -79,7 +79,14 @@ class FirstToken:
         if not needs_person(self._settings):
             client = configured_client(flow, source.provider) or Registration(source="given", client_id="")
             tokens = yield from grant_without_person(
-                flow, self._settings.grant, source.provider, client, source.resource_parameter, scopes, self._dpop_key
+                flow,
+                self._settings.grant,
+                source.provider,
+                client,
+                source.resource_parameter,
+                scopes,
+                self._dpop_key,
+                self._settings.token_params,
             )
             yield from self._save(client, scopes, tokens)
             return
@@ -102,19 +109,27 @@ class FirstToken:
             yield from flow.ask("oauth-redirect-uri", last_uri, "Choosing a redirect URI")
         )
         client = configured_client(flow, provider)
-        if client is None and previous is not None:
-            if previous.client.source != "dynamic":
-                client = previous.client
-            elif can_reuse(previous.client, uri, scopes, flow.time) and not self._suspects_lost_client(previous):
-                # A provider that has forgotten a client says so only in the browser. So we mark the client as doubted
-                # first: unless this sign-in ends well and replaces the record, the next one registers anew.
-                yield from self._store.amend(flow, previous, TokenRecord.with_doubted_client)
-                try:
-                    return (yield from self._authorize(previous.client, scopes))
-                except ProviderRefusedError as refusal:
-                    if not refusal.unknown_client:
-                        raise
-        client = client or (yield from register(flow, provider, uri, scopes))
+        stored = previous.client if client is None and previous else None
+        if stored and stored.source != "dynamic":
+            client = stored
+        reusable = stored if stored and not client and can_reuse(stored, uri, scopes, flow.time) else None
+        # A provider that has forgotten a client says so only in the browser, and we would wait in vain. So the stored
+        # one is used only when the server has just accepted its token, and merely wants more scope.
+        if previous and reusable and self._demand.status == 403 and not self._fresh:
+            # Unless this sign-in ends well and replaces the record, the next one registers anew even so.
+            yield from self._store.amend(flow, previous, TokenRecord.with_doubted_client)
+            try:
+                return (yield from self._authorize(reusable, scopes))
+            except ProviderRefusedError as refusal:
+                if not refusal.unknown_client:
+                    raise
+            reusable = None
+        try:
+            client = client or (yield from register(flow, provider, uri, scopes))
+        except AuthError:  # some providers limit how often one may register
+            if reusable is None:
+                raise
+            client = reusable
         yield from self._authorize(evolve(client, redirect_uri=uri), scopes)
 
     def _check_possible(self, scopes: tuple[str, ...]) -> None:
@@ -128,12 +143,6 @@ class FirstToken:
             raise error
         check_page(flow, provider)
 
-    def _suspects_lost_client(self, previous: TokenRecord) -> bool:
-        """A provider that drops a token before its time, and has not said why, may have lost its clients too."""
-        tokens = previous.tokens
-        dropped = self._demand.status == 401 and not tokens.refresh_token and not tokens.expired(self._flow.time)
-        return dropped or self._fresh
-
     def _authorize(self, client: Registration, scopes: tuple[str, ...]) -> Steps[None]:
         flow, source = self._flow, self._source
         scopes = within_registration(self._settings, client, scopes)
@@ -146,7 +155,7 @@ class FirstToken:
     def _save(self, client: Registration, scopes: tuple[str, ...], tokens: Tokens) -> Steps[None]:
         record = TokenRecord(
             id=self._flow.random()[:16],
-            urls=self._previous.urls if self._previous else (),
+            owners=(self._store.owner,),
             grant=self._settings.grant,
             resource=self._source.resource,
             resource_parameter=self._source.resource_parameter,
@@ -155,5 +164,6 @@ class FirstToken:
             client=client,
             tokens=tokens,
             dpop_key=self._dpop_key,
+            token_params=dict(self._settings.token_params),
         )
         yield from self._store.save(self._flow, record, replacing=self._stored)

@@ -132,15 +132,17 @@ class Flow:
         finally:
             timer.cancel()
 
-    def ask(self, kind: str, params: Any, what: str, *, waits_for_person: bool = False) -> Steps[Any]:
-        """Put a question to the driver. `what` names the step in an error."""
+    def ask(
+        self, kind: str, params: Any, what: str, *, waits_for_person: bool = False, pauses_calls: bool = True
+    ) -> Steps[Any]:
+        """Put a question to the driver. `what` names the step in an error. `pauses_calls` stops their clocks."""
         self._check_wanted()
         seconds = self.settings.sign_in_timeout if waits_for_person else STEP_TIMEOUT
         late = AuthError(f"{what} took more than {seconds:g} s" + (" (sign_in_timeout)" if waits_for_person else ""))
         timer = self.port.after(seconds, lambda: self._resume(late))
         question = Question(kind, params, lasting=self._must_finish)
         # The reply comes in a list, so that one which is an exception is not thrown into the procedure.
-        self.port.ask(question, lambda reply: self._resume([reply]), pauses_calls=not self._background)
+        self.port.ask(question, lambda reply: self._resume([reply]), pauses_calls=pauses_calls and not self._background)
         try:
             [reply] = yield
         finally:

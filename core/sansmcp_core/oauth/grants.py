@@ -1,6 +1,7 @@
 """The ways to a first token: with a person in a browser, or with credentials alone."""
 
 import re
+from collections.abc import Mapping
 from hmac import compare_digest
 from urllib.parse import parse_qs, parse_qsl, quote, urlencode
 
@@ -28,6 +29,7 @@ class SignIn:
     url: str = field(repr=False)
     redirect_uri: str
     state: str = field(repr=False)
+    account: str = ""  # to tell the person, if the sign-in is for a named one
 
     def accepts(self, redirected: str) -> bool:
         """Whether this URL answers this sign-in. A listener should ignore one that does not, and go on waiting."""
@@ -75,7 +77,8 @@ def start_authorization(
         **({"scope": " ".join(scopes)} if scopes else {}),
     }
     page = url._replace(target=f"{url.path}?{urlencode(query, quote_via=quote)}").full
-    return PendingAuthorization(SignIn(page, client.redirect_uri, state), provider, client, resource, verifier)
+    request = SignIn(page, client.redirect_uri, state, flow.settings.account or "")
+    return PendingAuthorization(request, provider, client, resource, verifier)
 
 
 def ask_person(flow: Flow, pending: PendingAuthorization) -> Steps[str]:
@@ -92,6 +95,7 @@ def redeem_code(flow: Flow, pending: PendingAuthorization, code: str, dpop_key: 
         pending.provider,
         pending.client,
         dpop_key,
+        flow.settings.token_params,
         grant_type="authorization_code",
         code=code,
         code_verifier=pending.verifier,
@@ -141,6 +145,7 @@ def grant_without_person(
     resource: str,
     scopes: tuple[str, ...],
     dpop_key: str,
+    extra: Mapping[str, str],
 ) -> Steps[Tokens]:
     """The grants that need no user at a browser. Each can be run again, so no refresh token is kept."""
     form = {"grant_type": "client_credentials", "resource": resource, "scope": " ".join(scopes)}
@@ -152,7 +157,7 @@ def grant_without_person(
         if grant == "enterprise":
             assertion = yield from _exchange_identity(flow, assertion, provider.issuer, resource, form.pop("scope"))
         form |= {"grant_type": JWT_BEARER, "assertion": assertion}
-    return evolve((yield from request_tokens(flow, provider, client, dpop_key, **form)), refresh_token="")
+    return evolve((yield from request_tokens(flow, provider, client, dpop_key, extra, **form)), refresh_token="")
 
 
 def _exchange_identity(flow: Flow, identity: str, audience: str, resource: str, scope: str) -> Steps[str]:

@@ -13,7 +13,7 @@ from .discovery import TokenSource
 from .flow import Flow
 from .grants import OFFLINE_ACCESS
 from .metadata import read_registration, read_tokens, seconds, text, texts
-from .records import Registration, TokenRecord, Tokens
+from .records import Owner, Registration, TokenRecord, Tokens
 from .settings import OAuthSettings
 
 
@@ -24,8 +24,8 @@ class Imported(NamedTuple):
     scopes: tuple[str, ...]
     client: Registration | None
 
-    def record(self, flow: Flow, source: TokenSource, name: str) -> TokenRecord:
-        """As a new sign-in to the endpoint `name`."""
+    def record(self, flow: Flow, source: TokenSource, owner: Owner) -> TokenRecord:
+        """As a new sign-in."""
         client = self.client or configured_client(flow, source.provider)
         if client is None and self.tokens.refresh_token:
             raise AuthError(f"{flow.shown(source.provider.issuer)} does not read client_metadata_url: give client=")
@@ -33,7 +33,7 @@ class Imported(NamedTuple):
         offline = [OFFLINE_ACCESS] if self.scopes and source.provider.offline_access else []
         return TokenRecord(
             id=flow.random()[:16],
-            urls=(name,),
+            owners=(owner,),
             grant=flow.settings.grant,
             resource=source.resource,
             resource_parameter=source.resource_parameter,
@@ -41,6 +41,7 @@ class Imported(NamedTuple):
             provider=source.provider,
             client=client or Registration(source="dynamic", client_id=""),
             tokens=self.tokens,
+            token_params=dict(flow.settings.token_params),
         )
 
 

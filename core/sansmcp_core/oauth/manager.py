@@ -8,7 +8,7 @@ from attrs import evolve
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError
 
-from .clients import check_issuer
+from .credentials import bind_credentials
 from .demand import Demand, Remedy
 from .discovery import NotPublishedError, TokenSource, discover
 from .first_token import FirstToken
@@ -18,10 +18,12 @@ from .renewal import renew
 from .settings import OAuthSettings, needs_person
 from .sign_in_lock import SignInLock
 from .store import StoreView
+from .tokens import ProviderRefusedError
 
 # Seconds before a token that is still good is renewed again, after:
 WAIT_AFTER_FAILURE = 30.0  # a renewal that failed
 WAIT_FOR_OTHER_CLIENT = 2.0  # finding that another client is renewing it
+WAIT_FOR_PROVIDER = 1.0  # seconds before a provider that has not recognized our client is asked once more
 
 
 class TokenManager:
@@ -76,8 +78,7 @@ class TokenManager:
         self._changes_seen, self._recheck_at = changes, flow.port.now + interval
         if self._must_sign_in:
             return (yield from self._sign_in_unasked(flow, demand, records))
-        usable = [each for each in records.values() if store.name in each.urls and store.fits(each)]
-        store.use(record := max(usable, key=lambda each: each.tokens.obtained_at, default=None))
+        store.use(record := next(filter(store.fits, store.ours(records)), None))
         if record is not None and self._is_due(record, flow.port.now, flow.time):
             try:
                 # Whoever else is renewing it may have been killed, so we wait only if we have nothing to send.
@@ -111,7 +112,7 @@ class TokenManager:
         refused = store.current.tokens.access_token if store.current else ""
         flow.note_secrets(refused)
         records = yield from store.load(flow)
-        known_issuers = [each.provider.issuer for each in records.values() if store.name in each.urls]
+        known_issuers = [each.provider.issuer for each in store.ours(records)]
         try:
             # The metadata is fetched each time, since the refusal may mean that the server has changed its provider.
             source = yield from discover(flow, store.server, demand.challenge, known_issuers)
@@ -119,9 +120,9 @@ class TokenManager:
             if (remedy := (yield from self._try_renewing(flow, demand, store.current))) is not None:
                 return remedy
             raise
-        check_issuer(flow, source.provider, store.name, records.values())
+        yield from bind_credentials(flow, source.provider, store.owner.url, records.values())
         record = self._stored_for(source, records)
-        if (yield from self._take_if_better(flow, demand, record, refused)):
+        if self._take_if_better(flow, demand, record, refused):
             return Remedy.NONE
         if (remedy := (yield from self._try_renewing(flow, demand, record))) is not None:
             return remedy
@@ -136,45 +137,51 @@ class TokenManager:
             raise
 
     def _stored_for(self, source: TokenSource, records: Records) -> TokenRecord | None:
-        record = records.get(source.key)
+        record = self._store.ours_from(source.key, records)
         if record is None or self._must_sign_in or not self._store.fits(record):
             return None
         return evolve(record, provider=source.provider)
 
-    def _take_if_better(self, flow: Flow, demand: Demand, record: TokenRecord | None, refused: str) -> Steps[bool]:
+    def _take_if_better(self, flow: Flow, demand: Demand, record: TokenRecord | None, refused: str) -> bool:
         """Use a token that another client has stored, if it may succeed where ours was refused."""
         if record is None or record.tokens.access_token == refused or record.tokens.expired(flow.time):
             return False
         if demand.status == 403 and not set(demand.scopes) <= set(record.scopes):
             return False
         self._store.use(record)
-        if (name := self._store.name) not in record.urls:
-            yield from self._store.amend(flow, record, lambda stored: stored.used_by(name))
         return True
 
     def _try_renewing(self, flow: Flow, demand: Demand, record: TokenRecord | None) -> Steps[Remedy | None]:
         # A client whose own grant needs no person simply asks for a new one, with the scopes of this refusal.
-        if record and record.is_renewable and demand.may_refresh and needs_person(self._settings):
+        if not (record and record.is_renewable and demand.may_refresh and needs_person(self._settings)):
+            return None
+        try:
             return (yield from renew(flow, self._store, record, wait=True))
-        return None
+        except ProviderRefusedError as refusal:
+            if record.grant != "authorization_code" or (refusal.unknown_client and record.client.source == "given"):
+                raise  # the secret may be wrong, and a sign-in would fail in the same way
+            if not refusal.unknown_client or record.client.doubted:
+                return None
+        yield from flow.sleep(WAIT_FOR_PROVIDER)
+        return (yield from self._try_renewing(flow, demand, record.with_doubted_client()))
 
     def _sign_in_alone(self, flow: Flow, demand: Demand, source: TokenSource, refused: str) -> Steps[Remedy]:
         """Wait for any other client that is signing in, and then sign in unless its token will do."""
-        settings, lock = self._settings, SignInLock(source.key)
+        settings, lock = self._settings, SignInLock(source.key, self._store.owner)
         with lock.released_afterwards():
             if needs_person(settings) and settings.interactive and demand.has_caller and not self._must_sign_in:
                 what = f"Waiting for another client's sign-in to {self._store.server}"
                 yield from flow.ask("oauth-turn", lock.try_acquire, what, waits_for_person=True)
             records = yield from self._store.load(flow)
-            if (yield from self._take_if_better(flow, demand, self._stored_for(source, records), refused)):
+            if self._take_if_better(flow, demand, self._stored_for(source, records), refused):
                 return Remedy.NONE
             return (yield from self._sign_in(flow, demand, source, records))
 
     def _sign_in(self, flow: Flow, demand: Demand, source: TokenSource, records: Records) -> Steps[Remedy]:
         store, fresh = self._store, self._must_sign_in
-        check_issuer(flow, source.provider, store.name, records.values())
+        yield from bind_credentials(flow, source.provider, store.owner.url, records.values())
         wanted = self._wanted_scopes(demand, source)
-        yield from FirstToken(flow, store, demand, source, records.get(source.key), fresh).get(wanted)
+        yield from FirstToken(flow, store, demand, source, store.ours_from(source.key, records), fresh).get(wanted)
         assert store.current is not None
         self._must_sign_in = self._may_sign_in_unasked = False
         self._last_asked = store.current.id, {*wanted, *store.current.scopes}

@@ -11,11 +11,12 @@ from attrs import evolve, field, frozen
 
 from sansmcp_core.protocol.errors import AuthError, excerpt
 
-VERSION = 1
+VERSION = 2  # every document of version 1 is also one of version 2, whose entries have no `owners` yet
 TOKEN = re.compile(r"[!-~]+(?: [!-~]+)*")
 RENEW_EARLY = 60.0  # seconds before expiry, or a tenth of a short life
 Document = dict[str, Any]
-RecordKey = tuple[str, str]  # the issuer and the resource
+SourceKey = tuple[str, str]  # the issuer and the resource
+RecordKey = tuple[str, str, str]  # and the sign-in's id
 
 
 @frozen(kw_only=True)
@@ -75,11 +76,23 @@ class Tokens:
 
 
 @frozen(kw_only=True)
+class Owner:
+    """Whose a sign-in is. owners.py has the rules."""
+
+    url: str  # without its query
+    query: str = ""  # a fingerprint, since a query often holds a key
+    account: str = ""
+    machine: str = ""  # a fingerprint of the grant and who uses it, unless that is a person
+
+
+@frozen(kw_only=True)
 class TokenRecord:
     """One sign-in: to `resource`, at `provider`."""
 
     id: str  # a refresh keeps it, so a new one may mean another person
-    urls: tuple[str, ...]  # of the endpoints that have used it
+    owners: tuple[Owner, ...] = ()  # only a sign-in from version 1 has more than one, or none
+    urls: tuple[str, ...] = ()  # of the endpoints that used it in version 1, whose clients may adopt it
+    former_owners: tuple[Owner, ...] = ()  # but not these, who have signed in anew
     grant: str
     resource: str
     resource_parameter: str
@@ -88,19 +101,26 @@ class TokenRecord:
     client: Registration
     tokens: Tokens
     dpop_key: str = field(default="", repr=False)
+    token_params: dict[str, str] = field(factory=dict, repr=False)
     leased_until: float = 0.0  # someone is spending the refresh token
+    lease_id: str = ""  # by which its holder knows the lease
+
+    @property
+    def source_key(self) -> SourceKey:
+        return self.provider.issuer, self.resource
 
     @property
     def key(self) -> RecordKey:
-        return self.provider.issuer, self.resource
+        return self.provider.issuer, self.resource, self.id
 
     @property
     def is_renewable(self) -> bool:
         """Whether new tokens can be had without a person."""
         return bool(self.tokens.refresh_token) or self.grant != "authorization_code"
 
-    def used_by(self, url: str) -> "TokenRecord":
-        return self if url in self.urls else evolve(self, urls=(*self.urls, url))
+    def is_for(self, url: str) -> bool:
+        """Whether it is anyone's sign-in to this endpoint."""
+        return url in self.urls or any(owner.url == url for owner in self.owners)
 
     def with_doubted_client(self) -> "TokenRecord":
         return evolve(self, client=evolve(self.client, doubted=True))
@@ -130,44 +150,61 @@ def converter() -> cattrs.Converter:
 
 
 def read_records(document: Any) -> Records:
-    """Raises `AuthError`, naming the place but no value, unless this is a store of our version. {} is an empty one."""
+    """Raises `AuthError`, naming the place but no value, unless this is a readable store. {} is an empty one."""
+    return {record.key: record for record in _read_entries(document).values()}
+
+
+def _read_entries(document: Any) -> dict[tuple[str, str], TokenRecord]:
+    """By the issuer and the name that each is filed under."""
     if document == {}:
         return {}
     version = document.get("version") if isinstance(document, dict) else None
     if type(version) is not int:
         raise AuthError("it has no format version")
-    if version != VERSION:
-        raise AuthError(f"its format is version {version}, and this release reads version {VERSION}")
+    if not 1 <= version <= VERSION:
+        raise AuthError(f"its format is version {version}, and this release reads up to version {VERSION}")
     issuers = document.get("issuers")
     if not isinstance(issuers, dict) or not all(isinstance(each, dict) for each in issuers.values()):
         raise AuthError("its `issuers` is not an object of objects")
-    records = {}
-    for issuer, resources in issuers.items():
-        for resource, raw in resources.items():
+    entries = {}
+    for issuer, named in issuers.items():
+        for name, raw in named.items():
             try:
-                record = records[issuer, resource] = converter().structure(raw, TokenRecord)
+                record = entries[issuer, name] = converter().structure(raw, TokenRecord)
             except Exception as error:
                 where = cattrs.transform_error(error, "entry", lambda *_: "")[0].removeprefix(" @ ")
-                raise AuthError(f"{excerpt(where)} for {excerpt(resource)} is missing or malformed") from None
-            if record.key != (issuer, resource):
-                raise AuthError(f"the entry for {excerpt(resource)} is filed under the wrong issuer or resource")
-    return records
+                raise AuthError(f"{excerpt(where)} for {excerpt(name)} is missing or malformed") from None
+            if issuer != record.provider.issuer or name not in (record.resource, _long_name(record)):
+                raise AuthError(f"the entry for {excerpt(name)} is filed under the wrong issuer or resource")
+    return entries
+
+
+def _long_name(record: TokenRecord) -> str:
+    """An entry is filed under its resource, or under this if that name is taken."""
+    return f"{record.resource} {record.id}"
 
 
 def editing(change: Callable[[Records], object]) -> Callable[[Document], Records]:
     """A function that makes `change` to a document, in place, and touches no other record. It returns them all."""
 
     def edit(document: Document) -> Records:
-        before = read_records(document)
+        entries = _read_entries(document)
+        before = {record.key: record for record in entries.values()}
+        names = {record.key: name for (_, name), record in entries.items()}
         change(after := dict(before))
-        for issuer, resource in before.keys() - after.keys():
-            del document["issuers"][issuer][resource]
-            if not document["issuers"][issuer]:
-                del document["issuers"][issuer]
-        for (issuer, resource), record in after.items():
-            if record != before.get((issuer, resource)):
-                document["version"] = VERSION
-                document.setdefault("issuers", {}).setdefault(issuer, {})[resource] = converter().unstructure(record)
+        if after == before:
+            return after
+        document["version"] = VERSION
+        issuers = document.setdefault("issuers", {})
+        for key in before.keys() - after.keys():
+            del issuers[issuer := key[0]][names[key]]
+            if not issuers[issuer]:
+                del issuers[issuer]
+        for key, record in after.items():
+            if record != before.get(key):
+                named = issuers.setdefault(record.provider.issuer, {})
+                name = names.get(key) or (_long_name(record) if record.resource in named else record.resource)
+                named[name] = converter().unstructure(record)
         return after
 
     return edit

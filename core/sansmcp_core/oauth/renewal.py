@@ -12,42 +12,51 @@ from sansmcp_core.machine.timers import back_off
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError
 
-from .clients import configured_client
+from .credentials import client_for
 from .demand import Remedy
 from .flow import STEP_TIMEOUT, AbandonedError, Flow
 from .grants import grant_without_person
-from .records import TokenRecord
-from .store import StoreView, amending, update_records
+from .records import Records, Registration, TokenRecord, editing
+from .store import WRITING, StoreView, amending
 from .tokens import ProviderRefusedError, request_tokens
 
 LEASE = 2 * STEP_TIMEOUT + 5  # seconds: a refresh is two requests at most
 
 
 def renew(flow: Flow, store: StoreView, record: TokenRecord, *, wait: bool) -> Steps[Remedy | None]:
-    """None if the refresh token is gone. Without `wait`, nothing is done while another client holds the lease."""
+    """None if the refresh token is gone. Without `wait`, nothing is done while another client holds the lease.
+
+    Raises `ProviderRefusedError` if the provider refuses for a reason that may pass. The token is then kept.
+    """
+    client = yield from client_for(flow, record)
     if record.grant == "authorization_code":
-        return (yield from _refresh(flow, store, record, wait))
-    client = configured_client(flow, record.provider) or record.client
+        return (yield from _refresh(flow, store, record, client, wait))
     tokens = yield from grant_without_person(
-        flow, record.grant, record.provider, client, record.resource_parameter, record.scopes, record.dpop_key
+        flow,
+        record.grant,
+        record.provider,
+        client,
+        record.resource_parameter,
+        record.scopes,
+        record.dpop_key,
+        record.token_params,
     )
     yield from store.save(flow, evolve(record, tokens=tokens), replacing=record)
     return Remedy.REFRESH
 
 
-def _refresh(flow: Flow, store: StoreView, seen: TokenRecord, wait: bool) -> Steps[Remedy | None]:
+def _refresh(flow: Flow, store: StoreView, seen: TokenRecord, client: Registration, wait: bool) -> Steps[Remedy | None]:
     if store.save_error:
         yield from store.save_current(flow)
     if store.save_error:  # no other client can have this refresh token, so it needs no lease
         with flow.uninterrupted():
-            return (yield from _spend(flow, store, seen))
-    give_up = flow.port.now + LEASE  # by our own clock, in case the holder's is wrong
+            return (yield from _spend(flow, store, seen, client))
     for tries in count(1):
         with flow.uninterrupted():
-            stored, is_ours = yield from _try_lease(flow, seen, force=flow.port.now >= give_up)
+            stored, is_ours = yield from _try_lease(flow, store, seen)
             if stored is not None and is_ours:
-                return (yield from _spend(flow, store, evolve(stored, provider=seen.provider)))
-        if stored is None or stored.id != seen.id or stored.tokens != seen.tokens:
+                return (yield from _spend(flow, store, evolve(stored, provider=seen.provider), client))
+        if stored is None or stored.tokens != seen.tokens:
             break
         if not wait:
             return Remedy.NONE
@@ -58,22 +67,40 @@ def _refresh(flow: Flow, store: StoreView, seen: TokenRecord, wait: bool) -> Ste
     return Remedy.NONE if theirs and (theirs.access_token != seen.tokens.access_token or theirs.refresh_token) else None
 
 
-def _try_lease(flow: Flow, seen: TokenRecord, force: bool) -> Steps[tuple[TokenRecord | None, bool]]:
+def _try_lease(flow: Flow, store: StoreView, seen: TokenRecord) -> Steps[tuple[TokenRecord | None, bool]]:
     """What the store holds, and whether we have got the lease on it."""
-    now, is_ours = flow.time, False
+    now, lease_id, abandoned = flow.time, flow.random()[:16], flow.settings._memory.abandoned_leases
+    met, since = store.lease_met
+    outlasted = met if flow.port.now >= since + LEASE else None  # by our own clock, in case the holder's is wrong
 
     def take(stored: TokenRecord) -> TokenRecord:
-        nonlocal is_ours
-        is_ours = stored.tokens == seen.tokens and (force or now >= stored.leased_until)
-        return evolve(stored, leased_until=now + LEASE) if is_ours else stored
+        is_free = now >= stored.leased_until or stored.lease_id in abandoned or _lease_of(stored) == outlasted
+        if is_free and stored.tokens == seen.tokens and lease_id not in abandoned:
+            return evolve(stored, leased_until=now + LEASE, lease_id=lease_id)
+        return stored
 
-    records = yield from update_records(flow, amending(seen, take))
-    return records.get(seen.key), is_ours
+    try:
+        # The calls' clocks run on, or each look at the lease would put their deadlines off.
+        records: Records = yield from flow.ask(
+            "oauth-update", editing(amending(seen, take)), WRITING, pauses_calls=False
+        )
+    except AuthError:
+        abandoned.append(lease_id)
+        raise
+    if (stored := records.get(seen.key)) is None:
+        return None, False
+    if _lease_of(stored) != met:
+        store.lease_met = _lease_of(stored), flow.port.now
+    return stored, stored.lease_id == lease_id
 
 
-def _spend(flow: Flow, store: StoreView, leased: TokenRecord) -> Steps[Remedy | None]:
+def _lease_of(record: TokenRecord) -> tuple[str, float]:
+    return record.lease_id, record.leased_until
+
+
+def _spend(flow: Flow, store: StoreView, leased: TokenRecord, client: Registration) -> Steps[Remedy | None]:
     """Trade the refresh token in. Whatever comes of it is saved, which ends the lease."""
-    record = evolve(leased, leased_until=0.0)
+    record = evolve(leased, leased_until=0.0, lease_id="")
     if not flow.is_wanted():
         yield from store.save(flow, record, replacing=leased)
         raise AbandonedError
@@ -81,22 +108,25 @@ def _spend(flow: Flow, store: StoreView, leased: TokenRecord) -> Steps[Remedy | 
         tokens = yield from request_tokens(
             flow,
             record.provider,
-            configured_client(flow, record.provider, instead_of=record.client) or record.client,
+            client,
             record.dpop_key,
+            record.token_params,
             grant_type="refresh_token",
             refresh_token=record.tokens.refresh_token,
             resource=record.resource_parameter,
         )
     except AuthError as error:
-        is_verdict = isinstance(error, ProviderRefusedError)
-        unknown_client = isinstance(error, ProviderRefusedError) and error.unknown_client
-        # An outage is no reason to throw the token away, and nor is a wrong secret, which the user can put right.
-        if not is_verdict or (unknown_client and record.client.source == "given"):
-            yield from store.save(flow, record, replacing=leased)
-            raise
-        record = evolve(record, tokens=evolve(record.tokens, refresh_token="", expires_at=flow.time))
-        yield from store.save(flow, record.with_doubted_client() if unknown_client else record, replacing=leased)
-        return None
+        refusal = error if isinstance(error, ProviderRefusedError) else None
+        if refusal and refusal.error_code == "invalid_grant":  # only this is about the token (RFC 6749 section 5.2)
+            spent = evolve(record.tokens, refresh_token="", expires_at=flow.time)
+            yield from store.save(flow, evolve(record, tokens=spent), replacing=leased)
+            return None
+        if refusal and refusal.unknown_client and record.client.source != "given":
+            record = record.with_doubted_client()
+        yield from store.save(flow, record, replacing=leased)
+        raise
     tokens = evolve(tokens, refresh_token=tokens.refresh_token or record.tokens.refresh_token)
-    yield from store.save(flow, evolve(record, tokens=tokens), replacing=leased)
+    yield from store.save(
+        flow, evolve(record, tokens=tokens, client=evolve(record.client, doubted=False)), replacing=leased
+    )
     return Remedy.REFRESH

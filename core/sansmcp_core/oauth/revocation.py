@@ -8,12 +8,13 @@ from sansmcp_core.http.exchanges import Http
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError
 
-from .addresses import endpoint, server_name
-from .clients import configured_client
+from .addresses import endpoint
+from .credentials import client_for
 from .discovery import NotPublishedError, find_provider
 from .errand import Errand
 from .flow import Flow
-from .records import Records, TokenRecord
+from .owners import ended_by_sign_out, owner_of
+from .records import Owner, Records, TokenRecord
 from .settings import OAuthSettings, Supplies
 from .step_records import editing_steps
 from .store import WRITING, load_records, parse_server, update_records
@@ -39,30 +40,30 @@ class Revocation(Errand):
         sign_assertion: Callable[[dict[str, Any]], str] | None = None,
     ) -> None:
         super().__init__(http, settings, Supplies(random, clock, sign_assertion, None), "Revoking the tokens")
-        self._name = server_name(parse_server(url))
+        self._owner = owner_of(parse_server(url), settings)
 
     def start(self, now: float) -> None:
         """Begin. The machine closes by itself when it is done."""
-        self._run(_sign_out(self._flow, self._name), now)
+        self._run(_sign_out(self._flow, self._owner), now)
 
     def result(self) -> bool:
         """Whether there was a sign-in. Raises `AuthError` if it could not be revoked, and then it is still stored."""
         return bool(self._result())
 
 
-def _sign_out(flow: Flow, name: str) -> Steps[bool]:
+def _sign_out(flow: Flow, owner: Owner) -> Steps[bool]:
     records = yield from load_records(flow)
     for rounds in range(MAX_ROUNDS + 1):
-        ours = [record for record in records.values() if name in record.urls]
+        ours = ended_by_sign_out(records, owner, flow.settings)
         if not ours:
             # Taking the lock also lets a store clear away what a killed write has left.
-            yield from flow.ask("oauth-update", editing_steps(lambda steps: steps.forget(name)), WRITING)
+            yield from flow.ask("oauth-update", editing_steps(lambda steps: steps.forget(owner)), WRITING)
             return rounds > 0
         if rounds < MAX_ROUNDS:
             for record in ours:
                 yield from _revoke(flow, record)
                 records = yield from update_records(flow, partial(_remove_if_unchanged, record))
-    raise AuthError(f"Another program keeps renewing the tokens for {name}: stop it, and try again")
+    raise AuthError(f"Another program keeps renewing the tokens for {owner.url}: stop it, and try again")
 
 
 def _remove_if_unchanged(revoked: TokenRecord, records: Records) -> None:
@@ -84,7 +85,7 @@ def _revoke(flow: Flow, record: TokenRecord) -> Steps[None]:
         raise AuthError(f"{flow.shown(provider.issuer)} offers no way to revoke tokens")
     trusted = endpoint(provider.token_endpoint, "token endpoint")
     url = endpoint(address, "revocation endpoint", trusted, flow.settings.allow_private)
-    client = configured_client(flow, provider, instead_of=record.client) or record.client
+    client = yield from client_for(flow, record)
     for kind, token in live.items():
         try:
             yield from post_form(flow, "revocation", url, provider, client, {"token": token, "token_type_hint": kind})

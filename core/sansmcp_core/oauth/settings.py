@@ -1,9 +1,10 @@
 """Every setting of OAuth that needs no I/O, and what the driver hands in."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from attrs import field, frozen
+from attrs import define, field, frozen
 
 from sansmcp_core.protocol.checks import check_choice, check_positive
 from sansmcp_core.protocol.errors import AuthError, UsageError
@@ -34,6 +35,31 @@ RESERVED = frozenset(
         "state",
     }
 )
+# And those of a token request, which the grant and the other settings decide.
+RESERVED_FOR_TOKENS = frozenset(
+    {
+        "assertion",
+        "client_assertion",
+        "client_assertion_type",
+        "client_id",
+        "client_secret",
+        "code",
+        "code_verifier",
+        "grant_type",
+        "redirect_uri",
+        "refresh_token",
+        "resource",
+        "scope",
+    }
+)
+
+
+@define
+class Memory:
+    """What the clients that are given one settings object know together, even while the store is down."""
+
+    providers: dict[str, str] = field(factory=dict)  # a credential's fingerprint: the only issuer that gets it
+    abandoned_leases: deque[str] = field(factory=lambda: deque(maxlen=4096))  # a failed write may have stored them
 
 
 class Supplies(NamedTuple):
@@ -119,6 +145,10 @@ class OAuthSettings:
     offline_access: bool = True
     assertion_audience: str | None = None
     recheck_after: float | None = None
+    account: str | None = None
+    token_params: Mapping[str, str] = field(factory=dict, repr=False)
+    _assertion_name: str = field(default="", init=False, repr=False)  # a driver's, to tell its assertions apart
+    _memory: Memory = field(factory=Memory, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         check_choice("grant", self.grant, tuple(GRANTS))
@@ -128,7 +158,10 @@ class OAuthSettings:
         _check_texts(self, "client_id", "client_secret", "client_metadata_url", "client_name", "issuer", "redirect_uri")
         for name in "issuer", "client_metadata_url", "redirect_uri":
             _check_url(name, getattr(self, name))
-        _check_texts(self, "assertion_audience")
+        _check_texts(self, "assertion_audience", "account")
+        params = self.token_params
+        if not isinstance(params, Mapping) or not all(isinstance(each, str) for each in (*params, *params.values())):
+            raise UsageError("token_params must map names to strings")
         if self.resource is not False:
             _check_texts(self, "resource")
         if self.token_endpoint_auth_method is not None:
@@ -146,6 +179,10 @@ class OAuthSettings:
             (
                 RESERVED & set(self.authorization_params),
                 f"authorization_params cannot set {', '.join(sorted(RESERVED))}",
+            ),
+            (
+                reserved := RESERVED_FOR_TOKENS & set(self.token_params),
+                f"token_params cannot set {', '.join(sorted(reserved))}",
             ),
         ):
             if wrong:

@@ -48,16 +48,22 @@ class SharedRegistration:
 
         def take_lease(entry: SharedClient) -> tuple[SharedClient, bool]:
             entry = evolve(entry, urls=tuple(dict.fromkeys((*entry.urls, name))))
-            if usable(entry) or (flow.time < entry.leased_until and flow.port.now < give_up):
+            is_held = flow.time < entry.leased_until and entry.lease_id not in abandoned
+            if usable(entry) or (is_held and flow.port.now < give_up) or lease_id in abandoned:
                 return entry, False
-            return evolve(entry, leased_until=flow.time + LEASE), True
+            return evolve(entry, leased_until=flow.time + LEASE, lease_id=lease_id), True
 
+        lease_id, abandoned = flow.random()[:16], flow.settings._memory.abandoned_leases
         give_up = flow.port.now + LEASE  # by our own clock, in case the holder's is wrong
         for tries in count(1):
             with flow.uninterrupted():  # or the others would wait for a lease that nobody ends
-                entry, is_ours = yield from self._update(take_lease)
-                if is_ours:
-                    return (yield from self._register(split_scopes(*entry.asked_scopes, *scopes)))
+                try:
+                    entry, is_ours = yield from self._update(take_lease)
+                    if is_ours:
+                        return (yield from self._register(split_scopes(*entry.asked_scopes, *scopes)))
+                except AuthError:
+                    abandoned.append(lease_id)
+                    raise
             if client := usable(entry):
                 break
             yield from flow.sleep(back_off(tries, 0.05, 1.0))

@@ -17,21 +17,23 @@ from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError, UsageError
 from sansmcp_core.protocol.urls import Url
 
-from .addresses import is_secure, server_name
+from .addresses import is_same_issuer, is_secure
 from .challenge import Challenge, read_challenge, split_scopes
-from .clients import check_issuer, configured_client
+from .clients import configured_client
+from .credentials import bind_credentials, bind_secret, check_provider
 from .discovery import TokenSource, discover
 from .errand import Errand
 from .first_token import check_page, new_dpop_key, should_ask_for_offline_access, within_registration
 from .flow import STEP_TIMEOUT, Flow
 from .grants import OFFLINE_ACCESS, PendingAuthorization, SignIn, read_redirect, redeem_code, start_authorization
 from .imported import Imported, read_imported
-from .records import Document, Records, TokenRecord, editing, read_records
+from .owners import file_sign_in
+from .records import Document, Provider, Records, Registration, TokenRecord, editing, read_records
 from .settings import OAuthSettings, Supplies, needs_person, read_scopes
 from .shared_client import SharedRegistration
 from .step_records import PendingSignIn, StepRecords, editing_steps, read_steps
 from .store import READING, WRITING, StoreView, load_records, parse_server
-from .tokens import ProviderRefusedError
+from .tokens import ProviderRefusedError, request_tokens
 
 T = TypeVar("T")
 MAX_PENDING = 8  # for one user, who may have several tabs open; one more ends the oldest
@@ -84,12 +86,12 @@ class SignInStep(Errand):
 
 
 def _begin(flow: Flow, server: Url, redirect_uri: str, more: tuple[str, ...]) -> Steps[str]:
-    settings, name = flow.settings, server_name(server)
+    settings, store = flow.settings, StoreView(flow.port, server, flow.settings)
     records, steps = yield from flow.ask(
         "oauth-load", lambda document: (read_records(document), read_steps(document)), READING
     )
-    source, advised = yield from _find_source(flow, server, records)
-    provider, previous = source.provider, records.get(source.key)
+    source, advised = yield from _find_source(flow, store, records)
+    provider, previous = source.provider, store.ours_from(source.key, records)
     check_page(flow, provider)
     dpop_key = new_dpop_key(flow, source, server)
     last = None if settings.fresh else previous
@@ -101,13 +103,22 @@ def _begin(flow: Flow, server: Url, redirect_uri: str, more: tuple[str, ...]) ->
     else:
         scopes = tuple(each for each in scopes if each != OFFLINE_ACCESS or each in settings.scope)
     lost_id = previous.client.client_id if previous and previous.client.doubted else None
+    # Someone who begins again may have met the provider's error page, the only place where it says so by itself.
+    unfinished = next((each for each in reversed(steps.pending) if each.provider.issuer == provider.issuer), None)
+    if (
+        unfinished
+        and unfinished.client.source == "dynamic"
+        and (yield from _is_forgotten(flow, provider, unfinished.client))
+    ):
+        lost_id = unfinished.client.client_id
     client = configured_client(flow, provider) or (
-        yield from SharedRegistration(flow, provider, redirect_uri).get(name, scopes, lost_id)
+        yield from SharedRegistration(flow, provider, redirect_uri).get(store.owner.url, scopes, lost_id)
     )
     client, scopes = evolve(client, redirect_uri=redirect_uri), within_registration(settings, client, scopes)
     started, now = start_authorization(flow, provider, client, source.resource_parameter, scopes), flow.time
     pending = PendingSignIn(
-        url=name,
+        url=store.owner.url,
+        owner=store.owner,
         state=started.request.state,
         verifier=started.verifier,
         expires_at=now + settings.sign_in_timeout,
@@ -126,17 +137,25 @@ def _begin(flow: Flow, server: Url, redirect_uri: str, more: tuple[str, ...]) ->
     return started.request.url
 
 
-def _find_source(flow: Flow, server: Url, records: Records) -> Steps[tuple[TokenSource, tuple[str, ...]]]:
+def _is_forgotten(flow: Flow, provider: Provider, client: Registration) -> Steps[bool]:
+    """A token endpoint looks at the client before the grant (RFC 6749 section 6), so a made-up one finds out."""
+    try:
+        yield from request_tokens(flow, provider, client, grant_type="refresh_token", refresh_token=flow.random())
+    except AuthError as error:
+        return isinstance(error, ProviderRefusedError) and error.error_code == "invalid_client"
+    return False
+
+
+def _find_source(flow: Flow, store: StoreView, records: Records) -> Steps[tuple[TokenSource, tuple[str, ...]]]:
     """Where tokens come from, and the scopes that the server advises. It says both when it refuses a request."""
+    server = store.server
     if not is_secure(server):
         raise AuthError(f"A token is never sent to {server}, over plain http: use https://")
     head, _ = yield from flow.fetch(server, lambda _: ([("content-type", "application/json")], PING))
     # A server may let anyone ping it. Then what it publishes must do, unless the user has named the issuer.
     challenge = read_challenge(head.headers) if head.status == 401 else Challenge() if flow.settings.issuer else None
-    name = server_name(server)
-    known = [each.provider.issuer for each in records.values() if name in each.urls]
-    source = yield from discover(flow, server, challenge, known)
-    check_issuer(flow, source.provider, name, records.values())
+    source = yield from discover(flow, server, challenge, [each.provider.issuer for each in store.ours(records)])
+    yield from bind_credentials(flow, source.provider, store.owner.url, records.values(), "oauth-update-shared")
     return source, challenge.scopes if challenge else ()
 
 
@@ -166,7 +185,8 @@ def _finish(flow: Flow, redirected: str) -> Steps[str]:
             raise (yield from _learn_from(flow, pending, refusal)) from None
         record = TokenRecord(
             id=flow.random()[:16],
-            urls=(pending.url,),
+            owners=(pending.owner,) if pending.owner else (),
+            urls=() if pending.owner else (pending.url,),
             grant=flow.settings.grant,
             resource=pending.resource,
             resource_parameter=pending.resource_parameter,
@@ -175,6 +195,7 @@ def _finish(flow: Flow, redirected: str) -> Steps[str]:
             client=pending.client,
             tokens=tokens,
             dpop_key=pending.dpop_key,
+            token_params=dict(flow.settings.token_params),
         )
         yield from _save_patiently(flow, record)
     return pending.url
@@ -212,12 +233,28 @@ def _learn_from(flow: Flow, pending: PendingSignIn, refusal: ProviderRefusedErro
 
 
 def _import(flow: Flow, server: Url, imported: Imported) -> Steps[str]:
-    source, _ = yield from _find_source(flow, server, (yield from load_records(flow)))
-    record = imported.record(flow, source, server_name(server))
-    if not StoreView(flow.port, server, flow.settings).fits(record):
+    store, records = StoreView(flow.port, server, flow.settings), (yield from load_records(flow))
+    source, _ = yield from _find_source(flow, store, records)
+    record = imported.record(flow, source, store.owner)
+    if not store.fits(record):
         raise AuthError("The tokens would never be used, as they do not fit the `scope`, `client_id` or `dpop` given")
-    yield from _update(flow, _saving(record))
-    return server_name(server)
+    if (client := imported.client) and client.client_secret and not flow.settings.issuer:
+        yield from bind_secret(flow, source.provider, client.client_id, client.client_secret, "oauth-update-shared")
+
+    def save(document: Document) -> str:
+        """Returns the token's provider. If that is another, nothing is stored."""
+        for other in (
+            read_records(document).values() if record.tokens.refresh_token and not flow.settings.issuer else ()
+        ):
+            if other.tokens.refresh_token == record.tokens.refresh_token and not is_same_issuer(
+                other.provider.issuer, record.provider.issuer
+            ):
+                return other.provider.issuer
+        _saving(record, flow.settings)(document)
+        return record.provider.issuer
+
+    check_provider(flow, source.provider, (yield from _update(flow, save)))
+    return store.owner.url
 
 
 def _save_patiently(flow: Flow, record: TokenRecord) -> Steps[None]:
@@ -225,19 +262,21 @@ def _save_patiently(flow: Flow, record: TokenRecord) -> Steps[None]:
     give_up = flow.port.now + STEP_TIMEOUT
     for tries in count(1):
         try:
-            return (yield from _update(flow, _saving(record)))
+            return (yield from _update(flow, _saving(record, flow.settings)))
         except AuthError as error:
             if flow.port.now >= give_up:
                 raise _begin_again(f"The sign-in succeeded but was not stored: {error.message}") from None
         yield from flow.sleep(back_off(tries, 0.1, 2.0))
 
 
-def _saving(record: TokenRecord) -> Callable[[Document], None]:
+def _saving(record: TokenRecord, settings: OAuthSettings) -> Callable[[Document], None]:
     def replace(records: Records) -> None:
-        stored = records.get(record.key)
-        if stored is None or stored.id != record.id:  # or else a save that seemed to fail has got through
-            urls = (*(stored.urls if stored else ()), *record.urls)
-            records[record.key] = evolve(record, urls=tuple(dict.fromkeys(urls)))
+        if record.key in records:  # a save that seemed to fail has got through
+            return
+        for old in list(records.values()):  # a sign-in that began in version 1 replaces what it would have then
+            if old.source_key == record.source_key and set(old.urls) & set(record.urls):
+                del records[old.key]
+        file_sign_in(records, record, settings)
 
     def tidy(steps: StepRecords) -> None:  # from here on, the record's scopes tell that it was refused
         steps.no_offline_access = [each for each in steps.no_offline_access if each != record.provider.issuer]

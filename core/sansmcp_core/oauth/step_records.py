@@ -8,7 +8,7 @@ from attrs import define, field, frozen
 
 from sansmcp_core.protocol.errors import AuthError, excerpt
 
-from .records import VERSION, Document, Provider, Registration, converter, read_records
+from .records import VERSION, Document, Owner, Provider, Registration, converter, read_records
 
 T = TypeVar("T")
 
@@ -18,6 +18,7 @@ class PendingSignIn:
     """A person has been sent to the sign-in page, and their redirect has not come yet."""
 
     url: str  # the endpoint that it is for
+    owner: Owner | None = None  # version 1 has none
     state: str = field(repr=False)
     verifier: str = field(repr=False)
     expires_at: float
@@ -39,21 +40,24 @@ class SharedClient:
     asked_scopes: tuple[str, ...] = ()
     client: Registration | None = None
     leased_until: float = 0.0  # someone is registering
+    lease_id: str = ""
 
 
 @define
 class StepRecords:
-    """The first two are a user's own. `clients` is in the document that all users share."""
+    """The first two are a user's own. The others are in the document that all users share."""
 
     pending: list[PendingSignIn] = field(factory=list)
     no_offline_access: list[str] = field(factory=list)  # issuers that refused the last sign-in because of that scope
     clients: list[SharedClient] = field(factory=list)
+    providers: dict[str, str] = field(factory=dict)  # a client secret's fingerprint: the only issuer that gets it
 
-    def forget(self, name: str) -> bool:
-        """Drop all that the endpoint has used, and say whether there was any."""
+    def forget(self, owner: Owner) -> bool:
+        """Drop the owner's sign-ins under way and the registrations that its endpoint used. Were there any?"""
         before = len(self.pending) + len(self.clients)
-        self.pending = [each for each in self.pending if each.url != name]
-        self.clients = [each for each in self.clients if name not in each.urls]
+        self.pending = [each for each in self.pending if each.url != owner.url or each.owner not in (owner, None)]
+        if not owner.machine:
+            self.clients = [each for each in self.clients if owner.url not in each.urls]
         return len(self.pending) + len(self.clients) < before
 
 

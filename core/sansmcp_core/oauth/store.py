@@ -10,13 +10,15 @@ from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError, ConnectError, UsageError
 from sansmcp_core.protocol.urls import Url, parse_url
 
-from .addresses import covers, is_same_issuer, server_name
+from .addresses import covers, is_same_issuer
 from .flow import Flow, StartFlow
-from .records import Document, Records, TokenRecord, editing, read_records
+from .owners import adopt, ended_by_sign_out, file_sign_in, owner_of, sign_ins_of
+from .records import Document, Records, SourceKey, TokenRecord, editing, read_records
 from .settings import OAuthSettings, needs_person
 from .step_records import editing_steps
 
 READING, WRITING = "Reading the token store", "Writing to the token store"  # as an error names these steps
+DAY = 86_400.0  # seconds
 FIRST_RETRY, LONGEST_RETRY = 0.5, 15.0  # seconds between tries of a save that failed
 
 
@@ -27,21 +29,23 @@ def parse_server(url: str) -> Url:
         raise UsageError(error.message) from None
 
 
-def has_tokens(url: str) -> Callable[[Document], bool]:
-    """A function that tells whether a store's document holds a sign-in for `url`."""
-    name = server_name(parse_server(url))
-    return lambda document: any(name in record.urls for record in read_records(document).values())
+def has_tokens(url: str, settings: OAuthSettings | None = None) -> Callable[[Document], bool]:
+    """A function that tells whether a store's document holds a sign-in to `url`, for the account of `settings`."""
+    settings = settings or OAuthSettings()
+    owner = owner_of(parse_server(url), settings)
+    return lambda document: bool(sign_ins_of(read_records(document), owner, settings))
 
 
-def forget_tokens(url: str) -> Callable[[Document], bool]:
-    """A function that removes from a store's document all that `url` has used, and tells whether there was any."""
-    name = server_name(parse_server(url))
+def forget_tokens(url: str, settings: OAuthSettings | None = None) -> Callable[[Document], bool]:
+    """A function that removes from a store's document what `has_tokens` looks for, and tells whether there was any."""
+    settings = settings or OAuthSettings()
+    owner = owner_of(parse_server(url), settings)
 
     def forget(document: Document) -> bool:
-        keys = [key for key, record in read_records(document).items() if name in record.urls]
-        editing(lambda records: [records.pop(key) for key in keys])(document)
-        editing_steps(lambda steps: steps.forget(name))(document)
-        return bool(keys)
+        ended = ended_by_sign_out(read_records(document), owner, settings)
+        editing(lambda records: [records.pop(each.key) for each in ended])(document)
+        editing_steps(lambda steps: steps.forget(owner))(document)
+        return bool(ended)
 
     return forget
 
@@ -61,7 +65,7 @@ def amending(record: TokenRecord, change: Callable[[TokenRecord], TokenRecord]) 
     """A change to the stored version of this sign-in, which does nothing if that has been forgotten or replaced."""
 
     def amend(records: Records) -> None:
-        if (stored := records.get(record.key)) is not None and stored.id == record.id:
+        if (stored := records.get(record.key)) is not None:
             records[record.key] = change(stored)
 
     return amend
@@ -72,9 +76,10 @@ class StoreView:
 
     def __init__(self, port: FullPort, server: Url, settings: OAuthSettings) -> None:
         self.server = server
-        self.name = server_name(server)
+        self.owner = owner_of(server, settings)
         self.current: TokenRecord | None = None
         self.save_error = ""  # why `current` is not in the store, if it is not
+        self.lease_met: tuple[object, float] = None, 0.0  # the last lease of another's that we met, and when
         self._port = port
         self._settings = settings
         self._last_stored: TokenRecord | None = None  # what an unsaved `current` is to replace
@@ -93,12 +98,33 @@ class StoreView:
             and parameter == record.resource_parameter
             and set(settings.scope) <= set(record.scopes)
             and settings.dpop in (None, bool(record.dpop_key))
+            and dict(settings.token_params) in ({}, record.token_params)
         )
+
+    def ours(self, records: Records) -> list[TokenRecord]:
+        """The sign-ins of this client's owner, whether or not they fit. The newest is first."""
+        return sorted(sign_ins_of(records, self.owner, self._settings), key=lambda each: -each.tokens.obtained_at)
+
+    def ours_from(self, source: SourceKey, records: Records) -> TokenRecord | None:
+        return next((each for each in self.ours(records) if each.source_key == source), None)
 
     def load(self, flow: Flow) -> Steps[Records]:
         """The stored records, with ours among them even if it could not be saved."""
         records = yield from load_records(flow)
-        return records | {self.current.key: self.current} if self.save_error and self.current else records
+        adoptable = [each for each in self.ours(records) if self.owner not in each.owners and self.fits(each)]
+        if adoptable and not self._settings.fresh:
+            # Under the lock, so that two accounts which start together do not both take a sign-in from version 1.
+            try:
+                records = yield from update_records(flow, self._adopt)
+            except AuthError as error:
+                self._port.warn("oauth", f"The stored sign-in could not be updated: {error}")
+        if self.save_error and self.current:
+            _merge(records, self.current, self._last_stored, self._settings)
+        return records
+
+    def _adopt(self, records: Records) -> None:
+        for record in filter(self.fits, self.ours(records)):
+            records[record.key] = adopt(record, self.owner, self._settings)
 
     def use(self, record: TokenRecord | None) -> None:
         """Send this record's token from here on."""
@@ -116,9 +142,9 @@ class StoreView:
 
     def save(self, flow: Flow, record: TokenRecord, replacing: TokenRecord | None) -> Steps[None]:
         """Use the record and store it. `replacing` is what the store held when work on the record began."""
-        if not (self.save_error and self.current and self.current.key == record.key):
+        if not (self.save_error and self.current and self.current.source_key == record.source_key):
             self._last_stored = replacing
-        self.use(record.used_by(self.name))
+        self.use(record)
         yield from self.save_current(flow)
         if self.save_error:
             self._port.warn("oauth", f"The sign-in is not stored, which will be tried again: {self.save_error}")
@@ -128,28 +154,41 @@ class StoreView:
         assert record is not None
         with flow.uninterrupted():
             try:
-                yield from update_records(flow, lambda records: _merge(records, record, before))
+                yield from update_records(flow, lambda records: _merge(records, record, before, self._settings))
             except AuthError as failure:
                 error = failure.message
         if self.current is record:
             self.save_error = error
 
 
-def _merge(records: Records, ours: TokenRecord, before: TokenRecord | None) -> None:
+def _merge(records: Records, ours: TokenRecord, before: TokenRecord | None, settings: OAuthSettings) -> None:
     """Store our record, unless that would undo what someone else has done since the store held `before`."""
-    stored = records.get(ours.key)
     is_renewal = before is not None and before.id == ours.id
-    if stored is None:
-        if not is_renewal:  # or else the person has signed out
-            records[ours.key] = ours
-        return
-    if is_renewal and stored.id != ours.id:  # the person has signed in again
-        return
-    if before is None or stored.tokens != before.tokens:
-        renewal_failed = before is not None and is_renewal and ours.tokens.access_token == before.tokens.access_token
-        if renewal_failed or stored.tokens.obtained_at > ours.tokens.obtained_at:
-            return
-    records[ours.key] = evolve(ours, urls=tuple(dict.fromkeys((*stored.urls, *ours.urls))))
+    if (stored := records.get(ours.key)) is not None:
+        if stored.tokens == ours.tokens and before is not None and stored.lease_id not in ("", before.lease_id):
+            return  # we bring nothing new, and would end another's lease
+        if before is None or stored.tokens != before.tokens:
+            failed = before is not None and is_renewal and ours.tokens.access_token == before.tokens.access_token
+            if failed or stored.tokens == ours.tokens or stored.tokens.obtained_at > ours.tokens.obtained_at:
+                return
+        records[ours.key] = evolve(ours, owners=stored.owners, urls=stored.urls, former_owners=stored.former_owners)
+    elif not is_renewal:  # or else the person has signed out, or in again
+        others = [
+            each for each in records.values() if each.source_key == ours.source_key and each.owners == ours.owners
+        ]
+        since = [each for each in others if before is None or each.id != before.id]
+        if all(each.tokens.obtained_at <= ours.tokens.obtained_at for each in since):
+            _clear_away_assertions(records, ours.tokens.obtained_at)
+            file_sign_in(records, ours, settings)
+
+
+def _clear_away_assertions(records: Records, now: float) -> None:
+    """Each run of a program may have another assertion, and so leave a token that nobody will replace."""
+    for record in list(records.values()):
+        tokens = record.tokens
+        is_spent = now >= (tokens.obtained_at + DAY if tokens.expires_at is None else tokens.expires_at)
+        if is_spent and record.grant in ("jwt_bearer", "enterprise"):
+            del records[record.key]
 
 
 class SaveRetries:

@@ -1,6 +1,7 @@
 """Requests to a token or revocation endpoint: proving who we are and that we hold a key, and reading a refusal."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -36,6 +37,7 @@ class ProviderRefusedError(AuthError):
     def __init__(self, message: str, error_code: str, reason: str) -> None:
         super().__init__(message)
         self.unknown_client = error_code in UNKNOWN_CLIENT
+        self.error_code = error_code
         # Keycloak refuses it at the token endpoint, with a code of its own and "Offline tokens not allowed".
         self.may_concern_offline_access = error_code == "invalid_scope" or "offline" in reason.lower()
 
@@ -67,9 +69,16 @@ def _present(**fields: str | None) -> dict[str, str]:
 
 
 def request_tokens(
-    flow: Flow, provider: Provider, client: Registration, dpop_key: str = "", **form: str
+    flow: Flow,
+    provider: Provider,
+    client: Registration,
+    dpop_key: str = "",
+    extra: Mapping[str, str] | None = None,
+    /,
+    **form: str,
 ) -> Steps[Tokens]:
-    """Empty fields of `form` are left out."""
+    """`extra` has the user's own parameters. Empty ones, and empty fields of `form`, are left out."""
+    form = {**(extra or {}), **form}
     url = endpoint(provider.token_endpoint, "token endpoint")
     flow.note_secrets(*(form.get(name, "") for name in ("code", "code_verifier", "refresh_token", "assertion")))
     asked_at = flow.time
