@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from attrs import evolve
 from opentelemetry import context, metrics, propagate, trace
 
-from sansmcp_core import Call, Observation, Ready, Request, __version__
+from sansmcp_core import Call, Observation, Ready, Redactor, Request, __version__
 
 OPERATION_DURATION, SESSION_DURATION = "mcp.client.operation.duration", "mcp.client.session.duration"
 BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)  # seconds, as the conventions advise
@@ -22,6 +22,7 @@ class Observed(Protocol):
     """What is needed of an `Engine`."""
 
     network: dict[str, str | None]
+    secrets: Redactor
     observers: dict[Request[Any], Callable[[Call[Any]], None]]
 
     @property
@@ -40,6 +41,7 @@ def span_of(request: Request[Any], engine: Observed) -> Iterator[tuple[Request[A
     durations = _histogram(metrics.get_meter_provider(), OPERATION_DURATION)
     version = server.protocol_version if (server := engine.server) else None
     seen, began = Observation(version, request, **engine.network), perf_counter()
+    seen.details = {name: engine.secrets.hide(str(value)) for name, value in seen.details.items()}  # a resource's URI
     with trace.get_tracer("sansmcp", __version__).start_as_current_span(
         seen.name,
         kind=trace.SpanKind.CLIENT,

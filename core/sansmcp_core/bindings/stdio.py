@@ -22,7 +22,7 @@ from sansmcp_core.machine.io import (
 )
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.errors import ConnectError, ConnectionClosedError, MCPError, ProcessError, excerpt, printable
-from sansmcp_core.protocol.redaction import find_secrets
+from sansmcp_core.protocol.secrets import find_secrets
 
 from .lines import Lines
 from .outbox import Outbox

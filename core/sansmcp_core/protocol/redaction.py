@@ -90,6 +90,10 @@ class Redactor:
         self.add(list(other._lasting))
         self.add(list(other._passing), passing=True)
 
+    def note_credentials(self, *secrets: str) -> None:
+        """Hide these tokens, codes or keys while they are among the latest, unless one is too short to look for."""
+        self.add([secret for secret in secrets if len(secret) >= SHORTEST], passing=True)
+
     def note_request(self, target: str, headers: Iterable[tuple[str, str]]) -> None:
         """Hide the secrets of an HTTP request. `target` is its path and query, and the names are in lower case."""
         request = target, [header for header in headers if not header[0].startswith(PLAIN_HEADERS)]
