@@ -12,7 +12,6 @@ from sansmcp_core.machine.io import Headers, HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError, LimitError, MCPError, ProtocolError, RedirectError, excerpt
-from sansmcp_core.protocol.redaction import SHORTEST, Redactor
 from sansmcp_core.protocol.urls import Url
 from sansmcp_core.version import __version__
 
@@ -60,7 +59,6 @@ class Flow:
         self._http = http
         self._background = background
         self._must_finish = False
-        self._redactor = Redactor()
         self._steps: Steps[Any] | None = None
 
     def start(self, steps: Steps[Any], on_done: Callable[[Any], None]) -> None:
@@ -78,8 +76,8 @@ class Flow:
             self._must_finish = before
 
     def note_secrets(self, *secrets: str) -> None:
-        """These are kept out of whatever is `shown`."""
-        self._redactor.add(secret for secret in secrets if len(secret) >= SHORTEST)
+        """These are kept out of whatever is `shown`, and of all else that leaves the machine."""
+        self.port.secrets.note_credentials(*secrets)
 
     @property
     def time(self) -> float:
@@ -91,7 +89,7 @@ class Flow:
 
     def shown(self, text: str) -> str:
         """Someone else's words, fit for an error message."""
-        return excerpt(self._redactor.hide(text), 300)
+        return excerpt(self.port.secrets.hide(text), 300)
 
     def stop_if_unwanted(self) -> None:
         if not (self._must_finish or self.is_wanted()):
@@ -176,7 +174,7 @@ class Flow:
                 url = follow_redirect(url, status, reply.head.get("location"), followed, self.port.limits.max_redirects)
                 followed += 1
         except MCPError as error:
-            failure = AuthError(self._redactor.hide(error.message))
+            failure = AuthError(self.port.secrets.hide(error.message))
             failure.status = error.status if isinstance(error, RedirectError) else None
             raise failure from None
         finally:
