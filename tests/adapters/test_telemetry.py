@@ -62,6 +62,13 @@ def test_a_span_says_where_the_server_is(spans):
     assert "secret" not in spans()[1].to_json()
 
 
+def test_one_of_many_users_has_spans_too(spans):
+    with ScriptedServer().listening() as url, sansmcp.SyncIdentities(url) as users:
+        users.for_user("ann").call_tool("echo")
+    [span] = spans()
+    assert span.attributes["server.port"] == urlsplit(url).port and "jsonrpc.request.id" in span.attributes
+
+
 def test_failures_mark_their_spans(spans):
     with SyncClient(shop.build()) as client:
         client.call_tool("fail", {"message": "no"})

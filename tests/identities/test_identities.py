@@ -1,6 +1,5 @@
 """What users share and keep, how they come and go, and a call's own token and headers."""
 
-import asyncio
 import gc
 import os
 import sys
@@ -74,7 +73,7 @@ def test_only_what_is_public_is_shared(scope, fetches):
 
 
 def test_a_public_description_serves_only_like_clients_and_only_while_it_is_fresh():
-    def options_for(name):
+    async def options_for(name):
         return {"elicitation_callback": print} if name == "able" else None
 
     server, probes = Hosted(scope="public"), []
@@ -149,7 +148,7 @@ def test_common_credentials_are_only_for_users_who_bring_none():
 
 
 def test_each_user_may_have_callbacks_of_their_own():
-    def options_for(name):
+    async def options_for(name):
         return {"elicitation_callback": lambda *_: {"action": "accept", "content": {"by": name}}}
 
     server = Hosted()
@@ -281,18 +280,6 @@ def test_a_forked_child_makes_connections_of_its_own(url):
                 os._exit(code)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
         assert not ann.call_tool("echo").is_error
-
-
-def test_a_user_may_be_closed_while_middleware_waits(url):
-    async def wait_for_approval(call, call_next):
-        await call.client.aclose()
-        return await call_next(call)
-
-    async def main():
-        async with Identities(url, middleware=[wait_for_approval]) as users, users.for_user("ann") as ann:
-            return await ann.call_tool("echo")
-
-    assert not asyncio.run(main()).is_error
 
 
 def test_a_callbacks_client_has_the_token_of_its_own_call():

@@ -18,7 +18,7 @@ class UserClient(User[TaskRuntime], Client):
     """A `Client` for one user, whose `name` it has. Entering only connects, and leaving keeps the session."""
 
     async def __aenter__(self) -> Self:
-        await connect(self._open_engine())
+        await connect(self._engine_for_entering())
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -26,7 +26,7 @@ class UserClient(User[TaskRuntime], Client):
 
     async def aclose(self) -> None:
         """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
-        if (hub := self._owner._running()) is None:
+        if (hub := self._hub_for_closing()) is None:
             return
         if inside_callback(hub.reactor):  # closing waits for the callback
             hub.remove(self.name, lambda: None)

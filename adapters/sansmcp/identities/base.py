@@ -3,22 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
-from threading import Lock
-from typing import Any, Generic, TypeVar, cast
+from threading import RLock
+from typing import Any, Generic, TypeAlias, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from attrs import evolve
 
 from sansmcp.clients.base import BaseClient, ClientClosedError
-from sansmcp.links.options import Credentials, HttpOptions, is_token_function
+from sansmcp.links.options import Credentials, HttpOptions
 from sansmcp.runtime.engine import RT, Engine
 from sansmcp.runtime.reactor import Reactor
-from sansmcp_core import Http1, Ready, UsageError, UserPool
+from sansmcp_core import Ready, UsageError
+from sansmcp_core.hosting.users import check_user_limits
 
-from .hub import Hub, Turn
+from .credentials import session_key
+from .hub import Hub
+from .turn import Turn
 
 U = TypeVar("U", bound="User[Any]")
+OwnOptions: TypeAlias = Mapping[str, Any] | None
+
+
+class Visit:
+    """What the clients and calls of one name have in common, until one of those clients is closed."""
+
+    is_over = False
+
+    def check(self) -> None:
+        if self.is_over:
+            raise ClientClosedError("This user has been closed: to connect them again, call for_user again")
 
 
 class User(BaseClient[RT]):
@@ -37,9 +52,8 @@ class User(BaseClient[RT]):
         self._owner, self._auth = owner, auth
         self._headers = fixed
         self._config, self._callbacks = owner._template._config, owner._template._callbacks
-        # Other fixed credentials get another session. Functions and OAuths are made anew each time, and are not equal.
-        kind = auth if auth is None or type(auth) is tuple else "token" if is_token_function(auth) else type(auth)
-        self._key = name, fixed, kind
+        self._key = name, fixed, session_key(auth)  # other credentials get another session
+        self._visit = owner._visit_of(name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -50,7 +64,18 @@ class User(BaseClient[RT]):
         return hub.engine_of(self) if hub else None
 
     def _open_engine(self) -> Engine[RT]:
+        self._visit.check()
         return cast("Engine[RT]", Turn(self._owner._hub(), self))
+
+    def _engine_for_entering(self) -> Engine[RT]:
+        """As with any client, one that was closed can be entered again."""
+        self._visit = self._owner._visit_of(self.name)
+        return self._open_engine()
+
+    def _hub_for_closing(self) -> Hub[RT] | None:
+        """From here on, no call that has begun and no client that exists can connect this user."""
+        self._owner._end_visit(self.name)
+        return self._owner._running()
 
     def _ready(self) -> Ready:
         if (engine := self._engine) is None or (ready := engine.server) is None:
@@ -69,12 +94,13 @@ class BaseIdentities(Generic[U, RT]):
         http_client: HttpOptions | None = None,
         max_users: int = 1000,
         idle_seconds: float = 300.0,
-        options_for: Callable[[str], Mapping[str, Any] | None] | None = None,
+        options_for: Callable[[str], OwnOptions | Awaitable[OwnOptions]] | None = None,
         **options: Any,
     ) -> None:
         """`options` are those of `Client`. An `OAuth` as `auth` signs in each user apart. Nothing is opened yet.
 
-        `options_for(name)` gives one user's own callbacks and handlers, and is asked whenever they connect.
+        `options_for(name)` gives one user's own callbacks and handlers, and is asked whenever they connect. A plain
+        function runs in a thread.
         """
         if not isinstance(url, str) or url.strip().lower().startswith(("ws:", "wss:")):
             raise UsageError(f"{type(self).__name__} takes the http or https URL of a server")
@@ -86,13 +112,14 @@ class BaseIdentities(Generic[U, RT]):
         self._url, self._options, self._options_for = url, options, options_for
         self._settings = settings if auth is None else evolve(settings, auth=auth)
         self._limits: dict[str, Any] = {"max_users": max_users, "idle_seconds": idle_seconds}
-        UserPool(Http1(), **self._limits)  # it is the judge of them
+        check_user_limits(max_users, idle_seconds)
         self._template = BaseClient[RT](url, **options)
         self._context = copy_context()  # for the handlers, which must not see that of whoever happened to call first
         self._is_closed = False
         # By process: after a fork the parent's connections, thread and lock are left alone.
         self._hubs: dict[int, Hub[RT]] = {}
-        self._locks: dict[int, Lock] = {}
+        self._locks: dict[int, RLock] = {}
+        self._visits: WeakValueDictionary[str, Visit] = WeakValueDictionary()
 
     def for_user(self, name: str, *, headers: Mapping[str, str] | None = None, auth: Credentials = None) -> U:
         """A client for one of your users, which connects on its first call. It is cheap: make one for each request.
@@ -104,16 +131,32 @@ class BaseIdentities(Generic[U, RT]):
     def _new_runtime(self, reactor: Reactor | None) -> RT:
         raise NotImplementedError
 
+    def _lock(self) -> RLock:
+        return self._locks.setdefault(os.getpid(), RLock())
+
+    def _visit_of(self, name: str) -> Visit:
+        if (visit := self._visits.get(name)) is not None:
+            return visit
+        with self._lock():
+            return self._visits.setdefault(name, Visit())
+
+    def _end_visit(self, name: str) -> None:
+        with self._lock():
+            if (visit := self._visits.pop(name, None)) is not None:
+                visit.is_over = True
+
     def _hub(self) -> Hub[RT]:
         if (hub := self._hubs.get(process := os.getpid())) is not None and not self._is_closed:
             return hub
-        with self._locks.setdefault(process, Lock()):
+        with self._lock():
             if self._is_closed:
                 raise ClientClosedError(f"This {type(self).__name__} is closed")
             if process not in self._hubs:
                 runtime = self._context.copy().run(self._new_runtime, self._template._given_reactor)
                 config = self._template._config
-                self._hubs[process] = Hub(self._url, self._settings, config, self._limits, self._template_for, runtime)
+                self._hubs[process] = Hub(
+                    self._url, self._settings, config, self._limits, self._options_for, self._template_with, runtime
+                )
             return self._hubs[process]
 
     def _reopen(self) -> None:
@@ -122,15 +165,15 @@ class BaseIdentities(Generic[U, RT]):
             self._is_closed = False
 
     def _to_close(self) -> Hub[RT] | None:
-        with self._locks.setdefault(process := os.getpid(), Lock()):
+        with self._lock():
             self._is_closed = True
-            return self._hubs.get(process)
+            return self._hubs.get(os.getpid())
 
     def _running(self) -> Hub[RT] | None:
         return None if self._is_closed else self._hubs.get(os.getpid())
 
-    def _template_for(self, name: str) -> BaseClient[RT]:
-        if not (own := self._options_for(name) if self._options_for else None):
+    def _template_with(self, own: OwnOptions) -> BaseClient[RT]:
+        if not own:
             return self._template
         if others := [option for option in own if not option.endswith(("_callback", "_handler"))]:
             raise UsageError(f"options_for may give only callbacks and handlers, not {', '.join(others)}")

@@ -19,7 +19,7 @@ class SyncUserClient(User[BlockingRuntime], SyncClient):
     """A `SyncClient` for one user, whose `name` it has. Entering only connects, and leaving keeps the session."""
 
     def __enter__(self) -> Self:
-        connect(self._open_engine())
+        connect(self._engine_for_entering())
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -27,7 +27,7 @@ class SyncUserClient(User[BlockingRuntime], SyncClient):
 
     def close(self) -> None:
         """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
-        if (hub := self._owner._running()) is None:
+        if (hub := self._hub_for_closing()) is None:
             return
         gone, reactor = Event(), hub.reactor
         if reactor.post(partial(hub.remove, self.name, gone.set)):

@@ -21,14 +21,14 @@ class CallbackUserClient(User[SteppedRuntime], CallbackClient):
         """Connect now, as the first call would."""
 
         async def enter() -> Self:
-            await connect(self._open_engine())
+            await connect(self._engine_for_entering())
             return self
 
         return self._begin(enter)
 
     def close(self) -> Future[None]:
         """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
-        if (hub := self._owner._running()) is None:
+        if (hub := self._hub_for_closing()) is None:
             return already_done()
         return self._begin(lambda: hub.reactor.shielded(partial(hub.remove, self.name)))
 

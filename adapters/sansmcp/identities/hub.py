@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, ContextVar
 from copy import copy
 from functools import partial
 from typing import Any, Generic
 
-from attrs import evolve
-
 from sansmcp.clients.base import BaseClient, ClientClosedError
 from sansmcp.links.options import HttpOptions, is_token_function
-from sansmcp.runtime.callbacks import SharedInbox
 from sansmcp.runtime.driver import Driver
 from sansmcp.runtime.engine import RT, Engine
-from sansmcp.runtime.reactor import Callback, Link, Report, Runtime
+from sansmcp.runtime.reactor import Callback, Cancel, Link, Report, Runtime
 from sansmcp.runtime.reporting import logger
 from sansmcp.runtime.route import Route
+from sansmcp.transports.built_in import streamable_or_sse
 from sansmcp.transports.http import connections, for_one_user, transport_of
-from sansmcp_core import Call, Closed, Config, Fallback, How, Ready, Request, Sse, Streamable, Tick, UserPool
+from sansmcp_core import Call, Closed, Config, How, MCPError, Request, Tick, UserPool
+
+from .credentials import settings_for
+from .lookups import Lookups
 
 _LOOK = Tick(unread=True)
 # The token function of the call in whose context this is, and the seat that it is meant for.
 _token_function: ContextVar[tuple[object, Any]] = ContextVar("sansmcp_token_function", default=(None, None))
+
+
+def _closed() -> ClientClosedError:
+    return ClientClosedError("The client is closed")
 
 
 class _Seat:
@@ -46,13 +51,17 @@ class Hub(Generic[RT]):
         options: HttpOptions,
         config: Config,
         limits: dict[str, Any],
-        template_for: Callable[[str], BaseClient[Any]],
+        options_for: Callable[[str], Any] | None,
+        template_with: Callable[[Any], BaseClient[Any]],
         reactor: RT,
     ) -> None:
         self.reactor = reactor
         self.config = config
         self.closing = False
-        self._url, self._options, self._template_for = url, options, template_for
+        self.lookups = None if options_for is None else Lookups(options_for, reactor)
+        self.network = {"transport": transport_of(options), "url": url}  # these two are those of every engine
+        self.observers: dict[Request[Any], Callable[[Call[Any]], None]] = {}
+        self._url, self._options, self._template_with = url, options, template_with
         http, self._opener = connections(url, options)
         self._pool = UserPool(http, config, **limits)
         self._driver = Driver(self._pool, reactor, self._open_connection, self._take)
@@ -67,49 +76,51 @@ class Hub(Generic[RT]):
         seat = self._seats.get(user._key)
         return seat.engine if seat else None
 
-    def seat(self, user: Any, context: Context) -> Engine[RT]:
-        """The user's engine, for a call that is to run in `context`."""
+    def limit_lookup(self, request: Request[Any] | None, on_late: Callable[[MCPError], object]) -> Cancel:
+        cancel = self._pool.limit_lookup(request, on_late, self.reactor.now())
+        self.reactor.call_soon(self._driver.pump)
+        return cancel
+
+    def has_seat(self, user: Any) -> bool:
+        """Not if they have been told to make room, though their engine may still be here."""
+        return self._pool.use(user._key, self.reactor.now())
+
+    def seat(self, user: Any, context: Context, own_options: Any) -> Engine[RT]:
+        """The user's engine, for a call that is to run in `context`. A new one gets what `options_for` has given."""
         if self.closing:
-            raise ClientClosedError("The client is closed")
-        if self._pool.use(user._key, self.reactor.now()):
-            seat = self._seats[user._key]
-        else:
-            seat = context.copy().run(self._admit, user)
+            raise _closed()
+        seat = self._seats[user._key] if self.has_seat(user) else context.copy().run(self._admit, user, own_options)
         if is_token_function(user._auth) and user._auth != seat.token:
             seat.token_function = user._auth
             context.run(_token_function.set, (seat, user._auth))
         return seat.engine
 
-    def _admit(self, user: Any) -> _Seat:
+    def _admit(self, user: Any, own_options: Any) -> _Seat:
         seat, key, url = _Seat(), user._key, self._url
-        template = self._template_for(user.name)
+        template = self._template_with(own_options)
         if is_token_function(user._auth):  # callbacks are given this client, long after its own token has gone stale
             user = copy(user)
             user._auth = seat.token
-        auth: Any = user._auth
-        common: Any = self._options.auth
-        own = {str(name).lower(): value for name, value in user._headers}
-        if auth is None and "authorization" not in own:  # or the common credentials would replace the user's
-            auth = common
-        if auth is common and hasattr(common, "for_user"):
-            auth = auth.for_user(user.name)
-        options = evolve(self._options, headers={**self._options.headers, **own}, auth=auth)
+        options = settings_for(user.name, dict(user._headers), user._auth, self._options)
         lent = self._pool.admit(key, lambda: seat.engine.is_busy, partial(self._dismiss, key, seat), self.reactor.now())
         try:
             http, headers, answerer = for_one_user(lent, url, options)
-            binding = Fallback(Streamable(url, http, headers=headers), Sse(url, http, headers=headers))
-            extensions = getattr(auth, "extensions", ())
+            binding = streamable_or_sse(url, http, headers=headers)
+            extensions = getattr(options.auth, "extensions", ())
             route = Route(binding, self._open_exchange, answerer, extensions, self._pool, transport_of(options), url)
             seat.engine = Engine(route, template._config_for(route), template._callbacks, self.reactor, user, logger)
         except BaseException:
             self._pool.remove(key)
             raise
+        seat.engine.observers = self.observers
         self._seats[key] = seat
         self.reactor.call_soon(self._driver.pump)  # whoever had to make room is closed, outside this user's call
         return seat
 
     def remove(self, name: str, then: Callback) -> None:
         """Close each session of the user with this name."""
+        if self.lookups is not None:
+            self.lookups.fail(_closed, name)
         theirs = [(key, seat) for key, seat in self._seats.items() if key[0] == name]  # type: ignore[index]
         left = {seat for _, seat in theirs}
 
@@ -129,6 +140,8 @@ class Hub(Generic[RT]):
         """Close every user at once, and then the connections, on which their sessions are ended."""
         self.closing = True
         self._when_closed.append(then)
+        if self.lookups is not None:
+            self.lookups.fail(_closed)
         self._driver.pump()
         for key, seat in list(self._seats.items()):
             self._pool.remove(key)
@@ -139,6 +152,8 @@ class Hub(Generic[RT]):
         self.close(lambda: None)
         for engine in list(self._leaving):
             engine.kill()
+        self._pool.leave_sessions_open(self.reactor.now())
+        self._driver.pump()
         self._driver.kill()
 
     def _dismiss(self, key: Hashable, seat: _Seat) -> None:
@@ -186,48 +201,3 @@ class _Exchanges:
 
     def close(self, how: How) -> None:
         self._driver.feed(_LOOK)
-
-
-class Turn:
-    """Stands for a user's engine during one call. It finds that engine only when the request is submitted, since the
-    user may be closed as idle while middleware waits, and since a blocking caller is on another thread until then.
-    """
-
-    __slots__ = ("_engine", "_hub", "client", "middleware", "reactor")
-
-    def __init__(self, hub: Hub[Any], user: Any) -> None:
-        self._hub, self.client, self.reactor = hub, user, hub.reactor
-        self.middleware = user._callbacks.middleware
-
-    @property
-    def closing(self) -> bool:
-        return self._engine.closing
-
-    @property
-    def server(self) -> Ready | None:
-        engine = self._hub.engine_of(self.client)
-        return engine.server if engine else None
-
-    def new_inbox(self) -> SharedInbox:
-        return SharedInbox(self._hub.config.limits.max_queued_notifications)
-
-    def connect(self, wake: Callback) -> Call[Ready]:
-        self._engine: Engine[Any] = self._hub.seat(self.client, copy_context())
-        return self._engine.connect(wake)
-
-    def submit(
-        self, request: Request[Any], wake: Callback, inbox: SharedInbox | None = None, context: Context | None = None
-    ) -> Call[Any]:
-        context = copy_context() if context is None else context
-        self._engine = self._hub.seat(self.client, context)
-        return self._engine.submit(request, wake, inbox, context)
-
-    def next_event(self, inbox: SharedInbox) -> Any:
-        return self._engine.next_event(inbox) if hasattr(self, "_engine") else None
-
-    def is_waiting(self, call: Call[Any]) -> bool:
-        return self._engine.is_waiting(call)
-
-    def cancel(self, call: Call[Any]) -> None:
-        if self._engine.is_waiting(call):
-            self._engine.cancel(call)

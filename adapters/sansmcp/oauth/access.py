@@ -42,14 +42,14 @@ class StoreAccess:
             raise UsageError("The store's load and save must both be async, or neither")
         self.store = store
         self._store_lock = getattr(store, "lock", nullcontext)
-        self._identity = identity or (store.path if isinstance(store, FileStore) else id(store))
+        self.identity = identity or (store.path if isinstance(store, FileStore) else id(store))
         with _mutex:
-            self._common = _in_process.setdefault(self._identity, _InProcess())
+            self._common = _in_process.setdefault(self.identity, _InProcess())
 
     def for_user(self, user: str) -> "StoreAccess":
         if not callable(getattr(self.store, "for_user", None)):
             raise UsageError(f"To serve many users, {type(self.store).__name__} needs a method for_user(user)")
-        return StoreAccess(self.store.for_user(user), (self._identity, user))
+        return StoreAccess(self.store.for_user(user), (self.identity, user))
 
     def changes(self) -> int:
         return self._common.changes

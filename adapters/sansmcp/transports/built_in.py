@@ -179,12 +179,14 @@ def http_client(url: str, *, http_client: HttpClient = None) -> BuiltInTransport
     """What a bare URL stands for: a WebSocket, or Streamable HTTP, or HTTP+SSE if the server offers nothing newer."""
     if str(url).strip().lower().startswith(("ws:", "wss:")):
         return websocket_client(url, http_client=plain_options(http_client))
+    return _over_http(url, http_client, streamable_or_sse)
+
+
+def streamable_or_sse(*args: Any, **options: Any) -> Binding:
+    """The binding for a bare http or https URL. It takes what `Streamable` does."""
     from sansmcp_core import Fallback, Sse, Streamable
 
-    def either(*args: Any, **options: Any) -> Binding:
-        return Fallback(Streamable(*args, **options), Sse(*args, **options))
-
-    return _over_http(url, http_client, either)
+    return Fallback(Streamable(*args, **options), Sse(*args, **options))
 
 
 def _over_http(url: str, http_client: HttpClient, bind: Callable[..., Binding]) -> BuiltInTransport:

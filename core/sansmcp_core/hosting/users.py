@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -19,11 +20,20 @@ from sansmcp_core.machine.events import Closed
 from sansmcp_core.machine.io import ChannelInput, Ended, HttpExchange, HttpHead, Received
 from sansmcp_core.machine.machine import Machine
 from sansmcp_core.machine.port import FullPort
+from sansmcp_core.protocol.call import Request
 from sansmcp_core.protocol.checks import check_positive
 from sansmcp_core.protocol.config import Config
-from sansmcp_core.protocol.errors import LimitError, MCPError, UsageError
+from sansmcp_core.protocol.errors import LimitError, MCPError, RequestTimeoutError, UsageError
+
+from .session_ends import SessionEnds
 
 HEADS_FOR_EACH = 2  # checked heads of requests. In one cache for all, many users would push out each other's
+
+
+def check_user_limits(max_users: int, idle_seconds: float) -> None:
+    if type(max_users) is not int or max_users < 1:
+        raise UsageError(f"max_users must be a whole number, 1 or more, not {max_users!r}")
+    check_positive("idle_seconds", idle_seconds)
 
 
 class UserPool(Machine[Callable[[], object] | Closed]):
@@ -37,14 +47,14 @@ class UserPool(Machine[Callable[[], object] | Closed]):
         self, http: Http1, config: Config | None = None, *, max_users: int = 1000, idle_seconds: float = 300.0
     ) -> None:
         super().__init__(config or Config())
-        if type(max_users) is not int or max_users < 1:
-            raise UsageError(f"max_users must be a whole number, 1 or more, not {max_users!r}")
-        check_positive("idle_seconds", idle_seconds)
+        check_user_limits(max_users, idle_seconds)
         self._http = http
         self._max_users = max_users
         self._idle_seconds = idle_seconds
         self._users: OrderedDict[Hashable, _User] = OrderedDict()  # least recently used first
         self._idle_timer = self._port.timer(self._dismiss_idle)
+        self._session_ends = SessionEnds(http, self._port, self._close_if_asked)
+        self._asked_to_close = False
         self.public_cache = Cache(self._port)
 
     def admit(self, key: Hashable, is_busy: Callable[[], bool], close: Callable[[], object], now: float) -> Http:
@@ -78,6 +88,32 @@ class UserPool(Machine[Callable[[], object] | Closed]):
         target.begin(report)
         self._settle(now)
 
+    def close(self, now: float) -> None:
+        """Shut down once the users' sessions are ended, or the server has stopped answering. Drive until `Closed`."""
+        self._asked_to_close = True
+        self._settle(now)
+        self._close_if_asked()
+
+    def _close_if_asked(self) -> None:
+        if self._asked_to_close and not self._session_ends.unfinished:
+            super().close(self._port.now)
+
+    def leave_sessions_open(self, now: float) -> None:
+        """Drop the requests that end sessions, for a program that will not wait for them."""
+        self._session_ends.drop_all()
+        self._settle(now)
+
+    def limit_lookup(
+        self, request: Request[Any] | None, on_late: Callable[[MCPError], object], now: float
+    ) -> Callable[[], object]:
+        """Bound a call's wait for its user's options, as one for the server would be. Returns what lifts the limit."""
+        config = self._port.config
+        seconds = (request and request.read_timeout_seconds) or config.read_timeout_seconds
+        seconds = config.timeouts.call if seconds == inf else seconds
+        late = RequestTimeoutError(f"options_for gave no answer within {seconds:g} s (read_timeout_seconds)")
+        late.may_have_run = False
+        return self._port.timer(lambda: self._port.emit(partial(on_late, late))).set(now + seconds).cancel
+
     def _make_room(self) -> None:
         for _ in range(len(self._users)):
             if self._dismiss_oldest():
@@ -94,9 +130,9 @@ class UserPool(Machine[Callable[[], object] | Closed]):
             self._dismiss_oldest()
 
     def _dismiss_oldest(self) -> bool:
-        """One who is busy goes to the back instead."""
+        """One who is busy goes to the back instead, and so does one whose next token may be on its way."""
         key, user = next(iter(self._users.items()))
-        if user.is_busy():
+        if user.is_busy() or user.at_provider:
             self.use(key, max(user.used, self._port.now))
             return False
         del self._users[key]
@@ -113,13 +149,14 @@ class UserPool(Machine[Callable[[], object] | Closed]):
 class _User:
     """One user's place in the pool, and the `Http` of their session."""
 
-    __slots__ = ("close", "heads", "is_busy", "key", "pool", "used")
+    __slots__ = ("at_provider", "close", "heads", "is_busy", "key", "pool", "used")
     one_user = True
 
     def __init__(
         self, pool: UserPool, key: Hashable, is_busy: Callable[[], bool], close: Callable[[], object], now: float
     ) -> None:
         self.pool, self.key, self.is_busy, self.close, self.used = pool, key, is_busy, close, now
+        self.at_provider = 0  # how many requests of signing in are running
         self.heads = new_head_cache(HEADS_FOR_EACH)
 
     def start(self, port: FullPort, exchange: HttpExchange, listener: Listener) -> Running:
@@ -155,7 +192,7 @@ class _Loan:
         self._listener = None
         if self._running is not None:
             self._running.stop(drain)
-            self._running = None
+            self._note_end()
         self._port.drop(self._channel)
 
     def _pass_on(self, input: ChannelInput) -> None:
@@ -176,9 +213,16 @@ class _Loan:
     def begin(self, report: Callable[[ChannelInput], None]) -> None:
         if self._listener is not None:
             pool, self._report = self._user.pool, report
-            self._running = PooledExchange(
-                pool._http, pool._port, self._exchange, self, self._user.heads, self._port.any_question
-            )
+            exchange, heads = self._exchange, self._user.heads
+            self._user.at_provider += exchange.bare
+            if exchange.method == "DELETE":
+                self._running = pool._session_ends.start(exchange, self, heads)
+            else:
+                self._running = PooledExchange(pool._http, pool._port, exchange, self, heads, self._port.any_question)
+
+    def _note_end(self) -> None:
+        self._user.at_provider -= self._exchange.bare
+        self._running = None
 
     def on_body(self, data: HttpHead | bytes | MCPError | None) -> None:
         if not self._news:  # whatever else the same read brings goes with it
@@ -188,7 +232,8 @@ class _Loan:
     on_head = on_body
 
     def on_end(self, error: MCPError | None) -> None:
-        self._ended, self._running = True, None
+        self._ended = True
+        self._note_end()
         self.on_body(error)
         if self._exchange.call is not None:
             self._user.pool.use(self._user.key, self._user.pool._port.now)

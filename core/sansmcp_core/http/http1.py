@@ -77,6 +77,7 @@ class Http1:
         for name, seconds in self.timeouts.items():
             check_positive(f"{name}_timeout", seconds)
         check_positive("pool_size", pool_size)
+        self.pool_size = pool_size
         self.proxy_headers = proxy_headers
         self._head = new_head_cache(MAX_HEADS)
         self._max_draining = max(pool_size, MAX_DRAINING)
