@@ -15,6 +15,7 @@ TOOLS = [
     {"name": "files", "inputSchema": {"type": "object"}},
     {"name": "leak", "inputSchema": {"type": "object"}},
     {"name": "null", "inputSchema": {"type": "object"}},
+    {"name": "numbers", "inputSchema": {"type": "object"}},
     {"name": "hang", "inputSchema": {"type": "object"}},
     {"name": "count", "inputSchema": {"type": "object"}},
     {"name": "form", "inputSchema": {"type": "object"}},
@@ -82,6 +83,11 @@ for line in sys.stdin:
             send(method="notifications/progress", params={"progress": "half"})
         more = {"nextCursor": "again"} if "endless" in sys.argv else {}
         send(id=id, result={"tools": TOOLS + FLAWED * ("flawed" in sys.argv), **more})
+    elif method == "resources/read":
+        send(id=id, result={"contents": [{"uri": "file:///a", "text": f"one\r\ntwo\x0c{NASTY}"}]})
+    elif method == "tools/call" and message["params"]["name"] == "numbers":
+        numbers = '{"balance": 12345678901234567.89, "limit": 1e400, "rate": NaN}'
+        print(f'{{"jsonrpc": "2.0", "id": {id}, "result": {{"structuredContent": {numbers}}}}}', flush=True)
     elif method == "tools/call":
         send(id=id, result=call(message["params"]))
     elif method == "server/discover" and "frail" in sys.argv:

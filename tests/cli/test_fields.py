@@ -1,9 +1,15 @@
 """From typed text to the value that a schema asks for."""
 
+import json
+from decimal import Decimal
+
 import pytest
+from hypothesis import given
 
 from sansmcp import UsageError
 from sansmcp.cli.fields import fields_of
+from tests.properties.support import examples
+from tests.properties.test_exact_values import NUMBERS
 
 
 def field(schema):
@@ -39,6 +45,14 @@ def either(*types):
         ({"type": "array", "items": {"type": "object"}}, '{"a": 1}', [{"a": 1}]),
         ({"type": "object"}, '{"a": [1]}', {"a": [1]}),
         ({}, "12", 12),
+        ({}, "1.5", 1.5),
+        ({}, "1.10", "1.10"),
+        ({}, "1234e56", "1234e56"),
+        ({}, "-0", "-0"),
+        ({}, "9007199254740993", "9007199254740993"),
+        ({}, "[1.10, 2]", [1.1, 2]),
+        ({"type": "number"}, "1.10", 1.1),
+        ({"type": "array", "items": {"type": "string"}}, "0.1234567890123456789", ["0.1234567890123456789"]),
         ({}, "NaN", "NaN"),
         (True, "words", "words"),
         ({"$ref": "#/$defs/Loop"}, "true", True),
@@ -56,3 +70,23 @@ def test_a_value(schema, text, value):
 def test_a_mistake(kind, text):
     with pytest.raises(UsageError, match=f"x must be of type {kind}"):
         field({"type": kind}).read(text)
+
+
+@examples(200)
+@given(NUMBERS)
+def test_where_text_is_allowed_what_is_sent_reads_as_what_was_typed(digits):
+    for schema in {}, either("number", "string"):
+        assert json.dumps(field(schema).read(digits)).strip('"') == digits
+
+
+@examples(200)
+@given(NUMBERS)
+def test_a_number_is_sent_as_that_number_or_refused(digits):
+    fits = digits.lstrip("-").isdigit() or Decimal(repr(float(digits))) == Decimal(digits)
+    numbers = {"type": "array", "items": {"type": "number"}}
+    for schema, text in ({"type": "number"}, digits), (numbers, digits), (numbers, f"[{digits}]"), ({}, f"[{digits}]"):
+        if fits:
+            assert Decimal(json.dumps(field(schema).read(text)).strip("[]")) == Decimal(digits)
+        else:
+            with pytest.raises(UsageError, match="x has a number that would be rounded"):
+                field(schema).read(text)

@@ -81,17 +81,17 @@ def test_a_pipe_that_is_left_open_neither_hangs_nor_runs_the_tool():
         assert process.wait() == 2
 
 
-def test_control_codes_are_spelled_out_and_json_is_exact():
+def test_a_result_is_exact_and_a_log_has_its_control_codes_spelled_out():
     done = piped("call", ODD, "nasty", "--verbose")
-    assert done.stdout == SPELLED_OUT + "\n"
+    assert done.stdout == NASTY + "\n"
     assert SPELLED_OUT in done.stderr
     written = piped("call", ODD, "nasty", "--json").stdout
     assert written.strip().isprintable()
     assert json.loads(written)["content"][0]["text"] == NASTY
 
 
-def test_an_encoding_that_lacks_a_character():
-    assert "'\\u65e5'" in piped("call", "demo", "search_books", "query=日", PYTHONIOENCODING="cp1252").stdout
+def test_a_result_is_utf_8_whatever_the_locale():
+    assert "'日'" in piped("call", "demo", "search_books", "query=日", PYTHONIOENCODING="cp1252").stdout
 
 
 def test_saved_files_stay_in_their_folder_and_replace_nothing(tmp_path):

@@ -2,27 +2,32 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from sansmcp import Limits, UsageError
+from sansmcp_core.protocol.numbers import RoundedFloat
 
 from . import screen
 from .failures import unknown
-from .fields import FormField, fields_of, other_field
+from .fields import FormField, fields_of, other_field, read_number, shown
 
 PATIENCE = 2.0  # seconds for input that `-` did not announce: a parent may leave a pipe open and never write
+ReadNumber = Callable[[str, str], float]  # takes the words for where the number is, and its digits
 
 
-def gather(owner: str, schema: dict[str, Any], words: Sequence[str]) -> dict[str, Any]:
+def gather(
+    owner: str, schema: dict[str, Any], words: Sequence[str], number: ReadNumber = read_number
+) -> dict[str, Any]:
     """`owner` is the tool or prompt. Words go on top of the JSON on standard input."""
     fields = fields_of(schema)
     is_open = schema.get("additionalProperties", False) is not False or bool(schema.get("patternProperties"))
     other = other_field(schema) if is_open or not fields else None
     unannounced = not words and (is_open or bool(fields)) and not sys.stdin.isatty()
     silent = unannounced and not screen.has_input(PATIENCE)
-    arguments = _read_input() if "-" in words or (unannounced and not silent) else {}
-    arguments |= _read_words(owner, fields, [word for word in words if word != "-"], other)
+    arguments = _read_input(number) if "-" in words or (unannounced and not silent) else {}
+    arguments |= _read_words(owner, fields, [word for word in words if word != "-"], other, number)
     if missing := [field for name, field in fields.items() if field.required and name not in arguments]:
         raise UsageError(f"{owner} needs {' '.join(f'{field.name}=<{field.kind}>' for field in missing)}")
     if silent:
@@ -30,7 +35,20 @@ def gather(owner: str, schema: dict[str, Any], words: Sequence[str]) -> dict[str
     return arguments
 
 
-def _read_words(owner: str, fields: dict[str, FormField], words: list[str], other: FormField | None) -> dict[str, Any]:
+def gather_texts(owner: str, schema: dict[str, Any], words: Sequence[str]) -> dict[str, str]:
+    """For a prompt, whose arguments are all text. A number in JSON becomes the digits that were written."""
+    return {name: shown(value) for name, value in gather(owner, schema, words, _as_written).items()}
+
+
+def _as_written(_: str, digits: str) -> float:
+    number = RoundedFloat(digits)
+    number.digits = digits
+    return number
+
+
+def _read_words(
+    owner: str, fields: dict[str, FormField], words: list[str], other: FormField | None, number: ReadNumber
+) -> dict[str, Any]:
     """`other` is for the names that `fields` lacks, if there may be any."""
     given: dict[str, Any] = {}
     for position, word in enumerate(words, 1):
@@ -42,7 +60,7 @@ def _read_words(owner: str, fields: dict[str, FormField], words: list[str], othe
             raise UsageError(f"Argument {position} must be name=value{example}; quote a value that has spaces")
         if name.endswith(":") and name not in fields:
             name = name[:-1]
-            value = _parse(text, f"The value of {name}")
+            value = _parse(text, f"The value of {name}", number)
         elif name in fields:
             value = fields[name].read(text)
         elif other is not None:
@@ -58,19 +76,21 @@ def _read_words(owner: str, fields: dict[str, FormField], words: list[str], othe
     return given
 
 
-def _read_input() -> dict[str, Any]:
+def _read_input(number: ReadNumber) -> dict[str, Any]:
     most = Limits().max_message_bytes
     if len(data := sys.stdin.buffer.read(most + 1)) > most:
         raise UsageError(f"Standard input is over {most:,} bytes")
-    arguments = _parse(data, "Standard input") if data.strip() else {}
+    arguments = _parse(data, "Standard input", number) if data.strip() else {}
     if not isinstance(arguments, dict):
         raise UsageError('Standard input must be one JSON object, such as {"name": "value"}')
     return arguments
 
 
-def _parse(text: str | bytes, what: str) -> Any:
+def _parse(text: str | bytes, what: str, number: ReadNumber) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=partial(number, what))
+    except UsageError:
+        raise
     except RecursionError:
         raise UsageError(f"{what} is nested too deeply") from None
     except ValueError as error:

@@ -23,7 +23,7 @@ from sansmcp import (
 from sansmcp_core import what_is_missing
 
 from . import options, screen
-from .arguments import gather
+from .arguments import gather, gather_texts
 from .connecting import ChosenServer, ConnectOptions
 from .content import Display
 from .failures import REPORTED, unknown
@@ -148,9 +148,9 @@ def prompt(
     """Get a prompt's messages. Arguments are given as for `call`."""
     connection, display = ChosenServer(target, settings), Display(as_json, folder)
     with connection.open() as client:
-        arguments = gather(prompt, _schema_of(_find("prompt", prompt, client.iter_prompts(allow_partial=True))), words)
+        found = _find("prompt", prompt, client.iter_prompts(allow_partial=True))
+        texts = gather_texts(prompt, _schema_of(found), words)
         with screen.progress_bar(prompt, reports=not settings.minimal_meta) as on_progress:
-            texts = {name: shown(value) for name, value in arguments.items()}
             result = client.get_prompt(prompt, texts, progress_callback=on_progress)
         display.prompt(prompt, result)
 

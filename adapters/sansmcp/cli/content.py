@@ -1,6 +1,5 @@
 """Shows the blocks of a result, and saves those that are not text."""
 
-import json
 import mimetypes
 import re
 from base64 import b64decode
@@ -12,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from sansmcp import ProtocolError, types
+from sansmcp_core.protocol.numbers import write_exactly
 
 from . import screen
 
@@ -29,7 +29,7 @@ class Display:
     def tool_result(self, tool: str, result: types.CallToolResult, hide: Callable[[str], str]) -> None:
         lines = [self._block(block, tool) for block in result.content]
         if not any(block.type == "text" for block in result.content) and result.has("structured_content"):
-            lines.append(json.dumps(result.structured_content, indent=2, ensure_ascii=False))
+            lines.append(write_exactly(result.structured_content, indent=2, ensure_ascii=False))
         if result.is_error and not self._as_json:
             screen.say(f"sansmcp: {tool} failed: {screen.one_line(hide(' '.join(lines))) or 'it gave no reason'}")
         else:
@@ -41,17 +41,18 @@ class Display:
             self.tool_result(tool, types.CallToolResult.from_wire(error.data), hide)
 
     def resource(self, result: types.ReadResourceResult) -> None:
-        self._show(result, [self._contents(each, save_text=True) for each in result.contents])
+        is_one_text = [type(each) for each in result.contents] == [types.TextResourceContents] and self._folder is None
+        self._show(result, [self._contents(each, save_text=True) for each in result.contents], whole=is_one_text)
 
     def prompt(self, prompt: str, result: types.GetPromptResult) -> None:
         self._show(result, [f"{each.role}: {self._block(each.content, prompt)}" for each in result.messages])
 
-    def _show(self, result: Any, lines: list[str]) -> None:
+    def _show(self, result: Any, lines: list[str], *, whole: bool = False) -> None:
         if self._as_json:
             screen.write_json(result.to_wire())
         else:
             for line in lines:
-                screen.write(line)
+                screen.write_result(line, whole=whole)
         if self._damaged and (self._folder is not None or not self._as_json):
             raise ProtocolError(f"The data of {self._damaged[0][:80]!r} is not Base64")
 
@@ -72,7 +73,7 @@ class Display:
         if isinstance(contents, types.BlobResourceContents):
             return self._binary(contents.blob, name, contents.mime_type)
         if save_text and self._folder is not None:
-            return self._keep(contents.text.encode(errors="replace"), name, contents.mime_type or "text/plain")
+            return self._keep(contents.text.encode(errors="backslashreplace"), name, contents.mime_type or "text/plain")
         return str(contents.text)
 
     def _binary(self, encoded: str, name: str, mime_type: str | None) -> str:

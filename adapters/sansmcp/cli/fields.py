@@ -3,12 +3,15 @@
 import json
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from sansmcp import UsageError
 from sansmcp_core import follow_ref
+from sansmcp_core.protocol.numbers import RoundedFloat, read_float, write_exactly
 
 MOST_BRANCHES = 100  # of one property that are looked at; it also ends a cycle of references
+LARGEST_SAFE = 2**53 - 1  # past it, a server in JavaScript rounds an integer
 WORDS = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
 PYTHON_TYPES = {
     "integer": int,
@@ -58,25 +61,49 @@ class FormField(NamedTuple):
         return " | ".join(map(shown, self.choices) if self.choices and closed else self.types) or "any"
 
     def read(self, text: str) -> Any:
-        """Where the schema allows both, what reads as another type is that, and the rest is a string."""
+        """Where the schema allows a string too, the text becomes another type only if nothing is lost by that."""
         types = self.types
         if types == ["string"]:
             return text
         if "boolean" in types and not {"string", "integer", "number"} & {*types} and text.lower() in WORDS:
             return WORDS[text.lower()]
-        for parse in (json.loads,) if "string" in types or not types else (json.loads, int, float):
+        if "string" in types or not types:
+            return self._read_or_keep(text)
+        number = partial(read_number, self.name)
+        for parse in partial(json.loads, parse_float=number), int, number:
             try:
                 value = parse(text)
+            except UsageError:
+                if "number" in types or text.lstrip().startswith(("[", "{")):
+                    raise
             except (ValueError, RecursionError):
                 continue
-            if _fits(value, types):
-                return value
-        if "string" in types or not types:
-            return text
+            else:
+                if _fits(value, types):
+                    return value
         if "array" in types and not text.lstrip().startswith("[") and "array" not in self.item.types:
             return [self.item.read(text)]
         as_json = ", written as JSON" if {"array", "object"} & {*types} else ""
         raise UsageError(f"{self.name} must be of type {' or '.join(types)}{as_json}")
+
+    def _read_or_keep(self, text: str) -> Any:
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            return text
+        if not _fits(value, self.types):
+            return text
+        if isinstance(value, list | dict):
+            return json.loads(text, parse_float=partial(read_number, self.name))
+        is_unchanged = json.dumps(value) == text and not (isinstance(value, int) and abs(value) > LARGEST_SAFE)
+        return value if is_unchanged else text
+
+
+def read_number(what: str, digits: str) -> float:
+    """Raises `UsageError` if another number would be sent. It is not quoted: it may be a secret."""
+    if isinstance(number := read_float(digits), RoundedFloat):
+        raise UsageError(f"{what} has a number that would be rounded: give at most 15 digits, or send it as a string")
+    return number
 
 
 def fields_of(schema: dict[str, Any]) -> dict[str, FormField]:
@@ -97,7 +124,7 @@ def other_field(schema: dict[str, Any]) -> FormField:
 
 
 def shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else write_exactly(value, ensure_ascii=False)
 
 
 def _fits(value: Any, types: list[str]) -> bool:

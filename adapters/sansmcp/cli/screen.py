@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import select
 import sys
@@ -11,6 +10,8 @@ from contextlib import contextmanager, suppress
 from threading import Event, RLock
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
+
+from sansmcp_core.protocol.numbers import write_exactly
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -39,12 +40,23 @@ def is_interactive() -> bool:
 
 
 def write(text: str) -> None:
-    """A result, on standard output."""
+    """A report, on standard output."""
     print(safe(text).removesuffix("\n") + "\n", end="", flush=True)  # one write, which no log can split
 
 
+def write_result(text: str, *, whole: bool = False) -> None:
+    """What a server returned. A pipe or a file gets it as it is, with a line end unless it is the `whole` output."""
+    if sys.stdout.isatty():
+        write(text)
+    else:
+        sys.stdout.flush()
+        # Past the stream's encoding and line ends. Only half of a surrogate pair has no UTF-8, and is spelled out.
+        sys.stdout.buffer.write((text if whole else text.removesuffix("\n") + "\n").encode(errors="backslashreplace"))
+        sys.stdout.buffer.flush()
+
+
 def write_json(value: Any) -> None:
-    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None), flush=True)
+    print(write_exactly(value, indent=2 if sys.stdout.isatty() else None), flush=True)
 
 
 def say(text: str, end: str = "\n") -> None:

@@ -58,7 +58,7 @@ def exchange(
             envelope = run.envelope(method, params)
             return (yield from run.send_once(envelope))
         except UsageError:
-            # JSON could not carry it, so nothing has left. Converting only now is what keeps plain JSON free of cost.
+            # JSON could not carry it, so nothing has left. A model's or an extension's params may hold other types.
             if converted:
                 raise
             from sansmcp_core.models.codec.values import to_json

@@ -31,6 +31,7 @@ from . import shapes
 from .shapes import Hook, Misfit, ShapeError, expected, quote
 
 MISFITS_SHOWN = 3
+MASK = "**********"  # what pydantic writes for a secret, unless its class has a mask of its own
 _AMOUNT = r"(\d{1,20}(?:\.\d{1,20})?)"
 _DURATION = re.compile(
     rf"(-?)P(?=.)(?:{_AMOUNT}Y)?(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?(?:T(?=.)(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?"
@@ -152,7 +153,7 @@ def _write_pydantic(model: Any) -> Any:
     held, sent = [*_leaves(model.model_dump(warnings=False))], [*_leaves(written)]
     texts = {each for each in sent if isinstance(each, str)}
     for each in held:
-        if _is_secret(type(each)) and str(each) in texts and str(each) != each.get_secret_value():
+        if _is_secret(type(each)) and each.get_secret_value() not in ("", b"") and texts & {str(each), MASK}:
             _refuse_secret(each)  # which is not reached if the model has a serializer that reveals it
     if any(isinstance(each, float) and not isfinite(each) for each in held) and sent.count(None) > held.count(None):
         raise ValueError("JSON has no NaN or Infinity")
