@@ -36,8 +36,8 @@ def parse(data):
     return source, None if deeper_than(value, LIMITS.max_depth) else value
 
 
-def judge(source, value, strict):
-    schema = Schema(source, LIMITS, strict=strict)
+def judge(source, value, strict, skip_unusable):
+    schema = Schema(source, LIMITS, strict=strict, skip_unusable=skip_unusable)
     flaw = schema.flaw(value)
     assert flaw is None or (flaw.isprintable() and len(flaw) < 2000)
     normalized = schema.normalized()
@@ -50,7 +50,7 @@ def judge(source, value, strict):
 def check(data):
     start = process_time()
     try:
-        judge(*parse(data), strict=len(data) % 4 == 0)
+        judge(*parse(data), strict=len(data) % 4 == 0, skip_unusable=len(data) % 2 == 1)
     except (LimitError, ProtocolError) as error:
         assert len(str(error)) < 20_000
     except RecursionError as error:  # `Schema` turns this into an error of its own, but `Check` does not

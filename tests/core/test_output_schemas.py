@@ -50,7 +50,7 @@ def test_first_calls_share_one_listing_of_every_page_and_later_ones_need_none(re
 
 def test_a_schema_is_compiled_once_however_often_it_is_listed(monkeypatch):
     compiled, read = [], schemas.Reading
-    monkeypatch.setattr(schemas, "Reading", lambda schema, strict: compiled.append(schema) or read(schema, strict))
+    monkeypatch.setattr(schemas, "Reading", lambda schema, *options: compiled.append(schema) or read(schema, *options))
     wire = checking()
     for _ in range(3):
         wire.submit(requests.list_tools())
@@ -185,7 +185,7 @@ UNUSABLE = [
 
 
 @pytest.mark.parametrize(("schema", "reason"), UNUSABLE, ids=lambda value: "")
-def test_an_unusable_schema_gives_one_warning_and_the_tool_runs_unchecked(schema, reason):
+def test_an_unusable_schema_gives_one_warning_and_the_tool_runs(schema, reason):
     wire = checking()
     for _ in range(2):
         listed = wire.submit(requests.list_tools())
@@ -198,6 +198,16 @@ def test_an_unusable_schema_gives_one_warning_and_the_tool_runs_unchecked(schema
 @pytest.mark.parametrize(("schema", "reason"), UNUSABLE[:-1], ids=lambda value: "")
 def test_strict_refuses_it_before_the_tool_runs(schema, reason):
     assert failure(knowing(schema, strict=True).call(), (ProtocolError, LimitError), reason).may_have_run is False
+
+
+@pytest.mark.parametrize(("odd", "reason"), [*UNUSABLE[:3], UNUSABLE[4]], ids=lambda value: "")
+def test_one_unusable_keyword_leaves_the_rest_of_the_check(odd, reason):
+    wire = knowing(COUNT | odd)
+    assert called(wire).result()
+    call = called(wire, BAD)
+    wire.serve("tools/list", listing(COUNT | odd))
+    failure(call, ProtocolError, "does not fit its output schema: at /count")
+    assert wire.warnings().count(reason) == 1
 
 
 def test_an_external_reference_stops_the_tool_if_known_and_else_keeps_its_result():

@@ -23,10 +23,7 @@ NEEDS_BACKTRACKING = re.compile(
 )
 IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]{0,8}i")
 COUNT = re.compile(r"([]\w.]?)\{([\d,\s]*+)([}#]?)")  # after a single character or class, or else after a group
-
-
-class NoEngineError(ProtocolError):
-    """jsonschema-rs is not installed, as in Pyodide. That is no fault of any one schema."""
+NO_ENGINE = "its patterns need jsonschema-rs, which is not installed"  # as in Pyodide; no fault of any one schema
 
 
 class Compiled(NamedTuple):
@@ -99,7 +96,7 @@ class Patterns:
         try:
             import jsonschema_rs
         except ImportError:
-            raise NoEngineError("its patterns need jsonschema-rs, which is not installed") from None
+            raise ProtocolError(NO_ENGINE) from None
 
         # No limit covers the parsing, in which each class becomes a table, and folding a table's case is slow.
         classes = len(re.findall(r"\\[pPwW]", source))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from sansmcp_core.protocol.errors import excerpt
@@ -59,15 +59,26 @@ class ExternalReferenceError(ValueError):
     """A schema refers to another document, which is never fetched (spec: JSON Schema usage)."""
 
 
+class Loss(NamedTuple):
+    """A part of a normalized schema, and a keyword that it has lost. With None, it stands for what was no schema."""
+
+    part: Json
+    keyword: str | None
+
+
 class Reading:
     """Reads one schema into `normalized`, and lists in `departures` what it had to put right.
 
     Raises `ValueError` if the schema has no clear meaning. With `strict`, definitions that nothing uses are read too.
+    With `skip_unusable`, a keyword that has no meaning is left out instead: `losses` has each, and `skipped` says why.
     No object may occur twice in `root`, since a part is known by its identity.
     """
 
-    def __init__(self, root: Json | bool, strict: bool) -> None:
+    def __init__(self, root: Json | bool, strict: bool, skip_unusable: bool = False) -> None:
         self.departures: dict[str, None] = {}
+        self.skipped: dict[str, None] = {}
+        self.losses: list[Loss] = []
+        self._skip_unusable = skip_unusable
         self._strict = strict
         declared = root.get("$schema") if isinstance(root, dict) else None
         dialect = 2020 if declared is None else DIALECTS.get(str(declared).removesuffix("#"))
@@ -90,7 +101,15 @@ class Reading:
         definitions = {self._names[id(part)]: _as_object(self._read(part)) for part in self._wanted}
         if definitions:
             self.normalized["$defs"] = definitions
-        _refuse_circles(self.normalized)
+        for part in _in_circles(self.normalized):
+            self._skip("its references go round in a circle")
+            del part["$ref"]
+            self.losses.append(Loss(part, "$ref"))
+
+    def _skip(self, flaw: str) -> None:
+        if not self._skip_unusable:
+            raise ValueError(flaw)
+        self.skipped[flaw] = None
 
     def _index(self, part: Any, base: str) -> None:
         if not isinstance(part, dict) or id(part) in self._bases:
@@ -154,8 +173,11 @@ class Reading:
             self.departures[f"it has {quote(part)} for a schema"] = None
             return {}
         if not isinstance(part, dict):
-            raise ValueError(f"it has {quote(part)!r} for a schema")
-        kept = dict(self._keywords(self._modernized(part)))
+            self._skip(f"it has {quote(part)!r} for a schema")
+            self.losses.append(Loss({}, None))
+            return self.losses[-1].part
+        lost: list[str] = []
+        kept = dict(self._keywords(self._modernized(part), lost))
         references = [self._follow(part, keyword) for keyword in REFERENCES if kept.pop(keyword, None) is not None]
         if references and self._dialect <= 7:  # these dialects ignore what stands beside a reference
             kept = {keyword: value for keyword, value in kept.items() if KEYWORDS[keyword].about is None}
@@ -164,19 +186,26 @@ class Reading:
                 self._read_inner(unused)
         kept.pop("contentSchema", None)
         read = map_subschemas(kept, self._read_inner)
+        if None in references:
+            lost.append("$ref")
+            references = [each for each in references if each is not None]
+        self.losses += [Loss(read, keyword) for keyword in lost]
         if references:
             read["$ref"] = references.pop()
         if references:
             read["allOf"] = [*read.get("allOf", ()), *({"$ref": each} for each in references)]
         return read
 
-    def _follow(self, part: Json, keyword: str) -> str:
+    def _follow(self, part: Json, keyword: str) -> str | None:
+        """None if the reference is skipped."""
         reference = part[keyword]
         if (target := self._targets.get((id(part), keyword))) is None:
-            raise ValueError(f"its reference {excerpt(reference)!r} leads nowhere")
-        if keyword != "$ref" and self._dynamic.get(reference.partition("#")[2], 0) > 1:
-            raise ValueError(f"its {keyword} {excerpt(reference)!r} has several targets, which is not supported")
-        return self._refer_to(target)
+            self._skip(f"its reference {excerpt(reference)!r} leads nowhere")
+        elif keyword != "$ref" and self._dynamic.get(reference.partition("#")[2], 0) > 1:
+            self._skip(f"its {keyword} {excerpt(reference)!r} has several targets, which is not supported")
+        else:
+            return self._refer_to(target)
+        return None
 
     def _modernized(self, written: Json) -> Json:
         """The keywords of this dialect, with the older ways of saying a thing put as 2020-12 puts them."""
@@ -209,7 +238,8 @@ class Reading:
                 part["type"] = [*types, "null"]
         return part
 
-    def _keywords(self, part: Json) -> Iterator[tuple[str, Any]]:
+    def _keywords(self, part: Json, lost: list[str]) -> Iterator[tuple[str, Any]]:
+        """Those that hold what they should. The ones that are skipped are added to `lost`."""
         for keyword, value in part.items():
             holds, about, _ = KEYWORDS[keyword]
             if HOLDS[holds](value):
@@ -218,7 +248,9 @@ class Reading:
             flaw = f"its `{keyword}` cannot be {quote(value)}"
             # Go writes null for a keyword that was never set, and PHP writes [] for {}.
             if not (value is None or value == [] or about is None):
-                raise ValueError(flaw)
+                self._skip(flaw)
+                lost.append(keyword)
+                continue
             self.departures[flaw] = None
             if value == [] and holds == "schema":
                 yield keyword, {}
@@ -247,10 +279,17 @@ def in_place(part: Json, definitions: dict[str, Json]) -> list[Json]:
     return [*found, definitions[part["$ref"]]] if "$ref" in part else found
 
 
-def _refuse_circles(normalized: Json) -> None:
-    definitions = definitions_of(normalized)
-    graph = {id(part): inner for part in parts_of(normalized) if (inner := [*map(id, in_place(part, definitions))])}
+def _in_circles(normalized: Json) -> list[Json]:
+    """The parts whose `$ref` leads round a circle without ever going into the value."""
+    definitions, parts = definitions_of(normalized), parts_of(normalized)
+    graph = {id(part): inner for part in parts if (inner := [*map(id, in_place(part, definitions))])}
+    sorter = TopologicalSorter(graph)
     try:
-        TopologicalSorter(graph).prepare()
+        sorter.prepare()
     except CycleError:
-        raise ValueError("its references go round in a circle") from None
+        stuck = set(graph)
+        while ready := sorter.get_ready():  # it still gives all that lead to no circle
+            stuck.difference_update(ready)
+            sorter.done(*ready)
+        return [part for part in parts if "$ref" in part and id(definitions[part["$ref"]]) in stuck]
+    return []

@@ -12,7 +12,8 @@ from .checking import Check
 from .meter import Meter
 from .native import Native
 from .patterns import Patterns
-from .reading import Reading, definitions_of, parts_of
+from .reading import Loss, Reading, definitions_of, parts_of
+from .skipping import widen
 
 MOST_EXPLAINING = 300_000  # steps to say where a value fails, once it is known that it does
 MOST_DEPARTURES = 10  # told in one error
@@ -23,14 +24,23 @@ class Schema:
 
     Raises `LimitError` or `ProtocolError`, with a message that begins with `what`, if the schema cannot be used.
     `strict` also refuses the departures from the standard that are otherwise put right.
+    With `skip_unusable`, a keyword that cannot be used is not checked, and the rest is. `skipped` says why; a pattern
+    gets there when a value first needs it.
     """
 
     def __init__(
-        self, source: Any, limits: Limits | None = None, what: str = "The schema", *, strict: bool = False
+        self,
+        source: Any,
+        limits: Limits | None = None,
+        what: str = "The schema",
+        *,
+        strict: bool = False,
+        skip_unusable: bool = False,
     ) -> None:
         self._limits = limits = limits or Limits()
         self._what = what
         self._patterns = Patterns(strict)
+        self._may_skip_patterns = skip_unusable
         if not isinstance(source, dict | bool):
             raise ProtocolError(f"{what} is not a JSON Schema")
         if deeper_than(source, limits.max_schema_depth):
@@ -38,7 +48,10 @@ class Schema:
         if len(text := json.dumps(source)) > limits.max_schema_bytes:
             raise LimitError(f"{what} is over {limits.max_schema_bytes:,} bytes (Limits.max_schema_bytes)")
         try:
-            reading = Reading(json.loads(text), strict)
+            reading = Reading(json.loads(text), strict, skip_unusable)
+            if reading.losses:
+                widen(reading.normalized, reading.losses)
+            self.skipped = [*reading.skipped]
             self._definitions = definitions_of(reading.normalized)
             departures = [*reading.departures, *self._invalid_patterns()] if strict else []
         except RecursionError:
@@ -77,6 +90,8 @@ class Schema:
             failure: LimitError | ProtocolError = LimitError("checking goes deeper than Python can follow")
         except (LimitError, ProtocolError) as error:
             failure = error
+        if self._may_skip_patterns and self._skip_patterns():
+            return self.flaw(value)
         if fits is False:
             return "at a place too far in to be named"
         raise type(failure)(f"{self._what} cannot be checked: {failure.message}")
@@ -84,6 +99,33 @@ class Schema:
     @cached_property
     def _native(self) -> Native:
         return Native(self._definitions, self._patterns, self._limits.max_schema_steps)
+
+    def _skip_patterns(self) -> bool:
+        """Take out all the patterns that cannot be used, and say whether there were any. It is done only once."""
+        self._may_skip_patterns = False
+        flaws: dict[str, None] = {}
+
+        def is_usable(pattern: str) -> bool:
+            try:
+                self._patterns.matches(pattern, "", Meter("", self._limits.max_schema_steps))
+            except (LimitError, ProtocolError) as error:
+                flaws[error.message] = None
+                return False
+            return True
+
+        losses = []
+        for part in parts_of(self._definitions["#"]):
+            if "pattern" in part and not is_usable(part["pattern"]):
+                del part["pattern"]
+                losses.append(Loss(part, "pattern"))
+            for pattern in [each for each in part.get("patternProperties", ()) if not is_usable(each)]:
+                del part["patternProperties"][pattern]
+                losses.append(Loss(part, "patternProperties"))
+        if losses:
+            widen(self._definitions["#"], losses)
+            self.skipped += flaws
+            vars(self).pop("_native", None)  # it was compiled with them
+        return bool(losses)
 
     def _invalid_patterns(self) -> list[str]:
         flaws = []

@@ -21,7 +21,8 @@ SKIPPING = "validate_tool_results=False skips the check"
 class _Prepared:
     text: str
     schema: Schema | None = None  # None if it cannot be used
-    warned: bool = False
+    warned: bool = False  # that results go unchecked
+    skips_told: int = 0
 
 
 class Outputs:
@@ -43,7 +44,9 @@ class Outputs:
         config, what = self._connection.config, f"The output schema of {excerpt(name)!r}"
         prepared = _Prepared(text)
         try:
-            prepared.schema = Schema(json.loads(text), config.limits, what, strict=config.strict)
+            prepared.schema = Schema(
+                json.loads(text), config.limits, what, strict=config.strict, skip_unusable=not config.strict
+            )
         except (LimitError, ProtocolError) as error:
             if isinstance(error.__cause__, ExternalReferenceError):
                 raise ProtocolError(f"{error.message}; {SKIPPING}", result) from None
@@ -65,6 +68,20 @@ class Outputs:
         except (LimitError, ProtocolError) as error:
             self._go_unchecked(prepared, error, result)
             return None
+        finally:
+            if len(skipped := prepared.schema.skipped) > prepared.skips_told:
+                self._tell_of_skips(name, skipped[prepared.skips_told :])
+                prepared.skips_told = len(skipped)
+
+    def _tell_of_skips(self, name: str, reasons: list[str]) -> None:
+        from sansmcp_core.jsonschema.patterns import NO_ENGINE
+
+        if NO_ENGINE in reasons and not self._warned_of_no_engine:
+            self._warned_of_no_engine = True
+            self._connection.port.warn("schema", "jsonschema-rs is not installed, so no pattern in a schema is checked")
+        if own := [reason for reason in reasons if reason != NO_ENGINE]:
+            text = f"Part of the output schema of {excerpt(name)!r} is not checked: {excerpt('; '.join(own), 300)}"
+            self._connection.port.warn("schema", text)
 
     def _go_unchecked(self, prepared: _Prepared, error: LimitError | ProtocolError, result: Json | None) -> None:
         if self._connection.config.strict:
@@ -74,13 +91,6 @@ class Outputs:
                 error.data = result
                 raise error
             raise refused_by_strict(error.message, result) from None
-        from sansmcp_core.jsonschema.patterns import NoEngineError
-
-        if isinstance(error, NoEngineError):
-            if not self._warned_of_no_engine:
-                self._warned_of_no_engine = True
-                text = "jsonschema-rs is not installed, so a tool's result goes unchecked if it must match a pattern"
-                self._connection.port.warn("schema", text)
-        elif not prepared.warned:
+        if not prepared.warned:
             prepared.warned = True
             self._connection.port.warn("schema", f"{error.message}. Such results go unchecked")
