@@ -12,12 +12,17 @@ USE = {"type": "tool_use", "id": "1", "name": ADD.name, "input": {"a": 1}}
 FUNCTION = {"name": ADD.name, "arguments": '{"a": 1}'}
 MESSAGE = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": FUNCTION}]}
 CALL = {"id": "1", "name": ADD.name, "args": {"a": 1}}
-REPLIES = {
-    AnthropicTools: {"content": [{"type": "text", "text": "So"}, USE | {"type": "server_tool_use"}, USE]},
-    OpenAIResponsesTools: {"output": [{"type": "reasoning"}, {"type": "function_call", "call_id": "1", **FUNCTION}]},
-    OpenAIChatTools: {"choices": [{"message": MESSAGE}]},
-    GeminiTools: {"candidates": [{"content": {"parts": [{"text": "So"}, {"functionCall": CALL}]}}]},
+ITEM = {"type": "function_call", "call_id": "1", **FUNCTION}
+PARTS = [{"text": "So"}, {"functionCall": CALL}]
+BLOCKS = [{"type": "text", "text": "So"}, USE | {"type": "server_tool_use"}, USE]
+ENDED = {
+    AnthropicTools: lambda ending: {"content": BLOCKS, "stop_reason": ending},
+    OpenAIResponsesTools: lambda ending: {"output": [{"type": "reasoning"}, ITEM], "status": ending},
+    OpenAIChatTools: lambda ending: {"choices": [{"message": MESSAGE, "finish_reason": ending}]},
+    GeminiTools: lambda ending: {"candidates": [{"content": {"parts": PARTS}, "finishReason": ending}]},
 }
+USUAL = {AnthropicTools: "tool_use", OpenAIResponsesTools: "completed", OpenAIChatTools: "stop", GeminiTools: "STOP"}
+REPLIES = {kind: ENDED[kind](ending) for kind, ending in USUAL.items()}
 
 
 @pytest.mark.parametrize("kind", REPLIES)
@@ -34,7 +39,6 @@ def test_a_format_reads_its_own_replies_and_refuses_the_others(kind):
         (AnthropicTools, {"content": []}),
         (OpenAIChatTools, {"role": "assistant", "content": "Done", "tool_calls": None}),
         (GeminiTools, {"candidates": [{"finishReason": "SAFETY"}]}),
-        (GeminiTools, {"role": "model", "parts": None}),
         (GeminiTools, {"promptFeedback": {"blockReason": "SAFETY"}}),
     ],
 )
@@ -42,22 +46,39 @@ def test_a_reply_may_have_no_calls(kind, reply):
     assert kind([ADD]).calls(reply) == kind([ADD]).messages([], []) == []
 
 
-ITEM = {"type": "function_call", "call_id": "1", **FUNCTION}
-BEGUN = FUNCTION | {"arguments": ""}
-TWO_CALLS = MESSAGE | {"tool_calls": [*MESSAGE["tool_calls"], {"id": "2", "function": BEGUN}]}
+@pytest.mark.parametrize("kind", ENDED)
+@pytest.mark.parametrize("ending", [None, "max_tokens", "length", "incomplete", "SAFETY", "refusal", "a_new_one"])
+def test_no_call_is_made_unless_its_reply_ended_as_complete(kind, ending):
+    [call] = kind([ADD]).calls(ENDED[kind](ending))
+    assert "cut off" in call.problem and (ending or "no ending") in call.problem
 
 
 @pytest.mark.parametrize(
     ("kind", "reply"),
     [
-        (AnthropicTools, {"content": [USE, USE | {"id": "2"}], "stop_reason": "max_tokens"}),
-        (OpenAIResponsesTools, {"output": [ITEM, ITEM | BEGUN | {"status": "incomplete"}]}),
-        (OpenAIChatTools, {"choices": [{"message": TWO_CALLS, "finish_reason": "length"}]}),
+        (AnthropicTools, {"content": [USE, USE, {"type": "text", "text": "And"}], "stop_reason": "max_tokens"}),
+        (OpenAIResponsesTools, {"output": [ITEM | {"status": "in_progress"}], "status": "completed"}),
+        (OpenAIChatTools, MESSAGE | {"tool_calls": [{"id": "1", "function": FUNCTION | {"arguments": ""}}]}),
+        (
+            GeminiTools,
+            {
+                "candidates": [
+                    {"content": {"parts": [{"functionCall": CALL | {"willContinue": True}}]}, "finishReason": "STOP"}
+                ]
+            },
+        ),
     ],
 )
-def test_a_call_that_was_cut_off_is_not_made(kind, reply):
-    first, last = kind([ADD]).calls(reply)
-    assert first.problem is None and "cut off" in last.problem
+def test_other_signs_of_a_call_that_was_cut_off(kind, reply):
+    assert {"cut off" in call.problem for call in kind([ADD]).calls(reply)} == {True}
+
+
+@pytest.mark.parametrize(
+    ("kind", "piece"), [(AnthropicTools, BLOCKS), (OpenAIResponsesTools, [ITEM]), (GeminiTools, {"parts": PARTS})]
+)
+def test_a_piece_of_a_reply_does_not_say_how_it_ended(kind, piece):
+    with pytest.raises(UsageError, match="takes a whole"):
+        kind([ADD]).calls(piece)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +127,8 @@ def test_a_blocking_call(server):
     with SyncClient(server) as client:
         toolbox = Toolbox(client.iter_tools())
         name = toolbox.tools[0].name
-        assert toolbox.call(name, '{"n": null}').run(client).structured_content == {"result": 4}
-        for arguments in '{"n": "two"}', '{"n": NaN}':
+        assert toolbox.call(name, "{}").run(client).structured_content == {"result": 4}
+        for arguments in '{"n": "two"}', '{"n": null}', '{"n": NaN}':
             result = toolbox.call(name, arguments).run(client)
             assert result.is_error and result.text.endswith("The tool was not run.")
         refused = toolbox.call("refuse", {}).run(client)

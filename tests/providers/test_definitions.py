@@ -107,7 +107,7 @@ def test_each_provider_gets_a_schema_by_its_rules(case):
 @given(data=st.data())
 def test_whatever_strict_mode_lets_a_model_write_fits_the_tool(case, data):
     written = data.draw(from_schema(strict(STRICT[case])))
-    assert Toolbox([tool(STRICT[case])]).call("t", json.dumps(written)).problem is None
+    assert OpenAIResponsesTools([tool(STRICT[case])], strict=True).call("t", json.dumps(written)).problem is None
 
 
 @pytest.mark.parametrize(
@@ -130,8 +130,20 @@ def test_only_the_added_nulls_are_removed(case, written, sent):
     schema = (STRICT | NOT_STRICT)[case]
     if case in STRICT:
         jsonschema.validate(written, strict(schema))
-    call = Toolbox([tool(schema)]).call("t", written)
+    call = OpenAIResponsesTools([tool(schema)], strict=True).call("t", written)
     assert (call.arguments, call.problem) == (sent, None)
+
+
+@pytest.mark.parametrize(
+    "kind", [Toolbox, AnthropicTools, GeminiTools, OpenAIChatTools, lambda tools: OpenAIChatTools(tools, strict=True)]
+)
+def test_a_null_that_was_not_offered_is_removed_only_for_a_tool_that_reads(kind):
+    schema = record(where=record(status=TEXT, owner=TEXT), free={"type": "object"})  # which cannot be strict
+    written = {"where": {"status": "done", "owner": None}}
+    call = kind([tool(schema)]).call("t", written)
+    assert call.arguments == written and "at /where/owner: null is not" in call.problem and "left out" in call.problem
+    call = kind([tool(schema, annotations={"readOnlyHint": True})]).call("t", written)
+    assert (call.arguments, call.problem) == ({"where": {"status": "done"}}, None)
 
 
 def test_a_rule_that_is_not_taken_is_told_and_still_checked():
@@ -144,7 +156,8 @@ def test_a_rule_that_is_not_taken_is_told_and_still_checked():
 
 
 def test_a_choice_at_the_top_becomes_one_object():
-    toolbox = Toolbox([tool({"type": "object", "anyOf": [record("id", id=NUMBER), record("slug", slug=TEXT)]})])
+    choice = {"type": "object", "anyOf": [record("id", id=NUMBER), record("slug", slug=TEXT)]}
+    toolbox = OpenAIChatTools([tool(choice)], strict=True)
     schema = toolbox.tools[0].input_schema
     assert schema["properties"] == {"id": NUMBER, "slug": TEXT}
     assert "required" not in schema and "anyOf" in schema["description"]
@@ -174,7 +187,7 @@ def test_references_that_fan_out_cost_no_more_than_their_text():
     steps = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"} for _ in "ab"]} for n in range(60)}
     schema = record(a={"$ref": "#/$defs/d0"}) | {"$defs": steps | {"d60": TEXT}}
     assert len(json.dumps(strict(schema))) < 2 * len(json.dumps(schema))
-    assert Toolbox([tool(schema)]).call("t", {"a": None}).arguments == {}
+    assert OpenAIChatTools([tool(schema)], strict=True).call("t", {"a": None}).arguments == {}
 
 
 @given(st.lists(st.text(max_size=80) | st.sampled_from(["a.b", "a_b", "a b", "1a", "a" * 65]), unique=True, max_size=6))

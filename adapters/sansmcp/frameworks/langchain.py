@@ -1,19 +1,22 @@
 """A client's or a group's tools as LangChain's tools, and a middleware that keeps an agent's tools up to date."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool, ToolException
 
 from sansmcp import SyncClient, SyncClientGroup, types
-from sansmcp.providers import Media, Toolbox, model_content
+from sansmcp.providers import Media, Toolbox, ToolCall, model_content
 
-from .source import AnyClient, Source
+from .source import AnyClient, Source, unless_cut_off
 
 __all__ = ["ToolsMiddleware", "aget_tools", "get_tools"]
 
 T = TypeVar("T")
+# Where LangChain's integrations put, in `response_metadata`, the provider's word for how a reply ended.
+_ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
 
 def get_tools(client: SyncClient | SyncClientGroup) -> list[BaseTool]:
@@ -62,14 +65,22 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     def _routed(self, request: ToolCallRequest, toolbox: Toolbox) -> ToolCallRequest:
         for tool in toolbox.tools:
             if request.tool is None and tool.name == request.tool_call["name"]:
-                return request.override(tool=_Tool(self._source, toolbox, tool))
+                return request.override(tool=_Tool(self._source, toolbox, tool, _endings(request)))
         return request
+
+
+def _endings(request: ToolCallRequest) -> list[object]:
+    """How the reply that asked for the call ended. LangChain completes JSON that was cut off, and says nothing."""
+    for reply in reversed(request.state["messages"]):
+        if isinstance(reply, AIMessage) and any(call["id"] == request.tool_call["id"] for call in reply.tool_calls):
+            return [reply.response_metadata.get(key) for key in _ENDING_KEYS]
+    return []
 
 
 class _Tool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
-    def __init__(self, source: Source, toolbox: Toolbox, tool: types.Tool) -> None:
+    def __init__(self, source: Source, toolbox: Toolbox, tool: types.Tool, endings: Sequence[object] = ()) -> None:
         super().__init__(
             name=tool.name,
             description=tool.description or "",
@@ -81,12 +92,16 @@ class _Tool(BaseTool):
         self._source = source
         self._toolbox = toolbox
         self._offered_name = tool.name  # a program may change `name`
+        self._endings = endings
+
+    def _call(self, arguments: dict[str, Any]) -> ToolCall:
+        return unless_cut_off(self._toolbox.call(self._offered_name, arguments), *self._endings)
 
     def _run(self, /, **arguments: Any) -> Any:
-        return _output(self._source.run(self._toolbox.call(self._offered_name, arguments)))
+        return _output(self._source.run(self._call(arguments)))
 
     async def _arun(self, /, **arguments: Any) -> Any:
-        return _output(await self._source.arun(self._toolbox.call(self._offered_name, arguments)))
+        return _output(await self._source.arun(self._call(arguments)))
 
 
 def _tools(source: Source, toolbox: Toolbox) -> list[BaseTool]:

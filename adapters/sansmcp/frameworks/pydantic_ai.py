@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from pydantic_ai import BinaryContent, RunContext, ToolDefinition
+from pydantic_ai import BinaryContent, ModelResponse, RunContext, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
 from sansmcp.providers import model_content
 
-from .source import AnyClient, Source
+from .source import AnyClient, Source, unless_cut_off
 
 __all__ = ["Toolset"]
 
@@ -45,7 +45,7 @@ class Toolset(AbstractToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         toolbox = await self._source.alast_toolbox()
-        result = await self._source.arun(toolbox.call(name, tool_args))
+        result = await self._source.arun(unless_cut_off(toolbox.call(name, tool_args), *_endings(ctx)))
         content = [
             piece if isinstance(piece, str) else BinaryContent(piece.data, media_type=piece.mime_type)
             for piece in model_content(result)
@@ -54,3 +54,11 @@ class Toolset(AbstractToolset[Any]):
             # ModelRetry would tell the model to try again, even where the tool may have run.
             raise ToolFailed("\n".join(map(str, content)))
         return content[0] if len(content) == 1 else content
+
+
+def _endings(ctx: RunContext[Any]) -> list[object]:
+    """How the reply that asked for the call ended. The provider's own word counts where pydantic-ai has none for it."""
+    for reply in reversed(ctx.messages):
+        if isinstance(reply, ModelResponse) and any(call.tool_call_id == ctx.tool_call_id for call in reply.tool_calls):
+            return [reply.state, reply.finish_reason or (reply.provider_details or {}).get("finish_reason")]
+    return []

@@ -1,10 +1,12 @@
 """One face for the four things that a framework may be given: a client or a group, async or blocking."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from anyio import to_thread
+from attrs import evolve
 
 from sansmcp import Client, ClientGroup, SyncClient, SyncClientGroup, UsageError, types
 from sansmcp.providers import Toolbox, ToolCall
@@ -13,6 +15,9 @@ AnyClient: TypeAlias = Client | ClientGroup | SyncClient | SyncClientGroup
 T = TypeVar("T")
 # A group's `wait` covers a change that a server has just announced, but also a server that is slow to start.
 CATCH_UP_SECONDS = 1.0
+# The endings of a reply that providers document as complete, since a framework passes on the word of whichever it
+# uses. Where several chunks of a stream have the word, LangChain joins them.
+COMPLETE = re.compile("(?:stop|end_turn|tool_use|tool_calls?|function_call|completed?|eos|eos_token)+", re.IGNORECASE)
 
 
 class Source:
@@ -67,6 +72,14 @@ class Source:
                 f"A {kind} serves only async code: use the async method, or a SyncClient or SyncClientGroup"
             )
         return self.client
+
+
+def unless_cut_off(call: ToolCall, *endings: object) -> ToolCall:
+    """The call, with a `problem` unless all that the framework says of its reply's ending is that it was complete."""
+    for ending in endings:
+        if ending and not COMPLETE.fullmatch(word := str(getattr(ending, "value", ending))):
+            return evolve(call, problem=f"The reply ended with {word!r}, so its calls may be cut off.")
+    return call
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -35,6 +35,7 @@ class _Format(Toolbox, ABC):
     """Lists are of `Any`, not of dicts, so that they pass for the types that each SDK declares."""
 
     _MEDIA: ClassVar[Mapping[str, int]]
+    _COMPLETE: ClassVar[tuple[str, ...]]  # the endings of a reply that the provider documents as complete
 
     def __init__(self, tools: Iterable[types.Tool], *, media: Mapping[str, int] | None = None) -> None:
         """`media` is as for `model_content`, and by default what the provider takes. `{}` is for text only."""
@@ -68,33 +69,37 @@ class _Format(Toolbox, ABC):
             raise UsageError(f"{type(self).__name__}.calls takes {expected}")
         return list(found)
 
+    def _unless_cut_off(self, call: ToolCall, ending: Any) -> ToolCall:
+        """What there is of the arguments, even if nothing, may well fit the schema and not be what the model meant.
+
+        A call that is whole waits too, since its reply may have been refused, or have had more to go with it.
+        """
+        if ending in self._COMPLETE:
+            return call
+        how = "has no ending" if ending is None else f"ended with {getattr(ending, 'value', ending)!r}"
+        return evolve(call, problem=f"The reply {how}, so its calls may be cut off.")
+
 
 def _get(holder: Any, name: str, default: Any = None) -> Any:
     """A member of a dict, or of an SDK's object."""
     return holder.get(name, default) if isinstance(holder, Mapping) else getattr(holder, name, default)
 
 
-def _cut_off(call: ToolCall) -> ToolCall:
-    """What there is of the arguments, even if nothing, may well fit the schema and not be what the model meant."""
-    return evolve(call, problem="The call was cut off by the limit on output tokens.")
-
-
 class AnthropicTools(_Format):
     """Tools for Anthropic's Messages API."""
 
     _MEDIA = COMMON_MEDIA | dict.fromkeys(IMAGES, 5 * MB) | {PDF: 20 * MB}  # a whole request may have 32 MB
+    _COMPLETE = ("tool_use", "end_turn")  # a "stop_sequence" may come in the middle of a call
 
     @property
     def definitions(self) -> list[Any]:
         return [{"name": t.name, "description": t.description, "input_schema": t.input_schema} for t in self.tools]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        blocks = self._listed(_get(reply, "content", reply), "a message, or its `content`")
+        blocks = self._listed(_get(reply, "content"), "a whole message, with its `stop_reason`")
         uses = [block for block in blocks if _get(block, "type") == "tool_use"]
         calls = [self.call(_get(use, "name"), _get(use, "input"), _get(use, "id")) for use in uses]
-        if uses and uses[-1] is blocks[-1] and _get(reply, "stop_reason") == "max_tokens":
-            calls[-1] = _cut_off(calls[-1])
-        return calls
+        return [self._unless_cut_off(call, _get(reply, "stop_reason")) for call in calls]
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
         results = [
@@ -121,6 +126,9 @@ class _OpenAIFormat(_Format):
         super().__init__(tools, media=media)
         self._strict = strict
 
+    def _offers_null(self, tool: types.Tool) -> bool:
+        return bool(self._function(tool)["strict"])
+
     def _function(self, tool: types.Tool) -> Json:
         strict = for_strict_mode(tool.input_schema) if self._strict else None
         # The Responses API takes a missing `strict` for true.
@@ -136,18 +144,20 @@ class _OpenAIFormat(_Format):
 class OpenAIResponsesTools(_OpenAIFormat):
     """Tools for OpenAI's Responses API."""
 
+    _COMPLETE = ("completed",)
+
     @property
     def definitions(self) -> list[Any]:
         return [{"type": "function", **self._function(tool)} for tool in self.tools]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        items = self._listed(_get(reply, "output", reply), "a response, or its `output`")
+        items = self._listed(_get(reply, "output"), "a whole response, with its `status`")
         wanted = [item for item in items if _get(item, "type") == "function_call"]
-        return [self._call_in(item) for item in wanted]
+        return [self._unless_cut_off(self._call_in(item), _get(reply, "status")) for item in wanted]
 
     def _call_in(self, item: Any) -> ToolCall:
         call = self.call(_get(item, "name"), _get(item, "arguments"), _get(item, "call_id"))
-        return _cut_off(call) if _get(item, "status") == "incomplete" else call
+        return self._unless_cut_off(call, status) if (status := _get(item, "status")) else call
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
         return [
@@ -171,6 +181,8 @@ class OpenAIResponsesTools(_OpenAIFormat):
 class OpenAIChatTools(_OpenAIFormat):
     """Tools for OpenAI's Chat Completions, and the many services that copy it."""
 
+    _COMPLETE = ("tool_calls", "stop", "function_call")  # it is "stop" if `tool_choice` named the tool
+
     @property
     def definitions(self) -> list[Any]:
         return [{"type": "function", "function": self._function(tool)} for tool in self.tools]
@@ -178,13 +190,16 @@ class OpenAIChatTools(_OpenAIFormat):
     def calls(self, reply: Any) -> list[ToolCall]:
         message = _get(choices[0], "message") if (choices := _get(reply, "choices")) else reply
         found = (_get(message, "tool_calls") or []) if _get(message, "role") else None
-        calls = [
-            self.call(_get(function, "name"), _get(function, "arguments"), _get(each, "id"))
-            for each in self._listed(found, "a completion, or one choice's `message`")
-            if (function := _get(each, "function"))
-        ]
-        if calls and choices and _get(choices[0], "finish_reason") == "length":
-            calls[-1] = _cut_off(calls[-1])
+        calls = []
+        for each in self._listed(found, "a completion, or one choice's `message`"):
+            if function := _get(each, "function"):
+                call = self.call(_get(function, "name"), written := _get(function, "arguments"), _get(each, "id"))
+                if choices:
+                    call = self._unless_cut_off(call, _get(choices[0], "finish_reason"))
+                elif not (isinstance(written, str) and written.strip()):
+                    # A message alone does not say how it ended. Only JSON text that is whole shows that a call is.
+                    call = self._unless_cut_off(call, None)
+                calls.append(call)
         return calls
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
@@ -208,6 +223,7 @@ class GeminiTools(_Format):
     """Tools for Gemini's `generateContent`. Keys are in snake case, which its SDK and its REST API both read."""
 
     _MEDIA = dict.fromkeys(COMMON_MEDIA, COMMON_MEDIA[PDF])
+    _COMPLETE = ("STOP",)
 
     @property
     def definitions(self) -> list[Any]:
@@ -222,19 +238,22 @@ class GeminiTools(_Format):
         return [{"function_declarations": declarations}] if declarations else []
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        if candidates := _get(reply, "candidates"):
-            parts = _get(_get(candidates[0], "content"), "parts") or []
-        elif _get(reply, "prompt_feedback") or _get(reply, "promptFeedback"):  # the prompt was blocked
-            parts = []
-        elif _get(reply, "role") == "model":  # it has no parts if the model said nothing
-            parts = _get(reply, "parts") or []
+        if _get(reply, "prompt_feedback") or _get(reply, "promptFeedback"):
+            candidates = _get(reply, "candidates") or []  # it has none if the prompt was blocked
         else:
-            parts = _get(reply, "parts", reply)
+            candidates = self._listed(_get(reply, "candidates"), "a whole response, with its `candidates`")
         return [
-            self.call(_get(call, "name"), _get(call, "args"), _get(call, "id"))
-            for part in self._listed(parts, "a response, or one candidate's `content`")
-            if (call := _get(part, "function_call") or _get(part, "functionCall"))
+            self._call_in(wanted, _get(candidate, "finish_reason") or _get(candidate, "finishReason"))
+            for candidate in candidates[:1]
+            for part in _get(_get(candidate, "content"), "parts") or []
+            if (wanted := _get(part, "function_call") or _get(part, "functionCall"))
         ]
+
+    def _call_in(self, wanted: Any, ending: Any) -> ToolCall:
+        call = self.call(_get(wanted, "name"), _get(wanted, "args"), _get(wanted, "id"))
+        if any(_get(wanted, key) for key in ("will_continue", "willContinue", "partial_args", "partialArgs")):
+            return evolve(call, problem="This is only a piece of a streamed call, so its arguments are cut off.")
+        return self._unless_cut_off(call, ending)
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
         return [{"role": "user", "parts": [{"function_response": self._response(answer)} for answer in answers]}]

@@ -88,6 +88,7 @@ class _Original(NamedTuple):
     name: str
     schema: Json  # normalized
     argument_names: dict[str, str]  # by the model's name for each
+    offered: types.Tool  # as the model knows it
 
 
 class Toolbox:
@@ -111,12 +112,11 @@ class Toolbox:
             schema["properties"] = {shown[own]: each for own, each in schema["properties"].items()}
             if "required" in schema:
                 schema["required"] = [shown.get(own, own) for own in schema["required"]]
-            self._originals[name] = _Original(tool.name, normalized, {new: own for own, new in shown.items()})
             schema = json.loads(encodable(json.dumps(schema, ensure_ascii=False)))
             description = encodable(tool.description or tool.title or "")
-            self.tools.append(
-                tool.model_copy(update={"name": name, "description": description, "input_schema": schema})
-            )
+            offered = tool.model_copy(update={"name": name, "description": description, "input_schema": schema})
+            self._originals[name] = _Original(tool.name, normalized, {new: own for own, new in shown.items()}, offered)
+            self.tools.append(offered)
 
     def call(self, name: str, arguments: dict[str, Any] | str | None, id: str | None = None) -> ToolCall:
         """What a model's call comes to. `arguments` may be JSON text. No mistake of the model's raises."""
@@ -130,10 +130,21 @@ class Toolbox:
             if original is None:
                 return ToolCall(id, name, given, name, self._unknown(name))
             given = {original.argument_names.get(key, key): value for key, value in given.items()}
-            given = without_added_nulls(given, [original.schema], original.schema)
+            without_nulls = without_added_nulls(given, [original.schema], original.schema)
+            has_stray_nulls = without_nulls != given
         except (ValueError, RecursionError) as error:
             return ToolCall(id, own_name, {}, name, f"The arguments cannot be read as JSON: {error}.")
-        return ToolCall(id, own_name, given, name, _misfit(given, original.schema))
+        # A null that the schema forbids may mean "left out", or "where this is empty". Dropped from a filter, the
+        # second would widen what the tool changes.
+        if has_stray_nulls and (_is_read_only(original.offered) or self._offers_null(original.offered)):
+            given, has_stray_nulls = without_nulls, False
+        if (problem := _misfit(given, original.schema)) and has_stray_nulls:
+            problem += ' A null is not taken for "left out".'
+        return ToolCall(id, own_name, given, name, problem)
+
+    def _offers_null(self, tool: types.Tool) -> bool:
+        """Whether the tool's definition told the model to write null for an argument that it leaves out."""
+        return False
 
     def _unknown(self, name: str) -> str:
         name = name[:100]
@@ -144,10 +155,14 @@ class Toolbox:
 
 def _misfit(arguments: Json, schema: Json) -> str | None:
     try:
-        flaw = Schema(schema).flaw(arguments)
+        flaw = Schema(schema, skip_unusable=True).flaw(arguments)
     except (LimitError, ProtocolError):
         return None  # the server will judge
     return None if flaw is None else f"The arguments do not fit the tool's schema: {flaw}."
+
+
+def _is_read_only(tool: types.Tool) -> bool:
+    return (tool.to_wire().get("annotations") or {}).get("readOnlyHint") is True
 
 
 def _is_for_model(tool: types.Tool) -> bool:

@@ -34,7 +34,8 @@ class Answer(NamedTuple):
 class Script:
     """A model that makes one of `calls` in each turn, and notes what it is offered and answered."""
 
-    def __init__(self, *calls):
+    def __init__(self, *calls, ending=None):
+        self.ending = ending or {}  # what the framework is told of how a reply with a call ended
         self.calls, self.offered, self.answers = list(calls), [], []
 
     def turn(self, names, answer):
@@ -52,7 +53,7 @@ async def with_pydantic_ai(client, script):
             answer = Answer("".join(each for each in items if isinstance(each, str)), images, part.outcome == "failed")
         call = script.turn([tool.name for tool in info.function_tools], answer)
         said = pydantic_ai.ToolCallPart(call[1], call[2], call[0]) if call else pydantic_ai.TextPart("Done")
-        return pydantic_ai.ModelResponse([said])
+        return pydantic_ai.ModelResponse([said], **(script.ending if call else {}))
 
     agent = pydantic_ai.Agent(FunctionModel(model), toolsets=[for_pydantic_ai.Toolset(client)])
     return (await agent.run("Go")).output
@@ -72,7 +73,8 @@ def chat_model(script):
                 answer = Answer(last.text, images, last.status == "error")
             call = script.turn(names, answer)
             calls = [dict(zip(("id", "name", "args"), call, strict=True))] if call else []
-            return ChatResult(generations=[ChatGeneration(message=AIMessage("Done", tool_calls=calls))])
+            reply = AIMessage("Done", tool_calls=calls, response_metadata=script.ending)
+            return ChatResult(generations=[ChatGeneration(message=reply)])
 
     return Model()
 
@@ -174,6 +176,28 @@ async def test_names_that_a_provider_or_a_framework_would_trip_on(run_agent, ser
     async with Client(server) as client:
         await run_agent(client, script)
     assert script.answers == [Answer("abc", [], False)]
+
+
+@pytest.mark.parametrize(
+    ("run", "ending", "is_complete"),
+    [
+        (with_pydantic_ai, {"finish_reason": "tool_call"}, True),
+        (with_pydantic_ai, {"finish_reason": "length"}, False),
+        (with_pydantic_ai, {"provider_details": {"finish_reason": "schema_enforcement_failed"}}, False),
+        (with_langchain, {"finish_reason": "STOP"}, True),
+        (with_langchain, {"finish_reason": "tool_callstool_calls"}, True),
+        (with_langchain, {"finish_reason": "length"}, False),
+        (with_langchain, {"stop_reason": "model_context_window_exceeded"}, False),
+        (with_langchain, {"status": "incomplete"}, False),
+    ],
+)
+async def test_a_call_runs_only_if_its_reply_was_complete(run, ending, is_complete):
+    server, ran = MCPServer("own"), []
+    server.add_tool(lambda: ran.append(True), "delete")
+    script = Script(("delete", {}), ending=ending)
+    async with Client(server) as client:
+        await run(client, script)
+    assert (bool(ran), "cut off" in script.answers[0].text) == (is_complete, not is_complete)
 
 
 async def test_cancelling_a_run_reaches_the_server(run_agent, server):

@@ -47,24 +47,27 @@ CALLS = [
 
 def anthropic_reply(calls):
     uses = [{"type": "tool_use", "id": id, "name": name, "input": arguments} for id, name, arguments in calls]
-    return {"type": "message", "role": "assistant", "content": uses or [{"type": "text", "text": "Done"}]}
+    ending = {"stop_reason": "tool_use" if uses else "end_turn"}
+    return {"type": "message", "role": "assistant", "content": uses or [{"type": "text", "text": "Done"}]} | ending
 
 
 def responses_reply(calls):
     uses = [{"type": "function_call", "call_id": id, "name": name, "arguments": json.dumps(a)} for id, name, a in calls]
     done = {"type": "message", "id": "m", "role": "assistant", "status": "completed"}
     done["content"] = [{"type": "output_text", "text": "Done", "annotations": []}]
-    return {"id": "r", "model": "m", "created_at": 0, "output": uses or [done]}
+    return {"id": "r", "model": "m", "created_at": 0, "output": uses or [done], "status": "completed"}
 
 
 def chat_reply(calls):
     uses = [{"type": "function", "id": id, "function": {"name": n, "arguments": json.dumps(a)}} for id, n, a in calls]
-    return {"choices": [{"message": {"role": "assistant", "tool_calls": uses}}]}
+    return {"choices": [{"message": {"role": "assistant", "tool_calls": uses}, "finish_reason": "tool_calls"}]}
 
 
 def gemini_reply(calls):
     parts = [{"functionCall": {"id": id, "name": name, "args": arguments}} for id, name, arguments in calls]
-    return {"candidates": [{"content": {"role": "model", "parts": parts or [{"text": "Done"}]}}]}
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts or [{"text": "Done"}]}, "finishReason": "STOP"}]
+    }
 
 
 REPLIES = {
@@ -145,6 +148,35 @@ def test_a_wrong_request_would_be_noticed():
     assert fits(request({"type": "text", "text": "a"}), MessageCreateParamsNonStreaming)
     for block in {"type": "text"}, {"type": "text", "text": "a", "_meta": {}}, {"type": "image", "data": ""}:
         assert not fits(request(block), MessageCreateParamsNonStreaming)
+
+
+def test_each_ending_that_an_sdk_knows():
+    """`construct` is how the SDKs make their objects. An ending that one adds counts as cut off until it is listed."""
+    wanted, tools = [("1", "t", {})], [types.Tool(name="t", input_schema={"type": "object"})]
+
+    def complete(kind, endings, make):
+        assert len(endings) > 4
+        return {each for each in (*endings, None) if kind(tools).calls(make(each))[0].problem is None}
+
+    def message(ending):
+        return anthropic.types.Message.construct(**anthropic_reply(wanted) | {"stop_reason": ending})
+
+    def response(ending):
+        return openai.types.responses.Response.construct(**responses_reply(wanted) | {"status": ending})
+
+    def completion(ending):
+        choice = chat_reply(wanted)["choices"][0] | {"finish_reason": ending}
+        return openai.types.chat.ChatCompletion.construct(choices=[choice])
+
+    def generated(ending):
+        candidate = gemini_reply(wanted)["candidates"][0] | {"finishReason": ending}
+        return genai.types.GenerateContentResponse(candidates=[candidate])
+
+    reasons = get_args(openai.types.chat.chat_completion.Choice.model_fields["finish_reason"].annotation)
+    assert complete(AnthropicTools, get_args(anthropic.types.StopReason), message) == {"tool_use", "end_turn"}
+    assert complete(OpenAIResponsesTools, get_args(openai.types.responses.ResponseStatus), response) == {"completed"}
+    assert complete(OpenAIChatTools, reasons, completion) == {"tool_calls", "stop", "function_call"}
+    assert complete(GeminiTools, list(genai.types.FinishReason), generated) == {"STOP"}
 
 
 def converse(tools, group, send, own_turn, history):
