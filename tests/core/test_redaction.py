@@ -98,6 +98,10 @@ def test_a_password_that_is_a_word_leaves_the_protocols_words_alone():
     assert Redactor(["text"]).hide_message(message) == {**message, "content": [{"type": "text", "text": "a <hidden>"}]}
 
 
+def test_secrets_that_overlap_are_both_hidden():
+    assert Redactor(["abcdefgh", "ghijklmn"]).hide("(abcdefghijklmn)") == "(<hidden><hidden>)"
+
+
 def test_a_flood_of_credentials_in_messages_pushes_no_token_out():
     redactor = Redactor()
     redactor.note_request("/", [("authorization", f"Bearer {TOKEN}")])

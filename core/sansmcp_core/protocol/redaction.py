@@ -8,7 +8,7 @@ none of them has a rule of its own.
 import json
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
@@ -33,6 +33,7 @@ HIDDEN = "<hidden>"
 PLACEHOLDER = r"<redacted(?:-\d+)?>"  # what a recording has in place of a secret
 SHORTEST_LINE = 12  # of a key that has several, to be looked for alone
 MAX_PASSING = 256  # secrets that come and go, such as tokens; the latest are kept
+MOST_SOUGHT_IN_TURN = 200  # spellings of one length; with more it is quicker to look each part of the text up
 MAX_CUTS = 16  # in one text; ours quote a few things at most, and a server's may be all dots
 _ALREADY_HIDDEN = f"{HIDDEN}|{PLACEHOLDER}"
 # Members whose values are the protocol's own words. A password such as "text" or "list" must not garble those.
@@ -55,6 +56,30 @@ def redact_url(text: str) -> str:
     return excerpt(scheme + host + slash + redact_path(path))
 
 
+class _Spellings:
+    """The texts to look for, each with its own label or "". One message may hold thousands, as a list of users does."""
+
+    def __init__(self, labels: dict[str, str]) -> None:
+        self.labels = labels
+        self._by_length: dict[int, list[str]] = {}
+        for each in labels:
+            self._by_length.setdefault(len(each), []).append(each)
+
+    def places_in(self, text: str) -> Iterator[tuple[int, int]]:
+        """The start and the end of each."""
+        for length, alike in self._by_length.items():
+            if length > len(text):
+                continue
+            if len(alike) > MOST_SOUGHT_IN_TURN:
+                starts = range(len(text) - length + 1)
+                yield from ((at, at + length) for at in starts if text[at : at + length] in self.labels)
+                continue
+            for each in alike:
+                at = -length
+                while (at := text.find(each, at + length)) >= 0:
+                    yield at, at + length
+
+
 class Redactor:
     """Hides each of `secrets`, however JSON, a URL or `repr` would spell it, and the password of any URL.
 
@@ -69,6 +94,7 @@ class Redactor:
         self._passing: OrderedDict[str, str] = OrderedDict()
         self._in_messages: OrderedDict[str, str] = OrderedDict()  # apart, so that a server cannot push a token out
         self._spelled: dict[str, list[str]] = {}  # filled on first use, since most machines never see an error
+        self._in_requests: dict[str | tuple[str, str], list[str]] = {}  # by target or header, so as to search each once
         self._latest_request: object = None
         self.add(secrets)
 
@@ -97,9 +123,16 @@ class Redactor:
     def note_request(self, target: str, headers: Iterable[tuple[str, str]]) -> None:
         """Hide the secrets of an HTTP request. `target` is its path and query, and the names are in lower case."""
         request = target, [header for header in headers if not header[0].startswith(PLAIN_HEADERS)]
-        if request != self._latest_request:  # most requests have the same, and then cost no search
-            self.add(find_secrets(url=target, headers=request[1]), passing=True)
-            self._latest_request = request
+        if request == self._latest_request:
+            return
+        if len(self._in_requests) > MAX_PASSING:
+            self._in_requests.clear()
+        for part in target, *request[1]:
+            if (found := self._in_requests.get(part)) is None:
+                found = [*(find_secrets(url=part) if isinstance(part, str) else find_secrets(headers=[part]))]
+                self._in_requests[part] = found
+            self.add(found, passing=True)
+        self._latest_request = request
 
     def note_message(self, message: Any) -> None:
         """Hide each copy of the credentials in a JSON value: the text under a name such as `password`."""
@@ -112,7 +145,7 @@ class Redactor:
 
         So does the start of one before "...", where a quotation was cut short.
         """
-        return self._hide_parts(text, self._labels(), at_ends=cut)
+        return self._hide_parts(text, _Spellings(self._labels()), at_ends=cut)
 
     def hide_message(self, message: Any) -> Any:
         """A copy of a JSON value without the secrets, and without the text under a name such as `password`.
@@ -124,17 +157,17 @@ class Redactor:
 
     def hide_error(self, error: E) -> E:
         """A copy of `error` without the secrets, in its message, steps, body, stderr or the server's data."""
-        error, labels = error.copy(), self._labels()
-        error.message = self._hide_parts(error.message, labels)
+        error, sought = error.copy(), _Spellings(self._labels())
+        error.message = self._hide_parts(error.message, sought)
         error.args = (error.message,)
         if error.steps:
-            hidden = [(when, self._hide_parts(text, labels)) for when, text in error.steps]
+            hidden = [(when, self._hide_parts(text, sought)) for when, text in error.steps]
             # A step may be more than a pair, so it is replaced only if it must be.
             error.steps = tuple(old if old[1] == new[1] else new for old, new in zip(error.steps, hidden, strict=True))
         if isinstance(error, ProcessError):
-            error.stderr = self._hide_whole(error.stderr, labels)
+            error.stderr = self._hide_whole(error.stderr, sought)
         elif isinstance(error, HttpError):
-            error.body = self._hide_parts(error.body, labels)
+            error.body = self._hide_parts(error.body, sought)
         elif isinstance(error, ServerError) and error.code != URL_ELICITATION_REQUIRED:  # whose URLs must still work
             try:
                 error.data = self._hide_json(error.data)
@@ -162,19 +195,24 @@ class Redactor:
     def _label_of_credential(self, text: str) -> str:
         return self._in_place_of(text, self._lasting.get(text))
 
-    def _hide_whole(self, text: str, labels: dict[str, str]) -> str:
-        def label(match: re.Match[str]) -> str:
-            return self._in_place_of(match[0], labels[match[0]]) if match[0] in labels else match[0]
-
-        # In one pass and longest first, so that neither a label nor the rest of a longer secret is taken for text.
-        if found := sorted((each for each in labels if each in text), key=len, reverse=True):
-            text = re.sub("|".join([*map(re.escape, found), _ALREADY_HIDDEN]), label, text)
+    def _hide_whole(self, text: str, sought: _Spellings) -> str:
+        if places := [*sought.places_in(text)]:
+            places += [match.span() for match in re.finditer(_ALREADY_HIDDEN, text)]
+            pieces, done = [], 0
+            # In one pass and longest first, so that neither a label nor the rest of a longer secret is taken for text.
+            for start, end in sorted(places, key=lambda place: (place[0], -place[1])):
+                if end > done:
+                    found = text[start:end]
+                    label = self._in_place_of(found, sought.labels[found]) if found in sought.labels else found
+                    pieces += text[done:start], label
+                    done = end
+            text = "".join(pieces) + text[done:]
         if "@" in text:
             text = re.sub(URL_USER, lambda match: f"{match[1]}{self._in_place_of(match[3])}@", text)
         return text
 
-    def _hide_parts(self, text: str, labels: dict[str, str], *, at_ends: bool = False) -> str:
-        text = self._hide_whole(text, labels)
+    def _hide_parts(self, text: str, sought: _Spellings, *, at_ends: bool = False) -> str:
+        text, labels = self._hide_whole(text, sought), sought.labels
         if not labels:
             return text
         for end in _cuts(text, at_ends):
@@ -190,8 +228,8 @@ class Redactor:
 
     def _hide_json(self, value: Any) -> Any:
         """A secret that is a plain word is left where a program looks words up: in names, and in the protocol's own."""
-        labels = self._labels()
-        unusual = {secret: label for secret, label in labels.items() if not is_plain_word(secret)}
+        every = _Spellings(self._labels())
+        unusual = _Spellings({secret: label for secret, label in every.labels.items() if not is_plain_word(secret)})
 
         def hide(value: Any, name: object = None) -> Any:
             if isinstance(value, dict):
@@ -200,7 +238,7 @@ class Redactor:
                 return [hide(item) for item in value]
             if not isinstance(value, str):
                 return value
-            return self._hide_whole(value, unusual if name in _PROTOCOL_MEMBERS and " " not in value else labels)
+            return self._hide_whole(value, unusual if name in _PROTOCOL_MEMBERS and " " not in value else every)
 
         def hide_name(name: Any) -> Any:
             return self._hide_whole(name, unusual) if isinstance(name, str) else name
