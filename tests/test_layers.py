@@ -64,7 +64,6 @@ CONFINED = {
         "sansmcp.frameworks",
         "sansmcp.links",
         "sansmcp.transports",
-        "sansmcp.server.bridge",
         "sansmcp.testing",
     ),
     "asyncio": ("sansmcp.runtime.loops",),
@@ -78,7 +77,7 @@ CONFINED = {
     "langchain": ("sansmcp.frameworks.langchain",),
     "pydantic_ai": ("sansmcp.frameworks.pydantic_ai",),
     "mcp": (
-        "sansmcp.links.sdk_server",
+        "sansmcp.links.sdk.direct",
         "sansmcp.compat",
         "sansmcp.frameworks.openai_agents",
     ),

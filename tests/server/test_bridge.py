@@ -1,5 +1,6 @@
 """Other SDKs' servers, in memory."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import anyio
@@ -7,8 +8,8 @@ import mcp
 import pytest
 from mcp.server import MCPServer, Server
 
-from sansmcp import Client, ConnectionClosedError, SyncClient, Timeouts
-from sansmcp.server.bridge import opener_for
+from sansmcp import Client, MCPError, SyncClient, Timeouts
+from sansmcp.links.sdk.servers import opener_for
 from tests.referees import official_server
 
 pytestmark = pytest.mark.anyio
@@ -91,13 +92,43 @@ async def test_a_lifespan_that_fails_names_the_cause():
         raise OSError("no database")
         yield
 
-    with pytest.raises(ConnectionClosedError, match="OSError: no database"):
+    with pytest.raises(MCPError, match="OSError: no database"):
         async with Client(MCPServer("Shop", lifespan=lifespan)):
             pass
 
 
+@both_eras
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("package", ["mcp.server", "fastmcp", "sansmcp"])
+async def test_a_handler_that_awaits_a_cancelled_task_fails_only_its_own_call(package, mode, revision):
+    module = pytest.importorskip(package)
+    server, started, failed = getattr(module, "FastMCP", None) or module.MCPServer, anyio.Event(), anyio.Event()
+    server = server("Shop")
+
+    @server.tool()
+    async def steady() -> str:
+        started.set()
+        await failed.wait()
+        return "done"
+
+    @server.tool()
+    async def faulty() -> str:
+        job = asyncio.create_task(anyio.sleep_forever())
+        job.cancel()
+        return await job
+
+    async with Client(server, mode=mode, timeouts=PATIENT) as client:
+        other = asyncio.create_task(client.call_tool("steady"))
+        await started.wait()
+        with pytest.raises(MCPError):
+            (await client.call_tool("faulty")).raise_for_error()
+        failed.set()
+        assert (await other).text == "done"
+
+
 def test_what_is_no_such_server():
-    assert opener_for(object(), False) is opener_for(mcp.StdioServerParameters(command="x"), False) is None
+    for target in object(), mcp.StdioServerParameters(command="x"):
+        assert opener_for(target, own_loop=False, shakes_hands=False) is None
 
 
 def test_a_blocking_client_takes_one_too():

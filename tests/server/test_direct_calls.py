@@ -13,8 +13,8 @@ from mcp.server import MCPServer, Server
 from mcp.shared.exceptions import NoBackChannelError
 from mcp.types import CallToolResult, NotificationParams, RequestParams
 
-from sansmcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, Timeouts
-from sansmcp.links.sdk_messages import Translator
+from sansmcp import Client, MCPError, RequestTimeoutError, ServerError, Timeouts
+from sansmcp.links.sdk.messages import Translator
 
 pytestmark = pytest.mark.anyio
 PATIENT = Timeouts(probe=60)
@@ -49,7 +49,7 @@ async def done(context, params):
 
 @pytest.mark.parametrize(
     "kind, mode, calls",
-    [(Server, "auto", 0), (Server, "2026-07-28", 1), (Server, "legacy", 3), (OwnRun, "auto", 3)],
+    [(Server, "auto", 0), (Server, "2026-07-28", 0), (Server, "legacy", 3), (OwnRun, "auto", 3)],
 )
 async def test_which_calls_go_by_the_streams(kind, mode, calls, streamed):
     async with connect(kind("Shop", on_call_tool=done), mode=mode) as client:
@@ -58,13 +58,9 @@ async def test_which_calls_go_by_the_streams(kind, mode, calls, streamed):
     assert streamed.count("tools/call") == calls
 
 
-@pytest.mark.parametrize("part", ["missing", "changed"])
-async def test_an_sdk_without_direct_calls_is_reached_by_its_streams(part, monkeypatch, streamed):
-    monkeypatch.delitem(sys.modules, "sansmcp.links.sdk_server", raising=False)
-    if part == "missing":
-        monkeypatch.delattr("mcp.server.runner.modern_error_data")
-    else:
-        monkeypatch.setattr("mcp.shared.transport_context.TransportContext", lambda other: None)
+async def test_an_sdk_without_direct_calls_is_reached_by_its_streams(monkeypatch, streamed):
+    monkeypatch.setitem(sys.modules, "sansmcp.links.sdk.direct", None)
+    monkeypatch.delattr("sansmcp.links.sdk.direct", raising=False)
     async with connect(Server("Shop", on_call_tool=done)) as client:
         await client.call_tool("any")
     assert "tools/call" in streamed
@@ -139,14 +135,14 @@ async def test_errors(kind, fail, expected):
     assert (caught.value.code, caught.value.message, caught.value.data) == expected
 
 
-async def test_a_result_that_is_no_json_ends_the_connection_and_names_the_cause(kind):
+async def test_a_result_that_is_no_json_fails_its_call_and_names_the_cause(kind):
     async def stock(context, params):
         return {"shelf": object()}
 
     server = kind("Shop", on_call_tool=done)
     server.add_request_handler("shop/stock", RequestParams, stock)
     async with connect(server) as client:
-        with pytest.raises(ConnectionClosedError, match="Unable to serialize"):
+        with pytest.raises(ServerError, match="Unable to serialize"):
             await client.send_request("shop/stock")
         assert (await client.call_tool("any")).content == []
 

@@ -28,6 +28,7 @@ from sansmcp_core import (
     Timeouts,
     UsageError,
 )
+from sansmcp_core.protocol.revisions import LEGACY
 
 if TYPE_CHECKING:
     from sansmcp_core import models
@@ -171,7 +172,8 @@ class BaseClient(Generic[RT]):
         """A new connection on `reactor`, not yet opened."""
         if self._engine is not None and not self._engine.closing:
             raise RuntimeError(f"This {type(self).__name__} is already entered")
-        route = route_to(self._server, reactor, blocking=not self._HAS_ASYNC_LOOP)
+        shakes_hands = self._config.mode in ("legacy", *LEGACY)
+        route = route_to(self._server, reactor, blocking=not self._HAS_ASYNC_LOOP, shakes_hands=shakes_hands)
         self._engine = Engine(route, self._config_for(route), self._callbacks, reactor, self, log)
         return self._engine
 

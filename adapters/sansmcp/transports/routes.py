@@ -9,7 +9,7 @@ from sansmcp_core import UsageError
 from .built_in import BuiltInTransport, StdioServerParameters, binding_client, http_client, is_binding, stdio_client
 
 
-def route_to(target: Any, runtime: Runtime, *, blocking: bool) -> Route:
+def route_to(target: Any, runtime: Runtime, *, blocking: bool, shakes_hands: bool) -> Route:
     if isinstance(runtime.given, Simulation):
         virtual: Route = runtime.given.route_to(target, runtime)
         return virtual
@@ -38,11 +38,11 @@ def route_to(target: Any, runtime: Runtime, *, blocking: bool) -> Route:
     if hasattr(target, "open_peer"):  # a server in memory
         return Route(Messages(reopens=True, one_user=True), target.open_peer)
 
-    from sansmcp.links.sdk_messages import either_form
+    from sansmcp.links.sdk.messages import either_form
+    from sansmcp.links.sdk.servers import opener_for
     from sansmcp.links.streams import streams_opener
-    from sansmcp.server.bridge import opener_for
 
-    if (opener := opener_for(target, blocking)) is not None:
+    if (opener := opener_for(target, own_loop=blocking, shakes_hands=shakes_hands)) is not None:
         return Route(Messages(reopens=True, one_user=True), opener)
     if hasattr(target, "__aenter__"):
         return Route(Messages(), streams_opener(lambda: either_form(target), blocking))

@@ -1,13 +1,14 @@
 """Transports that were written for the official SDK, whose streams carry its `SessionMessage`, not dicts."""
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
-from .stream_types import Streams, Transport
+from sansmcp.links.stream_types import Streams, Transport
+from sansmcp_core.protocol.errors import INTERNAL_ERROR
 
 HOME = "mcp.shared.message"  # of `SessionMessage`
 
@@ -53,4 +54,23 @@ class Translator:
         item = await anext(self._read)
         if isinstance(item, Exception | dict) or not hasattr(item, "message"):
             return item
-        return item.message.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        message = item.message
+        return as_json(_dump, message, None if hasattr(message, "method") else getattr(message, "id", None))
+
+
+def _dump(message: Any) -> Any:
+    return message.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def as_json(dump: Callable[[Any], Any], message: Any, answers: str | int | None) -> Any:
+    """A handler's answer that is no JSON fails the request that it `answers`, and no other."""
+    try:
+        return dump(message)
+    except ValueError as error:
+        if answers is None:
+            raise
+        return failure(answers, f"The handler's answer is not JSON: {error}")
+
+
+def failure(id: str | int, text: str) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": id, "error": {"code": INTERNAL_ERROR, "message": text}}
