@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from attrs import evolve, field, frozen
 
 from sansmcp.runtime.engine import Engine
-from sansmcp_core import MCPError, NotSentError, Request, UsageError
+from sansmcp_core import MCPError, Request, UsageError
+from sansmcp_core.protocol.retry import Tries
 
 from .calling import Send, run_blocking
 
@@ -67,13 +68,14 @@ class OutgoingCall:
 
 async def through_middleware(engine: E, request: Request[R], send: Send[E, R]) -> R:
     """The first of the list is outermost."""
-    client, may_have_run = engine.client, False
+    client, tries = engine.client, Tries()
 
     async def enter(index: int, call: OutgoingCall) -> Any:
         if not isinstance(call, OutgoingCall):
             raise UsageError(f"call_next takes the call, or what its `replace` returns, not {type(call).__name__}")
         if index == len(engine.middleware):
-            return await send_and_note(call._request)
+            with tries.around_one():
+                return await send(engine, call._request)
         layer = engine.middleware[index]
 
         def call_next(call: OutgoingCall) -> Any:
@@ -83,22 +85,10 @@ async def through_middleware(engine: E, request: Request[R], send: Send[E, R]) -
         outcome = layer(call, call_next)
         return await outcome if isawaitable(outcome) else outcome
 
-    async def send_and_note(request: Request[R]) -> R:
-        nonlocal may_have_run
-        ran = True
-        try:
-            return await send(engine, request)
-        except MCPError as error:
-            ran = error.may_have_run is not False
-            raise
-        finally:
-            may_have_run |= ran
-
     try:
         result: R = await enter(0, OutgoingCall(request, client, client._user, client._name_in_group))
     except MCPError as error:
-        if may_have_run and (error.may_have_run is False or isinstance(error, NotSentError)):
-            error.may_have_run = True  # a refusal that came too late, or a second try that did not leave
+        tries.amend(error)
         raise
     return result
 

@@ -1,5 +1,8 @@
 """When a request that has failed is sent again, and after how long."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from attrs import frozen
 
 from .checks import check_positive
@@ -8,6 +11,7 @@ from .errors import (
     ConnectionClosedError,
     HttpError,
     MCPError,
+    NotSentError,
     ProcessError,
     RequestTimeoutError,
     UsageError,
@@ -52,3 +56,24 @@ def wait_after(policy: Retry, failures: int, error: MCPError, chance: float) -> 
     step = min(policy.first_wait * 2.0 ** min(failures - 1, 32), policy.longest_wait)
     asked = error.retry_after_seconds if isinstance(error, HttpError) else None
     return max(asked or 0, step / 2) + chance * step / 2
+
+
+class Tries:
+    """The tries that the application's middleware makes at one call. The call may have run if any of them may have."""
+
+    def __init__(self) -> None:
+        self._may_have_run = 0  # how many, counting those that have not ended
+
+    @contextmanager
+    def around_one(self) -> Iterator[None]:
+        self._may_have_run += 1
+        try:
+            yield
+        except MCPError as error:
+            self._may_have_run -= error.may_have_run is False
+            raise
+
+    def amend(self, error: MCPError) -> None:
+        """The call's last error may be a refusal that came too late, or a try that did not leave."""
+        if self._may_have_run and (error.may_have_run is False or isinstance(error, NotSentError)):
+            error.may_have_run = True
