@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from threading import Event
 from typing import Any
 
 from attrs import evolve, fields
 
 from sansmcp.links.options import Credentials, HttpOptions, is_token_function
+from sansmcp_core import Question
 
 
 def session_key(auth: Credentials) -> Hashable:
@@ -16,7 +18,7 @@ def session_key(auth: Credentials) -> Hashable:
         return auth
     if is_token_function(auth):  # each call asks its own function, and the session notices another token
         return "token"
-    if not _is_oauth(auth):
+    if not is_oauth(auth):
         return id(auth)  # which stays its own, since the session holds it
     oauth: Any = auth
     settings = [getattr(oauth, each.name) for each in fields(type(oauth)) if each.init and each.name != "store"]
@@ -29,7 +31,7 @@ def _comparable(setting: object) -> Hashable:
     return setting if type(setting).__hash__ is not None else id(setting)
 
 
-def _is_oauth(auth: object) -> bool:
+def is_oauth(auth: object) -> bool:
     """Without importing it, which users who have tokens of their own would pay for."""
     return hasattr(auth, "_access")
 
@@ -42,3 +44,13 @@ def settings_for(name: str, headers: Mapping[str, str], auth: Any, common: HttpO
     if hasattr(auth, "for_user") and auth is common.auth:
         auth = auth.for_user(name)
     return evolve(common, headers={**common.headers, **own}, auth=auth)
+
+
+def kept_to_one_user(answerer: Any, name: str, auth: Any, url: str) -> Callable[[Question, Event], Any] | None:
+    """What answers the questions of `auth`, so that no other user gets the sign-in of a person that it stores."""
+    if not is_oauth(auth) or auth._access is not auth._shared or auth.grant != "authorization_code":
+        return answerer  # type: ignore[no-any-return]
+    from sansmcp_core.oauth.sole_user import SoleUserGuard
+
+    guard = SoleUserGuard(url, auth, name).guard
+    return lambda question, withdrawn: answerer(Question(*guard(question.kind, question.params)), withdrawn)

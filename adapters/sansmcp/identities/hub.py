@@ -19,7 +19,8 @@ from sansmcp.transports.built_in import streamable_or_sse
 from sansmcp.transports.http import connections, for_one_user, transport_of
 from sansmcp_core import Call, Closed, Config, How, MCPError, Request, Tick, UserPool
 
-from .credentials import settings_for
+from .credentials import is_oauth, kept_to_one_user, settings_for
+from .late_saves import LateSaves
 from .lookups import Lookups
 
 _LOOK = Tick(unread=True)
@@ -35,6 +36,7 @@ class _Seat:
     """One user's engine, and the token function that they gave last."""
 
     engine: Engine[Any]
+    auth: Any
     token_function: Any = None
 
     def token(self) -> Any:
@@ -68,6 +70,7 @@ class Hub(Generic[RT]):
         self._exchanges = _Exchanges(self._driver)
         self._seats: dict[Hashable, _Seat] = {}
         self._leaving: set[Engine[Any]] = set()
+        self._late_saves = LateSaves(reactor)
         self._when_closed: list[Callback] = []
         self._closed = False
 
@@ -105,6 +108,7 @@ class Hub(Generic[RT]):
         lent = self._pool.admit(key, lambda: seat.engine.is_busy, partial(self._dismiss, key, seat), self.reactor.now())
         try:
             http, headers, answerer = for_one_user(lent, url, options)
+            seat.auth, answerer = options.auth, kept_to_one_user(answerer, user.name, options.auth, url)
             binding = streamable_or_sse(url, http, headers=headers)
             extensions = getattr(options.auth, "extensions", ())
             route = Route(binding, self._open_exchange, answerer, extensions, self._pool, transport_of(options), url)
@@ -140,6 +144,7 @@ class Hub(Generic[RT]):
         """Close every user at once, and then the connections, on which their sessions are ended."""
         self.closing = True
         self._when_closed.append(then)
+        self._late_saves.finish(self.config.timeouts.shutdown, self._go_on_closing)
         if self.lookups is not None:
             self.lookups.fail(_closed)
         self._driver.pump()
@@ -159,6 +164,8 @@ class Hub(Generic[RT]):
     def _dismiss(self, key: Hashable, seat: _Seat) -> None:
         def gone() -> None:
             self._leaving.discard(seat.engine)
+            if is_oauth(seat.auth):
+                self._late_saves.take_over(seat.auth._access)
             self._go_on_closing()
 
         if self._seats.get(key) is seat:
@@ -170,7 +177,7 @@ class Hub(Generic[RT]):
         if self._closed:
             while self._when_closed:
                 self._when_closed.pop()()
-        elif self.closing and not self._leaving and not self._seats:
+        elif self.closing and not self._leaving and not self._seats and self._late_saves.is_finished:
             self._pool.close(self.reactor.now())
             self._driver.pump()
 

@@ -2,20 +2,24 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AsyncExitStack, contextmanager, nullcontext
+from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from inspect import iscoroutinefunction
-from threading import Event, Lock
+from threading import Event, Lock, Thread
 from time import monotonic
 from typing import Any
 from weakref import WeakValueDictionary
 
+from sansmcp.runtime.reactor import last_at_exit
 from sansmcp_core import AuthError, UsageError
+from sansmcp_core.oauth.kept_change import KeptChange
 
 from .browser import POLL
 from .stores import LOCK_WAIT, Document, FileStore
 
 STILL_WRITING = f"an earlier write has not ended within {LOCK_WAIT:g} s"
+EXIT_WAIT = 2.0  # seconds for which a program that ends waits for its unsaved tokens to be stored
+Unsaved = dict[Hashable, KeptChange]  # by their names, in the order of their coming
 
 
 class _InProcess:
@@ -25,9 +29,11 @@ class _InProcess:
         self.writing = Lock()
         self.sign_in_locks: dict[Any, Any] = {}  # the core's record of who is signing in
         self.changes = 0  # sign-ins and sign-outs that no client has made
+        self.unsaved: Unsaved = {}  # tokens that the store has yet to take. It is replaced, never changed
 
 
 _in_process: WeakValueDictionary[Hashable, _InProcess] = WeakValueDictionary()
+_with_unsaved: dict[Hashable, "StoreAccess"] = {}  # so that those tokens outlive the clients that got them
 _mutex = Lock()
 
 
@@ -58,6 +64,27 @@ class StoreAccess:
         with _mutex:
             self._common.changes += 1
 
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._common.unsaved)
+
+    def save_unsaved(self) -> Any:
+        return self.update(lambda document: None)
+
+    def _keep(self, change: KeptChange) -> None:
+        """From here on, all in this process see the document with this change, and the next write stores it."""
+        with _mutex:
+            self._common.unsaved = {**self._common.unsaved, change.name: change}
+            _with_unsaved[self.identity] = self
+
+    def _note_saved(self, saved: Unsaved) -> None:
+        if saved:
+            with _mutex:
+                common = self._common
+                common.unsaved = {name: each for name, each in common.unsaved.items() if saved.get(name) is not each}
+                if not common.unsaved:
+                    _with_unsaved.pop(self.identity, None)
+
     def wait_for_sign_in_lock(self, try_acquire: Callable[[dict[Any, Any]], bool], withdrawn: Event) -> bool:
         """False if the question was withdrawn first."""
         while True:
@@ -70,18 +97,24 @@ class StoreAccess:
     def read(self, function: Callable[[Document], Any]) -> Any:
         if self.is_async:
             return self._apply_async(function, locked=False)
-        if sys.platform == "win32":  # there, a file that is being read cannot be replaced
-            return self.update(function)
-        with self._explained():
-            return function(_copy(self.store.load()))
+        with self._explained(), ExitStack() as locks:
+            if sys.platform == "win32":  # there, a file that is being read cannot be replaced
+                locks.enter_context(self._alone())
+                locks.enter_context(self._store_lock())
+            unsaved = self._common.unsaved  # first, as they may be saved and dropped while we load
+            return function(_copy(self.store.load(), unsaved))
 
     def update(self, function: Callable[[Document], Any]) -> Any:
+        if isinstance(function, KeptChange):
+            self._keep(function)
         if self.is_async:
             return self._apply_async(function, locked=True)
         with self._explained(), self._alone(), self._store_lock():
-            result = function(document := _copy(before := self.store.load()))
+            unsaved = self._common.unsaved
+            result = function(document := _copy(before := self.store.load(), unsaved))
             if document != (before or {}):
                 self.store.save(document)
+            self._note_saved(unsaved)
             return result
 
     @contextmanager
@@ -107,9 +140,12 @@ class StoreAccess:
                     await anyio.sleep(0.01)
                 stack.callback(self._common.writing.release)
                 await stack.enter_async_context(self._store_lock())
-            result = function(document := _copy(before := await self.store.load()))
-            if document != (before or {}):
-                await self.store.save(document)
+            unsaved = self._common.unsaved
+            result = function(document := _copy(before := await self.store.load(), unsaved))
+            if locked:
+                if document != (before or {}):
+                    await self.store.save(document)
+                self._note_saved(unsaved)
             return result
 
     @contextmanager
@@ -127,5 +163,28 @@ class StoreAccess:
             raise AuthError(f"The token store {name} cannot be used: {reason}") from None
 
 
-def _copy(document: Document | None) -> Document:
-    return {} if document is None else deepcopy(document)
+def _copy(stored: Document | None, unsaved: Unsaved) -> Document:
+    document = {} if stored is None else deepcopy(stored)
+    for change in unsaved.values():
+        change(document)
+    return document
+
+
+def _save_at_exit() -> None:
+    """In threads, since a store may hang. An async one has lost its loop by now."""
+
+    def save(access: StoreAccess) -> None:
+        with suppress(Exception):  # each client has warned of it
+            access.save_unsaved()
+
+    blocking = [each for each in list(_with_unsaved.values()) if not each.is_async]
+    threads = [Thread(target=save, args=[each], name="sansmcp-job", daemon=True) for each in blocking]
+    give_up = monotonic() + EXIT_WAIT
+    with suppress(RuntimeError):  # some versions of Python start no thread this late
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(0.0, give_up - monotonic()))
+
+
+last_at_exit.append(_save_at_exit)

@@ -43,6 +43,14 @@ class SharedClient:
     lease_id: str = ""
 
 
+@frozen(kw_only=True)
+class SoleUser:
+    """The one user of an application's who may use the sign-ins of `owner`."""
+
+    owner: Owner
+    user: str  # a fingerprint of their name
+
+
 @define
 class StepRecords:
     """The first two are a user's own. The others are in the document that all users share."""
@@ -51,11 +59,13 @@ class StepRecords:
     no_offline_access: list[str] = field(factory=list)  # issuers that refused the last sign-in because of that scope
     clients: list[SharedClient] = field(factory=list)
     providers: dict[str, str] = field(factory=dict)  # a client secret's fingerprint: the only issuer that gets it
+    sole_users: list[SoleUser] = field(factory=list)
 
     def forget(self, owner: Owner) -> bool:
         """Drop the owner's sign-ins under way and the registrations that its endpoint used. Were there any?"""
         before = len(self.pending) + len(self.clients)
         self.pending = [each for each in self.pending if each.url != owner.url or each.owner not in (owner, None)]
+        self.sole_users = [each for each in self.sole_users if each.owner != owner]
         if not owner.machine:
             self.clients = [each for each in self.clients if owner.url not in each.urls]
         return len(self.pending) + len(self.clients) < before
