@@ -2,13 +2,12 @@
 
 import select
 import threading
-import time
 from random import Random
 
 import pytest
 
 from sansmcp import HttpOptions, RequestTimeoutError
-from sansmcp.links.tcp.link import LOOK_AFTER, TcpOpener
+from sansmcp.links.tcp.link import TcpOpener
 from sansmcp_core import EOF, KILL, TERMINATE, Ended, Received, Tcp, Writable
 from tests.network import peers
 from tests.network.links import opened
@@ -76,7 +75,6 @@ def test_a_connection_that_closed_while_the_loop_was_blocked_is_not_written_to(l
     def block_then_write(tcp):
         blocked.set()
         select.select([tcp._socket], [], [], 60)
-        time.sleep(2 * LOOK_AFTER)
         tcp.write(b"second")
 
     link = link_to(answer_and_leave)

@@ -100,6 +100,8 @@ class Engine(Generic[RT]):
         self._when_closed: list[Callback] = []
         self._woken = 0
         self._holding = False
+        # Over HTTP each call has its own connection, whose end must not be heard while its request is held back.
+        self._shares_writes = not getattr(route.binding, "sends_headers", False)
         self._session_ended: Callable[[Exception | None], None] | None = None  # set if OpenTelemetry times it
         self._handlers: dict[type, Callable[[Any], None]] = {
             Progressed: self._post,
@@ -146,7 +148,7 @@ class Engine(Generic[RT]):
         call = self.session.submit(request, now)
         self._waiting[call] = _Caller(wake, inbox, copy_context() if context is None else context, now)
         # Callers who were woken together are likely to call again together, and can then share one write.
-        if self._woken > 1 and not self._holding:
+        if self._woken > 1 and not self._holding and self._shares_writes:
             self._holding = True
             self.reactor.call_soon(self._release)
         self._woken = 0

@@ -7,7 +7,6 @@ import socket
 from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
-from math import inf
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 
 READ_SIZE = 64 * 1024  # for each wake-up, so that one busy socket cannot starve the loop
 WRITE_SIZE = 256 * 1024
-# Seconds since the last request. No keep-alive runs out sooner, and a busy pool would pay for a look on every request.
-LOOK_AFTER = 0.05
 CUT_AFTER_HANDSHAKE = (
     "the server hung up straight after the TLS handshake, "
     "as one does that requires a client certificate or refuses it; check HttpOptions.cert"
@@ -109,7 +106,6 @@ class TcpLink:
         self._wire: bytes | memoryview = b""  # what the socket has yet to take
         self._backed_up = self._finishing = self._closed = False
         self._answered = False  # a response has come since the last write
-        self._written_at = -inf
         dial = Dial(reactor, self._dialled)
         self._cancel: Cancel = dial.cancel
         if path is not None:
@@ -130,12 +126,11 @@ class TcpLink:
         if self._steps is not None:
             self._early.append(data)
         elif not self._closed:
-            now = self._reactor.now()
-            if data and self._answered and now - self._written_at > LOOK_AFTER and self._peer_has_left():
+            if data and self._answered and self._peer_has_left():
                 self._release()
                 self._report(Ended(self._channel, unsent=True))
             else:
-                self._answered, self._written_at = False, now
+                self._answered = False
                 self._send(data)
 
     def close(self, how: How) -> None:
@@ -237,12 +232,15 @@ class TcpLink:
         return data, ended
 
     def _peer_has_left(self) -> bool:
-        """Look at a connection that is about to be used again, since a loop that was blocked has not.
+        """Look at a connection that is about to be used again, since the loop may not have yet.
 
-        Between two exchanges, all that a server can send is its farewell, such as a 408.
+        Its end may have come right behind the last answer, or while the loop was blocked. Between two exchanges, all
+        that a server can send is its farewell, such as a 408.
         """
         try:
-            return any(self._receive())
+            if not any(layer.ended for layer in self._layers) and not any(self._receive()):
+                return any(self._receive())  # that was TLS's own business, such as a session ticket
+            return True
         except BlockingIOError:
             return False
         except (OSError, CannotConnect):
