@@ -15,25 +15,26 @@ MANUAL = (HERE.parents[1] / "docs" / "migrating.md").read_text(encoding="utf-8")
 
 
 def run(cache):
-    """How many passed, how many failed, and the report."""
+    """The ids of those that passed, and of those that did not."""
     source = installed("mcp-source")
     path = os.pathsep.join(map(str, (HERE, source, installed("mcp-test-tools"))))
     command = [sys.executable, "-B", "-m", "pytest", "-q", "--confcutdir=tests/interaction"]
     command += ["-p", "anyio", "-p", "swap"]  # in this order, so that the choice of a backend is the second's
     command += ["-o", "addopts=", "-o", "log_cli=false", "-o", "filterwarnings=ignore", "-o", f"cache_dir={cache}"]
-    command += ["--timeout=60", "--tb=no", "--color=no"]
+    command += ["--timeout=60", "--tb=no", "--color=no", "-rpfE"]
     command += ["tests/interaction/lowlevel", "tests/interaction/mcpserver"]
     done = subprocess.run(command, cwd=source, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stdout + done.stderr
-    counts = {word: int(count) for count, word in re.findall(r"(\d+) (\w+)", done.stdout.splitlines()[-1])}
-    return counts.get("passed", 0), counts.get("failed", 0), done.stdout
+    outcomes = re.findall(r"^(PASSED|FAILED|ERROR) tests/interaction/(\S+)", done.stdout, re.MULTILINE)
+    return {id for word, id in outcomes if word == "PASSED"}, {id for word, id in outcomes if word != "PASSED"}
 
 
 @pytest.mark.timeout(900)
-def test_as_many_pass_as_the_manual_says(tmp_path):
-    promised, total = map(int, re.search(r"(\d+) of its (\d+) interaction tests", MANUAL).groups())
-    explained = sum(map(int, re.findall(r"^\| (\d+) \|", MANUAL, re.MULTILINE)))
-    assert promised >= 880 and promised + explained == total
+def test_just_the_known_tests_fail(tmp_path):
+    known = (HERE / "official_failures.txt").read_text(encoding="utf-8").split()
+    passed, failed = run(tmp_path)
+    assert sorted(failed) == known
 
-    passed, failed, report = run(tmp_path)
-    assert (passed, failed) == (promised, explained), report
+    # The manual gives the reason for each.
+    assert f"{len(passed)} of its {len(passed | failed)} interaction tests" in MANUAL
+    assert sum(map(int, re.findall(r"^\| (\d+) \|", MANUAL, re.MULTILINE))) == len(known)
