@@ -21,7 +21,7 @@ def check(data):
 
     def start(url):
         request = HttpExchange("POST", parse_url(url), [])
-        port = SimpleNamespace(now=0.0, note_new_credentials=lambda: None)
+        port = SimpleNamespace(now=0.0)
         return jar.start(
             port, request, SimpleNamespace(on_sent=None, on_head=lambda head: None, on_body=None, on_end=None)
         )

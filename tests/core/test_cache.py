@@ -91,7 +91,7 @@ def test_one_caller_cannot_spoil_another_s_result():
 def test_new_credentials_void_all_but_public_results(scope, kept):
     wire = connected()
     fetched(wire, cacheScope=scope)
-    wire.session._port.credentials += 1
+    wire.session._accounts.current.account.doubt()
     assert fetched(wire) != kept
 
 

@@ -173,7 +173,7 @@ def test_progress_is_for_calls_that_sent_a_token():
     listening, listing = wire.submit(requests.listen(tools_list_changed=True)), wire.submit(requests.list_tools())
     wire.wait(200)
     for call in (listening, listing):
-        wire.notify("progress", {"progressToken": wire.session._runners.of(call).token, "progress": 1})
+        wire.notify("progress", {"progressToken": wire.session._accounts.current.runners.of(call).token, "progress": 1})
     assert not wire.heard(Progressed)
     assert wire.until_done(listing) == 100
 

@@ -131,7 +131,7 @@ def test_a_listing_that_failed_is_tried_again_later(afterwards):
 def test_the_listing_names_the_call_that_it_is_for_and_then_lets_it_go():
     wire = checking(over="http")
     call = called(wire)
-    [pending] = wire.session._connection.router.pending.values()
+    [pending] = wire.session._accounts.current.connection.router.pending.values()
     assert pending.call is call
     wire.serve("tools/list", listing())
     assert pending.waiter.parent is None

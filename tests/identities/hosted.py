@@ -44,7 +44,9 @@ def sign_in(auth, token):
         client=Registration(source="dynamic", client_id="everyone", auth_method="none"),
         tokens=Tokens(access_token=token, refresh_token=token),
     )
-    auth._noting_change(auth._access.update(editing(lambda records: records.update({record.key: record}))))
+    auth._noting_change(
+        auth._access.update(editing(lambda records: (records.clear(), records.update({record.key: record}))))
+    )
 
 
 def without_a_thread(reactor, function, done):

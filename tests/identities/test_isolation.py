@@ -10,10 +10,12 @@ from hypothesis import example, given, strategies as st
 from sansmcp import CallbackIdentities, HttpOptions, MCPError, OAuth, Retry, types
 from sansmcp.oauth import MemoryStore
 from sansmcp.runtime.engine import Engine
-from sansmcp_core import Cookies
-from sansmcp_core.client import scopes
+from sansmcp_core.client import conversation
+from sansmcp_core.client.accounts import Accounts
 from sansmcp_core.client.features import cache
 from sansmcp_core.client.session import Session
+from sansmcp_core.machine.account import Account
+from sansmcp_core.protocol.headers import Mirror
 from tests.identities.hosted import FAULTS, URL, Hosted, owners, sign_in, without_a_thread
 
 TIMEOUT, POOL_SIZE = 10, 2
@@ -136,8 +138,8 @@ def test_nothing_of_one_users_reaches_another(steps, modern, retry, max_users, s
 
 
 def one_cookie_jar(monkeypatch):
-    jar, make = {}, Cookies.__init__
-    monkeypatch.setattr(Cookies, "__init__", lambda self, inner: make(self, inner) or setattr(self, "_jar", jar))
+    jar, make = {}, Account.__init__
+    monkeypatch.setattr(Account, "__init__", lambda self, *a, **k: make(self, *a, **k) or setattr(self, "cookies", jar))
 
 
 def private_results_shared(monkeypatch):
@@ -145,21 +147,21 @@ def private_results_shared(monkeypatch):
 
 
 def one_catalogue(monkeypatch):
-    mirrors = []
-
-    def use_the_first(self, mirror):
-        mirrors.append(mirror)
-        self._mirror = next((each for each in mirrors if each.has_marks), mirror)
-
-    monkeypatch.setattr("sansmcp_core.client.runner.Runner.use_mirror", use_the_first)
+    marks, make = {}, Mirror.__init__
+    monkeypatch.setattr(Mirror, "__init__", lambda self, most: make(self, most) or setattr(self, "_marks", marks))
 
 
 def token_changes_unnoticed(monkeypatch):
-    monkeypatch.setattr(scopes, "Scope", lambda headers, token: cache.Scope(headers))
+    find = Accounts._conversation_of
+    monkeypatch.setattr(
+        Accounts,
+        "_conversation_of",
+        lambda self, run, name, own: find(self, run, self.current.account.name or name, own),
+    )
 
 
 def headers_unnoticed(monkeypatch):
-    monkeypatch.setattr(scopes, "Scope", lambda headers, token: cache.Scope("", token))
+    monkeypatch.setattr(conversation, "scope_of", lambda request: cache.NO_SCOPE)
 
 
 def questions_in_the_latest_callers_context(monkeypatch):
@@ -190,9 +192,8 @@ def one_store(monkeypatch):
 
 
 def sign_ins_unnoticed(monkeypatch):
-    monkeypatch.setattr("sansmcp_core.machine.port.FullPort.note_new_credentials", lambda self: None)
     monkeypatch.setattr("sansmcp.oauth.access.StoreAccess.changes", lambda self: 0)
-    monkeypatch.setattr("sansmcp.oauth.auth.RECHECK_AFTER", 100)
+    monkeypatch.setattr("sansmcp_core.oauth.manager.RECHECK_AFTER", 100)
 
 
 @pytest.mark.parametrize("plant", [one_store, sign_ins_unnoticed])

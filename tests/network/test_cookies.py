@@ -23,7 +23,7 @@ class Jar:
     def sent(self, url=URL, *, now=0, headers=(), bare=False):
         exchange = HttpExchange("POST", parse_url(url), list(headers), bare=bare)
         self.cookies.start(
-            SimpleNamespace(now=now, note_new_credentials=lambda: None),
+            SimpleNamespace(now=now),
             exchange,
             SimpleNamespace(on_sent=None, on_head=lambda head: None, on_body=None, on_end=None),
         )

@@ -234,6 +234,7 @@ def test_scopes_come_from_the_challenge_and_grow(app):
     client = app.client()
     needed = client.fails("with the scope")
     app.sign_in(scope=needed.data["scopes"]), app.sign_in("bob", scope="write")
+    client.advance(1)
     client.echo()
     assert [each["scope"] for each in app.hosted.sign_ins] == ["read", "read write", "read write"]
     assert [each["scope"] for each in app.hosted.registrations] == ["read", "read write"]

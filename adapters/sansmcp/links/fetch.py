@@ -53,6 +53,8 @@ class FetchLink:
             "headers": [[name, value] for name, value in target.headers if name != "user-agent" or not page_origin()],
             "redirect": "manual",
             "cache": "no-store",
+            # A call with credentials of its own neither sends the page's cookies nor changes them.
+            "credentials": "omit" if target._account is not None and target._account.headers else "same-origin",
             "signal": self._controller.signal,
             **({"body": target.body} if target.body else {}),
         }

@@ -36,8 +36,6 @@ if TYPE_CHECKING:
     from sansmcp.runtime.reactor import Opener
     from sansmcp_core import Http
 
-RECHECK_AFTER = 1.0  # seconds, for one of many users: less than a person needs for a sign-in page
-
 
 def _clock(_now: float) -> float:
     """Read each time, because the driver's clock stands still while a laptop sleeps."""
@@ -146,7 +144,7 @@ class OAuth(OAuthSettings):
             raise UsageError("This OAuth is one user's already: call for_user on the one that it came from")
         access, theirs = self._access.for_user(user), copy(self)  # a copy, as checking a private key again is slow
         changes = {"store": access.store, "_access": access, "interactive": False, "fresh": False}
-        for name, value in {**changes, "recheck_after": self.recheck_after or RECHECK_AFTER}.items():
+        for name, value in changes.items():
             object.__setattr__(theirs, name, value)
         return theirs
 

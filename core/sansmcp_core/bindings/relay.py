@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import define, field
 
+from sansmcp_core.machine.account import NOBODY, Account, Change, account_changed
 from sansmcp_core.machine.binding import Binding, Envelope
 from sansmcp_core.machine.events import Closed, Question, Warned, Withdrawn
 from sansmcp_core.machine.inbox import MAX_QUEUED_BYTES, size_of
@@ -20,9 +21,12 @@ from sansmcp_core.protocol.errors import (
     UsageError,
 )
 from sansmcp_core.protocol.headers import Mirror
+from sansmcp_core.protocol.meta import digest, without_neutral
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS, TASK_REQUESTS
 
 from .guard import guarded
+
+MAX_MIRRORS = 16  # sets of `meta` whose header marks are remembered
 
 
 @define
@@ -53,7 +57,12 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
         self._pending: dict[str | int, Envelope] = {}
         added = {method.name: method for extension in self._port.config.extensions for method in extension.methods}
         self._methods = CLIENT_REQUESTS | TASK_REQUESTS | added
-        self._mirror = Mirror(self._port.limits.max_known_tools)  # the sender has no way to set a header
+        # The sender has no way to set a header. The marks are kept by the `meta` of the listing that showed them.
+        self._mirrors: dict[str, Mirror] = {}
+        self._account = Account(is_first=True)
+        self._binding.speak_as(self._account)
+        self._port.account_changed = self._account_changed
+        self._has_session = False
         self._opened = self._dropping = False
         self._unread_sizes: deque[int] = deque()  # of the latest items that the reader was given
         self._unread_bytes = 0
@@ -80,7 +89,8 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
                 self._binding.send(envelope)
         elif isinstance(envelope.id, str | int):
             if (method := self._methods.get(str(envelope.method))) is not None:
-                envelope.headers = self._mirror.headers(method, params)
+                mirror = self._mirrors.get(_meta_key(message)) or self._mirrors.get("") or Mirror(0)
+                envelope.headers = mirror.headers(method, params)
             envelope.waiter, envelope.ignores_read_timeout = self, True
             envelope.lasting = envelope.method == "subscriptions/listen"
             self._binding.send(envelope)
@@ -120,6 +130,25 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
     def _take(self, id: Any) -> Envelope | None:
         return self._pending.pop(id, None) if isinstance(id, str | int) else None
 
+    def _learn_marks(self, key: str, tools: list[Any]) -> None:
+        mirror = self._mirrors.pop(key, Mirror(self._port.limits.max_known_tools))
+        self._mirrors[key] = mirror
+        mirror.learn(tools)
+        if len(self._mirrors) > MAX_MIRRORS:
+            del self._mirrors[next(iter(self._mirrors))]
+
+    def _account_changed(self, old: str, new: str, how: Change) -> None:
+        """A relay has one connection, so its account is emptied for the next. A session only its sender can replace."""
+        account = self._account
+        if old == NOBODY or (how is Change.NEW_TOKEN and self._port.config.one_user):
+            account.rename(new)
+        elif self._has_session:
+            account.end()
+            self.lost(account_changed(may_have_run=None))
+        else:
+            account.rename(new)
+            account.cookies, account.is_first, self._mirrors = {}, False, {}
+
     def _shut_down(self) -> None:
         self._pending.clear()
         self._binding.close()
@@ -136,10 +165,11 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
                 continue
             if "method" not in member:
                 asked = self._take(member.get("id"))
+                self._has_session |= asked is not None and asked.method == "initialize" and "result" in member
                 if asked is not None and asked.method == "tools/list" and self._binding.mirrors_headers:
                     page = member.get("result")
                     if isinstance(page, dict) and isinstance(page.get("tools"), list):
-                        self._mirror.learn(page["tools"])
+                        self._learn_marks(_meta_key(asked.message), page["tools"])
                 if isinstance(error := member.get("error"), dict):
                     member["error"] = self._without_secrets(error)
             self._port.emit(Relayed(member))
@@ -171,3 +201,9 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
 
     def missed(self, reason: str) -> None:
         self._port.warn("stream", f"Notifications may have been missed: {reason}")
+
+
+def _meta_key(message: Message) -> str:
+    params = message.get("params")
+    meta = params.get("_meta") if isinstance(params, dict) else None
+    return digest(without_neutral(meta)) if isinstance(meta, dict) else ""

@@ -87,7 +87,7 @@ def fetch(run: Runner[Any], shared: Shared, method: Method, params: Json | None)
     """The raw, complete result, from the cache if it is fresh there."""
     mode, cache = run.request.cache_mode, shared.cache
     may_keep = method.cacheable and run.connection.modern and mode != "bypass"
-    slot = cache.slot(method.name, params, shared.scope) if may_keep else None
+    slot = cache.slot(method.name, params, run.connection.account, shared.scope) if may_keep else None
     if slot is not None and mode == "use" and (raw := cache.get(slot)) is not None:
         return raw
     try:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
 
+from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.binding import CommonMeta, Envelope, FullBinding
 from sansmcp_core.machine.events import Ready, StateLost
 from sansmcp_core.machine.io import Message
@@ -40,10 +41,17 @@ class Connection:
     """
 
     def __init__(
-        self, port: FullPort, binding: FullBinding, extensions: tuple[Extension, ...], hooks: Hooks, cache: Cache
+        self,
+        port: FullPort,
+        account: Account,
+        binding: FullBinding,
+        extensions: tuple[Extension, ...],
+        hooks: Hooks,
+        cache: Cache,
     ) -> None:
         self.port = port
         self.config = port.config
+        self.account = account
         self.binding = binding
         self.extensions = extensions
         self.router = Router(port, binding, hooks.received)
@@ -70,6 +78,7 @@ class Connection:
         self._is_open = False
         self._probe_again = False
         self._last_error: MCPError | None = None
+        self._ended: MCPError | None = None  # why it is closed for good
         self._agreed_at = self._lost_at = -inf
         # Built now, so that a setting which cannot be sent is refused by the constructor.
         depth = self.config.limits.max_depth - 3  # inside a message
@@ -77,6 +86,11 @@ class Connection:
             each: plain(identity.request_meta(self.config, extensions, each), depth) for each in MODERN
         }
         plain(identity.handshake_params(self.config, extensions), depth)
+
+    def take_after(self, other: "Connection") -> None:
+        """Start from what another account's connection knows of the server itself, and of the client's wishes."""
+        self.server = other.server and other.server._replace(instructions=None)
+        self.revision, self._probe_again, self.log_level = other.revision, other._probe_again, other.log_level
 
     def method(self, name: str) -> Method:
         """The method as the agreed revision has it. One that no table knows is the caller's business."""
@@ -96,6 +110,8 @@ class Connection:
 
     def refusal(self) -> MCPError | None:
         """Why no connection will be attempted now, if none will."""
+        if self._ended is not None:
+            return self._ended.copy()
         if self._is_open or self._last_error is None:
             return None
         limit = self.config.max_restarts
@@ -124,6 +140,8 @@ class Connection:
 
     def add_waiter(self, waiter: Waiter) -> None:
         """See that a connection is on its way, and give its outcome to `waiter`."""
+        if self._ended is not None:
+            raise self._ended.copy()
         if not self.agreed and self._negotiator is None and self._start_timer.when == inf:
             if (error := self.refusal()) is not None:
                 raise error
@@ -133,15 +151,15 @@ class Connection:
     def remove_waiter(self, waiter: Waiter) -> None:
         self._waiters.pop(waiter, None)
 
-    def hold(self) -> None:
-        """Let no more calls go, though notices still may."""
-        self.ready = False
+    def hold(self, error: MCPError) -> None:
+        """Let no more calls go, ever, though notices still may until `close`."""
+        self.ready, self._ended = False, error
 
     def release(self) -> None:
         """Let the calls go."""
         assert self.server is not None
         self.ready = True
-        self.port.emit(self.server)
+        self._announce(self.server)
         waiters, self._waiters = self._waiters, {}
         for waiter in waiters:
             waiter.resume(None)
@@ -153,6 +171,15 @@ class Connection:
             self._negotiator = None
         self.agreed = self.ready = False
         self.binding.close()
+        waiters, self._waiters = self._waiters, {}
+        for waiter in waiters:
+            assert self._ended is not None
+            waiter.fail(self._ended)
+
+    def _announce(self, event: Ready | StateLost) -> None:
+        """The application hears of the client's own connection, and not of one made for a call's credentials."""
+        if not self.account.headers:
+            self.port.emit(event)
 
     def connected(self) -> None:
         if self._negotiator is not None:
@@ -189,8 +216,8 @@ class Connection:
         self.router.speak(None)
         self._negotiator = Negotiator(self.port, self.binding, self.router, self, self.extensions, self._negotiated)
         # What a server says of itself may depend on what the client can do, so that is part of the key.
-        may_share = self._cache.is_shared and self.config.mode == "auto"
-        slot = self._cache.slot("server/discover", self._modern_meta) if may_share else None
+        may_share = self._cache.is_shared and self.config.mode == "auto" and not self.account.headers
+        slot = self._cache.slot("server/discover", self._modern_meta, self.account) if may_share else None
         known = self._cache.get(slot) if slot else None
         self._discovery_slot = slot if known is None else None
         self._negotiator.start(is_open=is_open, was_legacy=was_legacy, known=known)
@@ -238,7 +265,7 @@ class Connection:
         self._start_timer.cancel()
         waiters, self._waiters = self._waiters, {}
         if was_ready:
-            self.port.emit(StateLost(error))
+            self._announce(StateLost(error))
         if was_agreed:
             self._hooks.state_lost(error)
         for waiter in waiters:

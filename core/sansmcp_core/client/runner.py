@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.events import Finished, Progressed, Question
+from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.errors import (
     MCPError,
@@ -59,16 +60,23 @@ class _Call(Call[R]):
         self._runners, self._token = runners, token
 
 
-class Runners:
-    """The calls in progress of one session: the application's, and those that the client makes for itself."""
+class Tally:
+    """What the calls of one session have in common, whatever their accounts."""
 
-    def __init__(self, connection: Connection, on_server_error: Callable[[ServerError], None]) -> None:
+    def __init__(self, port: FullPort) -> None:
+        self.started = 0
+        self.alarm = SharedAlarm(port)
+        self.unclaimed: dict[Question, int] = {}  # a server's questions that name no call, and `started` by then
+
+
+class Runners:
+    """The calls in progress of one account: the application's, and those that the client makes for itself."""
+
+    def __init__(self, connection: Connection, tally: Tally, on_server_error: Callable[[ServerError], None]) -> None:
         self._connection = connection
         self._on_server_error = on_server_error
         self._running: dict[int, Runner[Any]] = {}
-        self._started = 0
-        self._alarm = SharedAlarm(connection.port)
-        self._unclaimed: dict[Question, int] = {}  # a server's questions that name no call, and `_started` by then
+        self._tally = tally
 
     def spawn(
         self,
@@ -91,24 +99,25 @@ class Runners:
 
     def of(self, call: Call[Any]) -> Runner[Any] | None:
         """None if the call has finished."""
-        if not isinstance(call, _Call) or call._runners is not self:
+        if not isinstance(call, _Call) or call._runners._tally is not self._tally:
             raise UsageError("The call is not this session's")
-        return self._running.get(call._token)
+        return call._runners._running.get(call._token)
 
     def in_progress(self) -> list[Runner[Any]]:
         return list(self._running.values())
 
     def note_unclaimed(self, question: Question) -> None:
         """A question that names no call may be any earlier call's, so it pauses their clocks, and no later one's."""
-        self._unclaimed[question] = self._started
+        self._tally.unclaimed[question] = self._tally.started
 
     def forget_unclaimed(self, question: Question) -> None:
-        self._unclaimed.pop(question, None)
+        self._tally.unclaimed.pop(question, None)
 
-    def abort_all(self, error: MCPError, reason: str) -> None:
+    def abort_all(self, error: MCPError, reason: str, sparing: Container[Runner[Any]] = ()) -> None:
         # A call ends before the internal ones that it waits for, or their end would set it going again.
         for run in sorted(self._running.values(), key=lambda run: run.internal):
-            run.abort(error, reason)
+            if run not in sparing:
+                run.abort(error, reason)
 
 
 class Runner(Generic[R]):
@@ -128,11 +137,12 @@ class Runner(Generic[R]):
         self.port = port = connection.port
         self.internal = internal  # the application never sees it
         self.parent = parent  # the call that an internal one works for
-        self.token = runners._started = runners._started + 1  # also its progress token, which must be unique
+        tally = runners._tally
+        self.token = tally.started = tally.started + 1  # also its progress token, which must be unique
         self.call: Call[R] = _Call(request, runners, self.token)
         self.revision: str = (parent or connection).revision  # the one that its params are written for
         seconds = request.read_timeout_seconds or port.config.read_timeout_seconds
-        self.deadline = Deadline(port, runners._alarm, seconds, self._time_up)
+        self.deadline = Deadline(port, tally.alarm, seconds, self._time_up)
         self._callers_token: Any = None  # the progress token that its caller gave, if ours went in its place
         self._mirror = connection.mirror
         self._ran = False
@@ -149,6 +159,14 @@ class Runner(Generic[R]):
         self._runners._running[self.token] = self
         self.deadline.start()
         self.resume(None)
+
+    def move_to(self, runners: Runners) -> None:
+        """Go on among another account's calls. It must be waiting for nothing of the last one's."""
+        runners._running[self.token] = self._runners._running.pop(self.token)
+        assert isinstance(self.call, _Call)
+        self._runners = self.call._runners = runners
+        self.connection = connection = runners._connection
+        self.revision, self._mirror = connection.revision, connection.mirror
 
     def resume(self, value: Any) -> None:
         """End the procedure's wait with a value."""
@@ -223,7 +241,7 @@ class Runner(Generic[R]):
                 watcher()
 
     def _time_up(self) -> None:
-        older = sum(started < self.token for started in self._runners._unclaimed.values())
+        older = sum(started < self.token for started in self._runners._tally.unclaimed.values())
         awaits_answer = bool(self._questions) or self.port.question_of_no_call.open > older
         arriving = [*self.port.arrivals.concerning(lambda via: via.waiter is self or via.call is self.call)]
         if (limit := self.deadline.check(awaits_answer=awaits_answer, arriving=arriving)) is not None:
@@ -248,6 +266,11 @@ class Runner(Generic[R]):
     def note_not_run(self) -> None:
         """A second look has shown that the only request of its own that was in doubt did not run."""
         self._ran = False
+
+    @property
+    def has_run(self) -> bool:
+        """Whether the server may have acted on the call's own request."""
+        return self._ran
 
     def count_as_own(self, child: Runner[Any]) -> None:
         """The call's request was made by `child`, so it may have run if that may have."""
@@ -355,6 +378,8 @@ class Runner(Generic[R]):
         if seconds is None or seconds >= self.deadline.seconds_left:
             return False
         timer = self.port.after(seconds, lambda: self.resume(None))
+        if self.request.method:  # entering is the same for any account
+            self.call._restarts = None
         try:
             yield
         finally:
@@ -369,7 +394,7 @@ class Runner(Generic[R]):
         try:
             result: Json = yield
             self.deadline.renew()
-            self._failures = 0
+            self._failures, self.call._restarts = 0, None
             return result
         except MCPError as error:
             refused = error.may_have_run is False

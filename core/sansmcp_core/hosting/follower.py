@@ -51,6 +51,12 @@ class Follower(Attempts):
     def stop(self) -> None:
         self._run.abort(CallCancelledError("The supervision was cancelled"), "no longer wanted")
 
+    def hand_over(self) -> None:
+        """Stop, and let those who wait go on: another account's follower takes its place."""
+        for waiter in list(self._waiters):
+            waiter.resume(None)
+        self.stop()
+
     def list_soon(self, *, even_after_crashes: bool = False) -> None:
         if even_after_crashes:
             self._crashes = 0

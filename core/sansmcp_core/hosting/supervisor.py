@@ -10,16 +10,19 @@ from functools import partial
 from typing import Literal
 
 from sansmcp_core import models, requests
+from sansmcp_core.client.accounts import Accounts, ForAnyAccount
 from sansmcp_core.client.runner import Runner
 from sansmcp_core.client.shared import Shared
+from sansmcp_core.machine.account import account_changed
 from sansmcp_core.machine.events import Finished, Notified, Ready, StateLost, Supervised
-from sansmcp_core.protocol.call import BuiltIn, Call, Request, Steps
+from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.errors import MCPError, TransportError, UnsupportedError, UsageError
 from sansmcp_core.protocol.refusals import is_final
 
 from .attempts import FIRST_RETRY, Attempts, State
 from .follower import FOLLOWED, Follower
+from .watch import Watch
 
 
 class Supervisor:
@@ -30,34 +33,34 @@ class Supervisor:
 
     def run(self) -> Request[None]:
         """A call that brings `Supervised` events until it is cancelled or the session closes."""
-        return Request("", procedure=BuiltIn(self._run))
+        return Request("", procedure=ForAnyAccount(self._run))
 
     def catch_up(self) -> Request[None]:
         """Ends when the events account for all that has been heard so far, or the server has failed.
 
         Later news does not count, so a server that changes without end holds nobody up.
         """
-        return Request("", procedure=BuiltIn(partial(self._wait, refresh=False)))
+        return Request("", procedure=ForAnyAccount(partial(self._wait, refresh=False)))
 
     def refresh(self) -> Request[None]:
         """List everything anew, and if the server has failed, try it now. Ends when that attempt has."""
-        return Request("", procedure=BuiltIn(partial(self._wait, refresh=True)))
+        return Request("", procedure=ForAnyAccount(partial(self._wait, refresh=True)))
 
     def follow(self, capability: Literal["prompts", "resources"]) -> Request[None]:
         """Keep the prompts, or the resources and their templates, current too. Ends as `catch_up` does."""
         check_choice("capability", capability, tuple(FOLLOWED))
-        return Request("", procedure=BuiltIn(partial(self._wait, refresh=False, follow=capability)))
+        return Request("", procedure=ForAnyAccount(partial(self._wait, refresh=False, follow=capability)))
 
-    def _run(self, run: Runner[None], shared: Shared) -> Steps[None]:
+    def _run(self, run: Runner[None], accounts: Accounts) -> Steps[None]:
         if self._supervision is not None:
             raise UsageError("This Supervisor is already running")
-        self._supervision = _Supervision(run, shared)
+        self._supervision = _Supervision(run, accounts)
         try:
             yield from self._supervision.steps()
         finally:
             self._supervision = None
 
-    def _wait(self, run: Runner[None], shared: Shared, *, refresh: bool, follow: str | None = None) -> Steps[None]:
+    def _wait(self, run: Runner[None], accounts: Accounts, *, refresh: bool, follow: str | None = None) -> Steps[None]:
         if self._supervision is None or self._supervision.port is not run.port:
             raise UsageError("This Supervisor is not running on this session: submit its run() first")
         if follow is not None:
@@ -68,15 +71,18 @@ class Supervisor:
 class _Supervision(Attempts):
     """The state of one `Supervisor.run` call."""
 
-    def __init__(self, run: Runner[None], shared: Shared) -> None:
-        super().__init__(run, shared, "tools")
+    def __init__(self, run: Runner[None], accounts: Accounts) -> None:
+        super().__init__(run, accounts.current.shared, "tools")
+        self._accounts = accounts
         self._tools: tuple[models.Tool, ...] = ()
         self._followers: dict[str, Follower] = {}
 
     def steps(self) -> Steps[None]:
+        self._accounts.watchers.append(self._account_changed)
         try:
             yield from super().steps()
         finally:
+            self._accounts.watchers.remove(self._account_changed)
             for follower in self._followers.values():
                 follower.stop()
 
@@ -111,12 +117,39 @@ class _Supervision(Attempts):
             case Finished(Call(error=TransportError() as error)) if not is_final(error):
                 self._outdated()  # over HTTP, a failed call may be the only sign of a dead server
 
+    def _account_changed(self) -> None:
+        """The next attempt finds out whether its own has. What was listed to one who has signed out goes at once."""
+        if self._run.call.done or self.port.closing:
+            return
+        if self._run.connection.account.has_ended and self._state is not None:
+            self._forget_lists()
+        if self._state == "ready":
+            self._outdated()
+        else:
+            self._schedule(0.0)
+
+    def _forget_lists(self) -> None:
+        for follower in self._followers.values():
+            follower.lists = dict.fromkeys(follower.lists, ())
+        self._become("reconnecting", account_changed(may_have_run=None), ())
+
+    def _move_to(self, shared: Shared) -> None:
+        """Listen and list as another account from here on."""
+        followed, self._followers = self._followers, {}
+        self._watch.stop()
+        self._shared, self._watch = shared, Watch(self._run, shared, "tools", self._outdated)
+        for capability, follower in followed.items():
+            follower.hand_over()
+            self.follow(capability)
+        if self._state == "ready" or self._tools:
+            self._forget_lists()
+
     # One attempt
 
     def _attempt(self) -> Steps[None]:
         self._attempting, self._stale = True, False
         try:
-            tools = yield from self._connect_and_list()
+            tools = yield from self._accounts.perform(self._run, self._connect_and_list)
         except (MCPError, UsageError) as error:
             self._end_attempt()
             if isinstance(error, MCPError) and not is_final(error) and self.port.config.max_restarts > 0:
@@ -133,7 +166,9 @@ class _Supervision(Attempts):
             if self._stale:
                 self._outdated()
 
-    def _connect_and_list(self) -> Steps[tuple[models.Tool, ...]]:
+    def _connect_and_list(self, shared: Shared) -> Steps[tuple[models.Tool, ...]]:
+        if shared.runners is not self._shared.runners:
+            self._move_to(shared)
         yield from self._run.connected()
         declares_tools = self._run.connection.offers("tools")
         yield from self._listen()

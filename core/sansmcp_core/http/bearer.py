@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
+from sansmcp_core.machine.account import Account, Change, account_changed
 from sansmcp_core.machine.binding import has_one_user
 from sansmcp_core.machine.events import Question
 from sansmcp_core.machine.io import HttpExchange, HttpHead
@@ -18,7 +19,7 @@ from .evidence import may_send_again
 from .exchanges import Http, Listener, Running
 
 
-def ask_for_token(port: FullPort, call: Call[Any] | None, then: Callable[[str | AuthError], None]) -> Question:
+def _ask_for_token(port: FullPort, call: Call[Any] | None, then: Callable[[str | AuthError], None]) -> Question:
     """No clock stands still meanwhile, since no person is asked."""
     return port.ask(Question("token", None, call), lambda reply: then(_read_token(reply)), pauses_calls=False)
 
@@ -37,19 +38,30 @@ def _read_token(reply: object) -> str | AuthError:
 class Bearer:
     """Wraps an `Http`, and sends the token that answers a `Question` of the kind "token".
 
-    A session asks as each call begins, so that nothing private outlasts a change. This asks for the requests of no
-    call, and once more after a 401.
+    Nothing shows whether two tokens are one person's, so each is an account. A session asks as each call begins, and
+    every request of that account then carries its token. It is asked for once more after a 401.
     """
-
-    asks_token = True
 
     def __init__(self, inner: Http) -> None:
         self._inner = inner
-        self._latest = ""
+        self._unnamed = Account()  # for exchanges that no binding of ours has made
+        self._is_asked_by_calls = False  # or else, as under a `Relay`, each request asks
         self.one_user = has_one_user(inner)
 
+    def identify(self, port: FullPort, call: Call[Any], then: Callable[[str | AuthError], None]) -> Callable[[], None]:
+        self._is_asked_by_calls = True
+        if hasattr(call, "_bearer"):
+            token = call._bearer
+            del call._bearer
+            return port.after(0, lambda: then(token)).cancel
+        question = _ask_for_token(port, call, then)
+        return lambda: port.withdraw(question)
+
     def start(self, port: FullPort, exchange: HttpExchange, listener: Listener) -> Running:
-        return _BearerExchange(self, port, exchange, listener)
+        account = exchange._account or self._unnamed
+        if account.has_own_token:
+            return self._inner.start(port, exchange, listener)
+        return _BearerExchange(self, port, account, exchange, listener)
 
     def release(self) -> None:
         self._inner.release()
@@ -58,30 +70,47 @@ class Bearer:
 class _BearerExchange:
     """One exchange, through at most one refusal. Its listener hears only of the last response."""
 
-    def __init__(self, bearer: Bearer, port: FullPort, exchange: HttpExchange, listener: Listener) -> None:
+    def __init__(
+        self, bearer: Bearer, port: FullPort, account: Account, exchange: HttpExchange, listener: Listener
+    ) -> None:
         self._bearer, self._port, self._exchange, self._listener = bearer, port, exchange, listener
+        self._account = account
+        self._call = account.call_behind(exchange.call)  # in whose context a token is asked for
         self._running: Running | None = None
         self._question: Question | None = None
-        self._was_refused = self._sent = False
-        if port.closing:  # nothing may be asked any more, and the session has yet to be ended
-            self._send(bearer._latest)
-        elif (token := getattr(exchange.call, "_bearer", None)) is not None:
-            self._send(token)
+        self._was_refused = bool(getattr(self._call, "_restarts", 0))
+        self._sent = self._is_stopped = False
+        if bearer._is_asked_by_calls or port.closing:  # when closing nothing may be asked, and a session has yet to end
+            self._send(account.name)
         else:
-            self._question = ask_for_token(port, exchange.call, self._send)
+            self._question = _ask_for_token(port, self._call, self._take)
 
-    def _send(self, token: str | AuthError) -> None:
+    def _take(self, token: str | AuthError) -> None:
+        account, self._question = self._account, None
         if isinstance(token, AuthError):
             self._listener.on_end(token)
             return
-        exchange, self._bearer._latest, self._sent = self._exchange, token, False
-        if self._was_refused and hasattr(exchange.call, "_bearer"):
-            exchange.call._bearer = token  # for the rest of its requests
+        if account is self._bearer._unnamed:
+            account.name = token
+        elif token != account.name:
+            self._port.account_changed(account.name, token, Change.NEW_TOKEN)
+        if self._is_stopped:  # by that news
+            return
+        if token == account.name:
+            self._send(token)
+            return
+        if self._call is not None:
+            self._call._bearer = token
+        self._listener.on_end(account_changed())
+
+    def _send(self, token: str) -> None:
+        exchange, self._sent = self._exchange, False
         headers = [header for header in exchange.headers if header[0] != "authorization"]
         headers.append(("authorization", f"Bearer {token}"))
         self._running = self._bearer._inner.start(self._port, evolve(exchange, headers=headers), self)
 
     def stop(self, drain: bool = False) -> None:
+        self._is_stopped = True
         if self._question is not None:
             self._port.withdraw(self._question)
         if self._running is not None:
@@ -95,9 +124,10 @@ class _BearerExchange:
         if head.status != 401 or self._was_refused or self._port.closing or not may_send_again(self._exchange, head):
             self._listener.on_head(head)
             return
-        self.stop(drain=True)
+        assert self._running is not None
+        self._running.stop(drain=True)
         self._was_refused, self._running = True, None
-        self._question = ask_for_token(self._port, self._exchange.call, self._send)
+        self._question = _ask_for_token(self._port, self._call, self._take)
 
     def on_body(self, data: bytes) -> None:
         self._listener.on_body(data)

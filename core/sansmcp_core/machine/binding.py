@@ -16,6 +16,7 @@ from sansmcp_core.protocol.config import Limits
 from sansmcp_core.protocol.errors import MCPError
 from sansmcp_core.protocol.jsonrpc import Json, dump
 
+from .account import Account, Identify
 from .io import ChannelInput, How, Message, Target
 from .port import FullPort
 
@@ -195,7 +196,14 @@ class FullBinding:
     answers_all = False  # every request gets some answer, so silence tells nothing of the server's era
     mirrors_headers = False  # `Envelope.headers` is used
     sends_headers = False  # those of a call's `Request`
-    asks_token = False  # each call needs a token from the application, for a `Bearer` to send
+    identify: Identify | None = None  # if it has a source of credentials, such as `Bearer` or `Authorized`
+
+    def speak_as(self, account: Account) -> None:
+        """Before `open`: make every request as this account."""
+
+    def unopened_twin(self) -> "FullBinding":
+        """Another binding to the same server, for another account. Asked only if it sends headers or can `identify`."""
+        raise NotImplementedError
 
     def open(self, port: FullPort, owner: FullOwner) -> None:
         """Start a fresh connection. `send` may follow at once."""

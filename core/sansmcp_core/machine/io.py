@@ -56,6 +56,7 @@ class HttpExchange:
     urgent: bool = False  # others wait on this one: it must not wait for the pool
     bare: bool = False  # a step of signing in, not for the MCP server: add none of our own headers or cookies
     call: Any = field(default=None, repr=False, eq=False)  # the call that it is made for, if any
+    _account: Any = field(default=None, repr=False, eq=False)  # the `Account` that it is made as, unless it is bare
 
 
 @define

@@ -11,6 +11,7 @@ from sansmcp_core.protocol.errors import CallCancelledError, LimitError, MCPErro
 from sansmcp_core.protocol.redaction import RequestRedactor
 from sansmcp_core.protocol.shortage import shortage_in
 
+from .account import Change
 from .arrivals import Arrivals
 from .events import Question, Warned, Withdrawn
 from .io import KILL, ChannelInput, Close, How, HttpExchange, Open, Target, Write
@@ -42,8 +43,8 @@ class FullPort:
         self.arrivals = Arrivals()
         self.any_question = Pause()
         self.question_of_no_call = Pause()  # such as a sign-in, or a request on stdio, which may be any call's
-        self.credentials = 0  # counts their changes: what was cached under others is void
-        self.credentials_in_doubt: Callable[[float], bool] = lambda now: False  # the next request may change them
+        # Given the old name, the new one and how it came about, by the HTTP layer that finds it out.
+        self.account_changed: Callable[[str, str, Change], None] = lambda old, new, how: None
         self.secrets = RequestRedactor()  # every error and warning passes through it
         self.closing = False  # the machine is shutting down: start nothing new
         self.when_closing: list[Callable[[], None]] = []  # a last chance to ask a `lasting` question
@@ -51,10 +52,6 @@ class FullPort:
         self._opened = 0
         self._observers: list[Callable[[object], None]] = []
         self._warned: dict[str, tuple[float, int]] = {}
-
-    def note_new_credentials(self) -> None:
-        """Requests may be another user's from here on, so nothing private that is known so far may be used."""
-        self.credentials += 1
 
     @contextmanager
     def observed_by(self, observer: Callable[[object], None]) -> Iterator[None]:

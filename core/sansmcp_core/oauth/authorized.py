@@ -9,11 +9,12 @@ from attrs import evolve
 
 from sansmcp_core.http.evidence import may_send_again
 from sansmcp_core.http.exchanges import Http, Listener, Running
+from sansmcp_core.machine.account import NOBODY, Account, Change, account_changed
 from sansmcp_core.machine.binding import has_one_user
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
-from sansmcp_core.protocol.call import Steps
-from sansmcp_core.protocol.errors import AuthError, MCPError, excerpt
+from sansmcp_core.protocol.call import Call, Steps
+from sansmcp_core.protocol.errors import AuthError, ConnectError, MCPError, excerpt
 from sansmcp_core.protocol.redaction import Redactor
 from sansmcp_core.protocol.urls import Url, parse_url
 
@@ -21,6 +22,7 @@ from .addresses import is_secure
 from .challenge import Challenge, read_challenge
 from .demand import Demand, Remedy
 from .flow import Flow
+from .identifying import Askers, account_name
 from .manager import TokenManager
 from .metadata import read_fields, text
 from .settings import OAuthSettings, Supplies
@@ -58,12 +60,26 @@ class Authorized:
         self._store_changes = store_changes
         self._gate: _Gate | None = None
 
-    def start(self, port: FullPort, exchange: HttpExchange, listener: Listener) -> Running:
+    def _gate_on(self, port: FullPort) -> _Gate:
         if self._gate is None:  # not sooner: a wrong URL is for the binding to report
             self._gate = _Gate(
                 port, self._inner, parse_url(self._url), self._settings, self._supplies, self._store_changes
             )
-        return self._gate.start(exchange, listener)
+        return self._gate
+
+    def identify(
+        self, port: FullPort, call: Call[Any], then: Callable[[str | AuthError], None]
+    ) -> Callable[[], None] | None:
+        try:
+            gate = self._gate_on(port)
+        except ConnectError:
+            return None
+        return gate.identify(then)
+
+    def start(self, port: FullPort, exchange: HttpExchange, listener: Listener) -> Running:
+        if exchange._account is not None and exchange._account.has_own_token:
+            return self._inner.start(port, exchange, listener)
+        return self._gate_on(port).start(exchange, listener)
 
     def release(self) -> None:
         if self._gate is not None:
@@ -87,7 +103,8 @@ class _Gate:
         self.origin = server.origin if is_secure(server) else None  # the only one that gets a token
         self.store = StoreView(port, server, settings)
         self.manager = TokenManager(self.store, settings, store_changes)
-        port.credentials_in_doubt = self.manager.should_recheck
+        self.name = NOBODY  # of the account, as the machine was last told
+        self._askers = Askers(store_changes)
         self.nonce: str | None = None  # the server's latest, for DPoP proofs
         self.failures = 0  # how many flows have failed while a caller waited
         self._last_failure: AuthError | None = None
@@ -104,6 +121,27 @@ class _Gate:
         self.route(request)
         return request
 
+    def identify(self, then: Callable[[str | AuthError], None]) -> Callable[[], None] | None:
+        """A call begins as whoever the store names now. While a person is signing in, it begins as the one before."""
+        manager, is_signing_in = self.manager, self._flow is not None and self._demand.status != 0
+        if not (manager.has_news if is_signing_in else manager.should_look(self.port.now)):
+            return None
+        stop = self._askers.add(then, self.name)
+        self.look()
+        return stop
+
+    def look(self) -> None:
+        """Read the store, unless a flow is at work already."""
+        if self._flow is None and not self.port.closing:
+            self._askers.note_look()
+            self._demand = Demand()
+            self._retries.pause()
+            self._flow = flow = Flow(self.port, self.http, self._settings, self.supplies, lambda: not self.port.closing)
+            flow.start(self.manager.look(flow), self._finished)
+
+    def is_current(self, account: Account | None) -> bool:
+        return account is None or (account.name == self.name and not account.has_ended)
+
     def note_released(self) -> None:
         self._released = True
 
@@ -112,7 +150,7 @@ class _Gate:
 
     def route(self, request: _Request) -> None:
         port, manager, record = self.port, self.manager, self.store.current
-        if request.exchange.url.origin != self.origin or port.closing:
+        if request.exchange.url.origin != self.origin or port.closing or not self.is_current(request.account):
             request.send()
             return
         # A refusal of an older token needs no flow: the request can go again with the current one.
@@ -120,7 +158,9 @@ class _Gate:
         failure = self._last_failure if request.failures_when_sent < self.failures else None
         if refused and failure and failure.status == request.status:
             request.fail(failure)  # its refusal was slow to arrive: do not ask the person again
-        elif self._flow is not None and (refused or self._demand.status != 403):  # after a 403 the token still works
+        elif self._flow is not None and (
+            refused or self._demand.status != 403 or account_name(record) != self.name
+        ):  # after a 403 the token still works
             self._hold(request)
         elif refused:
             may_refresh = Remedy.REFRESH not in request.remedies
@@ -159,6 +199,7 @@ class _Gate:
         demand, waiting = self._demand, self._waiting
         self._flow, self._waiting = None, {}
         self._retries.resume()
+        self._announce_account(demand, list(waiting))
         if isinstance(outcome, AuthError):
             outcome.status = demand.status or None
             if demand.has_caller:
@@ -167,8 +208,22 @@ class _Gate:
         for request in waiting:
             # A request that was refused for another reason than this flow's may need a flow of its own.
             request.resume(outcome if request.status in (0, demand.status) else None)
+        is_unsure = self.manager.should_look(self.port.now)
+        self._askers.answer(outcome if isinstance(outcome, AuthError) and not demand.status else self.name, is_unsure)
+        if self._askers:
+            self.look()
         if self._released:  # the flow has outlived its transport, to save a token
             self.http.release()
+
+    def _announce_account(self, demand: Demand, waiting: list[_Request]) -> None:
+        old, self.name = self.name, account_name(self.store.current)
+        if self.name == old:
+            return
+        how = Change.SIGNED_IN if demand.led_to_sign_in and self.name != NOBODY else Change.SIGNED_OUT
+        if how is Change.SIGNED_OUT and old != NOBODY:
+            for request in waiting:
+                request.end_with_account(account_changed(to_nobody=self.name == NOBODY))
+        self.port.account_changed(old, self.name, how)
 
 
 def _has_caller(exchange: HttpExchange) -> bool:
@@ -183,7 +238,7 @@ class _Request:
     """One exchange, through as many refusals as it takes. Its listener hears only of the last response."""
 
     __slots__ = (
-        "_gate", "_listener", "_may_have_run", "_running", "_sends", "_sent", "challenge", "exchange",
+        "_gate", "_listener", "_may_have_run", "_running", "_sends", "_sent", "account", "challenge", "exchange",
         "failures_when_sent", "has_waited", "remedies", "status", "token",
     )  # fmt: skip
 
@@ -195,16 +250,20 @@ class _Request:
         self._sent = False  # the latest try may have left
         self._may_have_run = False  # then a refusal gets a better token for later calls only
         self.exchange = exchange
+        self.account: Account | None = exchange._account
         self.token = ""
         self.status = 0  # of its latest refusal
         self.challenge = Challenge()
-        self.remedies: list[Remedy] = []
+        call = self.account and self.account.call_behind(exchange.call)
+        self.remedies: list[Remedy] = [Remedy.GRANT] * (getattr(call, "_restarts", 0) or 0)  # a sign-in for each
         self.has_waited = False  # for a flow, so it does not start another merely to renew the token early
         self.failures_when_sent = gate.failures
 
     def resume(self, outcome: Remedy | AuthError | None) -> None:
         """The flow that it waited for has ended."""
         self.has_waited = True
+        if self._listener is None:  # it has ended with its account
+            return
         if isinstance(outcome, AuthError):
             self.fail(outcome)
         elif outcome is None or outcome is Remedy.NONE:
@@ -223,6 +282,13 @@ class _Request:
             refusal.status = self.status
             self.fail(refusal)
             return
+        if (account := self.account) is not None:
+            if gate.is_current(account):
+                account.token = record if account_name(record) == account.name else account.token
+            elif account.has_ended or self.status or self.has_waited:
+                self.fail(account_changed())
+                return
+            record = account.token
         self._sends += 1
         self._sent, self.failures_when_sent, self.token = False, gate.failures, ""
         if record is not None and exchange.url.origin == gate.origin:
@@ -244,6 +310,14 @@ class _Request:
         error = error.copy()
         error.may_have_run = self._may_have_run
         self._gate.port.soon(lambda: self._end(error))
+
+    def end_with_account(self, error: AuthError) -> None:
+        """Before the machine ends its call, since only this knows that a request which was refused has not run."""
+        call = self.exchange.call
+        if self.account is not None and call is not None and call.request.method:
+            self.account.end()
+            error.may_have_run = self._may_have_run
+            self._end(error)
 
     def _give_up(self) -> None:
         said = ": ".join(filter(None, (self.challenge.error, self.challenge.description)))
@@ -303,6 +377,8 @@ class _Request:
     def on_body(self, data: bytes) -> None:
         assert self._listener is not None
         self._listener.on_body(data)
+        if self.exchange.patient and self._gate.manager.should_look(self._gate.port.now):
+            self._gate.look()  # a client that only listens makes no request, and must hear of a sign-out too
 
     def on_end(self, error: MCPError | None) -> None:
         if error is not None and not self._sent:  # any earlier try was refused

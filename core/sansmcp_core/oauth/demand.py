@@ -21,6 +21,7 @@ class Demand:
         self.challenge = challenge or Challenge()
         self.may_refresh = may_refresh and status == 401  # a refresh brings no more scope
         self.has_caller = False  # a call is waiting, so a browser that opens is no surprise
+        self.led_to_sign_in = False  # so the requests that wait may go on as whoever has signed in
         self.scopes: tuple[str, ...] = ()
 
     def join(self, status: int, challenge: Challenge, has_caller: bool) -> None:

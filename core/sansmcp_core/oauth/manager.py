@@ -13,6 +13,7 @@ from .demand import Demand, Remedy
 from .discovery import NotPublishedError, TokenSource, discover
 from .first_token import FirstToken
 from .flow import Flow
+from .identifying import account_name
 from .records import Records, TokenRecord
 from .renewal import renew
 from .settings import OAuthSettings, needs_person
@@ -20,6 +21,7 @@ from .sign_in_lock import SignInLock
 from .store import StoreView
 from .tokens import ProviderRefusedError
 
+RECHECK_AFTER = 1.0  # seconds between looks at the store: less than a person needs for a sign-in page
 # Seconds before a token that is still good is renewed again, after:
 WAIT_AFTER_FAILURE = 30.0  # a renewal that failed
 WAIT_FOR_OTHER_CLIENT = 2.0  # finding that another client is renewing it
@@ -27,13 +29,13 @@ WAIT_FOR_PROVIDER = 1.0  # seconds before a provider that has not recognized our
 
 
 class TokenManager:
-    """Has the two procedures that requests wait for: `prepare` before they are sent, and `recover` after a refusal."""
+    """The procedures that are waited for: `look` as a call begins, `prepare` before a request, `recover` after one."""
 
     def __init__(self, store: StoreView, settings: OAuthSettings, store_changes: Callable[[], int]) -> None:
         self._store = store
         self._store_changes = store_changes
         self._changes_seen = 0
-        self._recheck_at = inf
+        self._recheck_at = -inf
         self._settings = settings
         self._loaded = False
         self._must_sign_in = settings.fresh  # stored tokens are ignored until a sign-in has succeeded
@@ -48,38 +50,61 @@ class TokenManager:
     def is_ready(self, now: float, time: float) -> bool:
         """Whether a request can go without `prepare`. `now` is the machine's clock, and `time` is Unix time."""
         record = self._store.current
-        if self.should_recheck(now):
+        if self.should_look(now):
             return False
         if record is None:
-            return self._loaded and not (self._may_sign_in_unasked and self._served_without_token)
+            return not (self._may_sign_in_unasked and self._served_without_token)
         return not self._is_due(record, now, time)
 
-    def should_recheck(self, now: float) -> bool:
+    def should_look(self, now: float) -> bool:
         """Whether the person may have signed out, or in as someone else, since the store was read."""
-        return self._recheck_at != inf and (now >= self._recheck_at or self._store_changes() != self._changes_seen)
+        return now >= self._recheck_at or self.has_news
+
+    @property
+    def has_news(self) -> bool:
+        """Whether this process has signed anyone in or out since then."""
+        return self._store_changes() != self._changes_seen
 
     def _is_due(self, record: TokenRecord, now: float, time: float) -> bool:
         return record.is_renewable and record.tokens.due(time) and now >= self._no_renewal_before
 
-    def prepare(self, flow: Flow, demand: Demand) -> Steps[Remedy]:
-        """Load the tokens, and renew them if they are about to expire."""
-        store, interval, changes = self._store, self._settings.recheck_after or inf, self._store_changes()
+    def look(self, flow: Flow) -> Steps[Remedy]:
+        """Take up whatever sign-in the store now holds."""
+        yield from self._read(flow)
+        return Remedy.NONE
+
+    def _read(self, flow: Flow) -> Steps[Records | None]:
+        """None if the store has failed, and the token that we have must do for now."""
+        store, interval, changes = self._store, self._settings.recheck_after or RECHECK_AFTER, self._store_changes()
         try:
-            records = yield from store.load(flow)
+            # The first read may wait for a person to unlock a keychain. Later ones must not renew every call's time.
+            records = yield from store.load(flow, pauses_calls=not self._loaded)
         except AuthError as error:
-            if store.current is None:
+            if not self._loaded or self.has_news:
                 raise
-            self._changes_seen, self._recheck_at = changes, flow.port.now + max(interval, WAIT_AFTER_FAILURE)
-            if self._is_due(store.current, flow.port.now, flow.time):
-                return self._put_off_renewal(flow, error)
-            flow.port.warn("oauth", f"The access token is used without a look at the store: {error}")
-            return Remedy.NONE
+            self._recheck_at = flow.port.now + max(interval, WAIT_AFTER_FAILURE)
+            if store.current is not None and self._is_due(store.current, flow.port.now, flow.time):
+                self._put_off_renewal(flow, error)
+            elif store.current is not None:
+                flow.port.warn("oauth", f"The access token is used without a look at the store: {error}")
+            return None
         self._loaded = True
         self._changes_seen, self._recheck_at = changes, flow.port.now + interval
+        if not self._must_sign_in:
+            store.use(self._usable(records))
+        return records
+
+    def _usable(self, records: Records) -> TokenRecord | None:
+        return next(filter(self._store.fits, self._store.ours(records)), None)
+
+    def prepare(self, flow: Flow, demand: Demand) -> Steps[Remedy]:
+        """Load the tokens, and renew them if they are about to expire."""
+        store = self._store
+        if (records := (yield from self._read(flow))) is None:
+            return Remedy.NONE
         if self._must_sign_in:
             return (yield from self._sign_in_unasked(flow, demand, records))
-        store.use(record := next(filter(store.fits, store.ours(records)), None))
-        if record is not None and self._is_due(record, flow.port.now, flow.time):
+        if (record := store.current) is not None and self._is_due(record, flow.port.now, flow.time):
             try:
                 # Whoever else is renewing it may have been killed, so we wait only if we have nothing to send.
                 yield from renew(flow, store, record, wait=record.tokens.expired(flow.time))
@@ -112,6 +137,9 @@ class TokenManager:
         refused = store.current.tokens.access_token if store.current else ""
         flow.note_secrets(refused)
         records = yield from store.load(flow)
+        if store.current is not None and account_name(self._usable(records)) != account_name(store.current):
+            store.use(self._usable(records))  # that is why it was refused, and the calls that wait end with it
+            return Remedy.NONE
         known_issuers = [each.provider.issuer for each in store.ours(records)]
         try:
             # The metadata is fetched each time, since the refusal may mean that the server has changed its provider.
@@ -167,6 +195,7 @@ class TokenManager:
 
     def _sign_in_alone(self, flow: Flow, demand: Demand, source: TokenSource, refused: str) -> Steps[Remedy]:
         """Wait for any other client that is signing in, and then sign in unless its token will do."""
+        demand.led_to_sign_in = True
         settings, lock = self._settings, SignInLock(source.key, self._store.owner)
         with lock.released_afterwards():
             if needs_person(settings) and settings.interactive and demand.has_caller and not self._must_sign_in:

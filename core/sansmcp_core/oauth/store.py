@@ -50,8 +50,8 @@ def forget_tokens(url: str, settings: OAuthSettings | None = None) -> Callable[[
     return forget
 
 
-def load_records(flow: Flow) -> Steps[Records]:
-    records: Records = yield from flow.ask("oauth-load", read_records, READING)
+def load_records(flow: Flow, *, pauses_calls: bool = True) -> Steps[Records]:
+    records: Records = yield from flow.ask("oauth-load", read_records, READING, pauses_calls=pauses_calls)
     return records
 
 
@@ -108,9 +108,9 @@ class StoreView:
     def ours_from(self, source: SourceKey, records: Records) -> TokenRecord | None:
         return next((each for each in self.ours(records) if each.source_key == source), None)
 
-    def load(self, flow: Flow) -> Steps[Records]:
+    def load(self, flow: Flow, *, pauses_calls: bool = True) -> Steps[Records]:
         """The stored records, with ours among them even if it could not be saved."""
-        records = yield from load_records(flow)
+        records = yield from load_records(flow, pauses_calls=pauses_calls)
         adoptable = [each for each in self.ours(records) if self.owner not in each.owners and self.fits(each)]
         if adoptable and not self._settings.fresh:
             # Under the lock, so that two accounts which start together do not both take a sign-in from version 1.
@@ -129,7 +129,6 @@ class StoreView:
     def use(self, record: TokenRecord | None) -> None:
         """Send this record's token from here on."""
         if (record and record.id) != (self.current and self.current.id):
-            self._port.note_new_credentials()  # it may be another person's
             self.save_error = ""
         self.current = record
 

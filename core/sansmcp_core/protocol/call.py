@@ -81,8 +81,9 @@ class Request(Generic[R]):
 class Call(Generic[R]):
     """What `submit` returns. `done` turns true when `Finished` is queued, and `error` is then set if it failed."""
 
-    __slots__ = ("_bearer", "_request_id", "_value", "done", "error", "request")
-    _bearer: str  # set if a token function gave it a token
+    __slots__ = ("_bearer", "_request_id", "_restarts", "_value", "done", "error", "request")
+    _bearer: str  # set while it begins again: the token that its function gave after a refusal
+    _restarts: int | None  # how often it has begun again with new credentials; None once it no longer may
     _request_id: Any  # set once a request of its own method has left; of several, the last
     _value: R
     request: Request[R]

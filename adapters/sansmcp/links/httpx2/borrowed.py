@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
+from copy import copy
+from http.cookiejar import CookieJar
 from math import inf
 from typing import Any
 
@@ -17,6 +19,7 @@ from sansmcp.links.options import HttpOptions
 from sansmcp.links.tcp import dial, proxies, tls
 from sansmcp.runtime.reactor import Report, Runtime
 from sansmcp_core import KILL, Ended, Exchanges, How, HttpExchange, HttpHead, Received, Writable, redact_url
+from sansmcp_core.machine.account import Account
 
 from . import httpcore
 
@@ -77,6 +80,32 @@ def _credentials(client: Any) -> object:
     return client.auth, client.headers.raw, client.params, [(each.name, each.value) for each in client.cookies.jar]
 
 
+def _apart(client: Any, account: Account) -> Any:
+    """The client's connections and settings, with the account's own cookies, and its credentials last of all."""
+    if (jar := account.cookies.get(CookieJar)) is None:
+        jar = account.cookies[CookieJar] = httpx2.Cookies(client.cookies if account.is_first else None).jar
+    twin = copy(client)
+    twin.cookies = jar
+    if account.headers:
+        twin.headers = client.headers.copy()
+        twin.headers.pop("cookie", None)
+        insist = _insisting(account.headers, is_async=isinstance(client, httpx2.AsyncClient))
+        twin.event_hooks = {**client.event_hooks, "request": [*client.event_hooks["request"], insist]}
+    return twin
+
+
+def _insisting(headers: Mapping[str, str], *, is_async: bool) -> Callable[[httpx2.Request], Any]:
+    """A hook that puts a call's own credentials back, if the client's auth or hooks have replaced them."""
+
+    def insist(request: httpx2.Request) -> None:
+        request.headers.update(headers)
+
+    async def insist_async(request: httpx2.Request) -> None:
+        insist(request)
+
+    return insist_async if is_async else insist
+
+
 class ExchangeLink:
     """The link for one `HttpExchange`. A subclass runs it, in a task or a thread."""
 
@@ -113,6 +142,9 @@ class ExchangeLink:
     def send(self, trace: Callable[[str, dict[str, Any]], Any]) -> Any:
         """The streaming response, or what to await for it."""
         client, target = self.client, self._target
+        account, use_its_auth = target._account, self._owner.use_its_auth
+        if account is not None and (account.headers or not use_its_auth):  # the client's jar serves its own auth alone
+            client, use_its_auth = _apart(client, account), use_its_auth and not account.has_own_token
         url = httpx2.URL(target.url.full)
         parts: dict[str, Any] = {
             "headers": [(name.encode(), value.encode("latin-1")) for name, value in target.headers],
@@ -123,7 +155,7 @@ class ExchangeLink:
             request = httpx2.Request(target.method, url, **parts)
         else:  # the client's own params would replace the URL's query
             request = client.build_request(target.method, url, params=url.params if client.params else None, **parts)
-        auth = httpx2.USE_CLIENT_DEFAULT if self._owner.use_its_auth else None
+        auth = httpx2.USE_CLIENT_DEFAULT if use_its_auth else None
         self._request = None if client.is_closed else request
         if proxies.is_loopback(target.url.host):
             client = httpcore.past_environment_proxy(client, url)

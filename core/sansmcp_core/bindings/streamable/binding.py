@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import lru_cache, partial
 from typing import Any
 
 from sansmcp_core.http.exchanges import Http
+from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.binding import Envelope, FullBinding, FullOwner, encode, has_one_user, meta_member
 from sansmcp_core.machine.framing import receive
 from sansmcp_core.machine.io import Headers, HttpExchange, HttpHead
@@ -59,9 +61,17 @@ class Streamable(FullBinding):
     ) -> None:
         self._endpoint = Endpoint(url, http, headers)
         self.one_user = http is None or has_one_user(http)
-        self.asks_token = getattr(http, "asks_token", False)
+        self.identify = getattr(http, "identify", None)
         self._terminate = terminate_on_close
         self._connection: _StreamableConnection | None = None
+
+    def speak_as(self, account: Account) -> None:
+        self._endpoint = self._endpoint.for_account(account)
+
+    def unopened_twin(self) -> Streamable:
+        twin = copy(self)
+        twin._connection = None
+        return twin
 
     def open(self, port: FullPort, owner: FullOwner) -> None:
         if (flaw := self._endpoint.flaw) is not None:

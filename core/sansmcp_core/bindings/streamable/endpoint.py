@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping
+from copy import copy
 from http import HTTPStatus
 
 from sansmcp_core.http.dates import retry_after_seconds
 from sansmcp_core.http.evidence import was_turned_away
 from sansmcp_core.http.exchanges import Http, Running
 from sansmcp_core.http.redirects.following import Redirects
+from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.binding import Envelope, Reader
 from sansmcp_core.machine.framing import receive, reply_id, too_large
 from sansmcp_core.machine.io import Headers, HttpExchange, HttpHead
@@ -52,7 +54,7 @@ ABOUT_THE_ROUTE = frozenset({401, 403, 405, 407, 408, 413, 429, 502, 503, 504})
 class Endpoint:
     """The server's URL, the headers that go with every request, and the `Http` that reaches it."""
 
-    __slots__ = ("_headers", "flaw", "http", "url")
+    __slots__ = ("_account", "_given", "_headers", "flaw", "http", "url")
 
     def __init__(self, url: str, http: Http | None, headers: Mapping[str, str] | None) -> None:
         if http is None:
@@ -71,10 +73,19 @@ class Endpoint:
             if self.url.user:
                 given.setdefault("authorization", self.url.basic_credentials)
         given.setdefault("user-agent", USER_AGENT)
-        self._headers = [(name, value) for name, value in given.items() if name not in RESERVED]
+        self._given = {name: value for name, value in given.items() if name not in RESERVED}
+        self._headers = list(self._given.items())
+        self._account: Account | None = None
+
+    def for_account(self, account: Account) -> "Endpoint":
+        """The same, for requests made as `account`. With credentials of its own, it gets no cookie of the client's."""
+        endpoint = copy(self)
+        kept = {name: value for name, value in self._given.items() if name != "cookie" or not account.headers}
+        endpoint._account, endpoint._headers = account, list({**kept, **account.headers}.items())
+        return endpoint
 
     def exchange(self, method: str, headers: Headers, body: bytes = b"", url: Url | None = None) -> HttpExchange:
-        return HttpExchange(method, url or self.url, [*self._headers, *headers], body)
+        return HttpExchange(method, url or self.url, [*self._headers, *headers], body, account=self._account)
 
 
 class ResponseReader:

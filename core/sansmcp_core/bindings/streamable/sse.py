@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 from sansmcp_core.bindings.guard import guarded
 from sansmcp_core.http.exchanges import Http
+from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, has_one_user
 from sansmcp_core.machine.framing import EDGE, refuse_large
 from sansmcp_core.machine.io import HttpHead
@@ -42,9 +44,17 @@ class Sse(FullBinding):
     def __init__(self, url: str, http: Http | None = None, *, headers: Mapping[str, str] | None = None) -> None:
         self._endpoint = Endpoint(url, http, headers)
         self.one_user = http is None or has_one_user(http)
-        self.asks_token = getattr(http, "asks_token", False)
+        self.identify = getattr(http, "identify", None)
         self._stream: _SseConnection | None = None
         self._replaced: list[_SseConnection] = []  # of expired sessions, on which calls may yet be answered
+
+    def speak_as(self, account: Account) -> None:
+        self._endpoint = self._endpoint.for_account(account)
+
+    def unopened_twin(self) -> Sse:
+        twin = copy(self)
+        twin._stream, twin._replaced = None, []
+        return twin
 
     def open(self, port: FullPort, owner: FullOwner) -> None:
         if (flaw := self._endpoint.flaw) is not None:
@@ -266,12 +276,23 @@ class Fallback(FullBinding):
     def __init__(self, first: Binding, second: Binding) -> None:
         self._pair = guarded(first), guarded(second)
         self.one_user = has_one_user(first) == has_one_user(second) and has_one_user(first)
+        self.sends_headers = all(binding.sends_headers for binding in self._pair)
+        # If only one has a source of credentials, it asks for them request by request.
+        self.identify = self._pair[0].identify if self._pair[0].identify == self._pair[1].identify else None
         self._use(self._pair[0])
 
     def _use(self, binding: FullBinding) -> None:
         self._binding = binding
         self.answers_all, self.mirrors_headers = binding.answers_all, binding.mirrors_headers
-        self.sends_headers, self.asks_token = binding.sends_headers, binding.asks_token
+
+    def speak_as(self, account: Account) -> None:
+        for binding in self._pair:
+            binding.speak_as(account)
+
+    def unopened_twin(self) -> Fallback:
+        twin = Fallback(*(binding.unopened_twin() for binding in self._pair))
+        twin._use(twin._pair[self._pair.index(self._binding)])
+        return twin
 
     def open(self, port: FullPort, owner: FullOwner) -> None:
         self._binding.open(port, owner)

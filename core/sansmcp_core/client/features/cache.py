@@ -4,28 +4,43 @@ from __future__ import annotations
 
 import json
 from collections import OrderedDict
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
+from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.port import FullPort
+from sansmcp_core.protocol.call import Request
 from sansmcp_core.protocol.changes import covers
 from sansmcp_core.protocol.jsonrpc import dump
+from sansmcp_core.protocol.meta import NEUTRAL_META, digest, without_neutral
 
 LONGEST_TTL = 24 * 3600.0
 ENTRY_OVERHEAD = 256  # bytes, so that many tiny entries are bounded too
 MAX_TABLES = 8  # of known tools, held once for all users
-# Any other key of `_meta` may be meant to change the answer.
-NEUTRAL_META = frozenset({"progressToken", "traceparent", "tracestate", "baggage"})
 Key = tuple[str, bytes]  # a method and its params
 
 
 class Scope(NamedTuple):
-    """Digests of a call's own headers, which may change any answer, and of its token, which changes private ones."""
+    """Digests of a call's own headers and `meta`, either of which may change any answer."""
 
     headers: str = ""
-    token: str = ""
+    meta: str = ""
 
 
 NO_SCOPE = Scope()
+
+
+def scope_of(request: Request[Any]) -> Scope:
+    return Scope(digest(request.headers), digest(meta_that_matters(request)))
+
+
+def meta_that_matters(request: Request[Any]) -> dict[str, Any] | None:
+    """What a call adds to `_meta` that a server may choose its tools by."""
+    params = request.params
+    inside = params.get("_meta") if type(params) is dict else getattr(params, "meta", None)
+    if not (inside or request.meta):
+        return None
+    return without_neutral({**(inside if isinstance(inside, Mapping) else {}), **(request.meta or {})})
 
 
 class Slot(NamedTuple):
@@ -34,13 +49,13 @@ class Slot(NamedTuple):
     method: str
     params: bytes
     changes: tuple[int, ...]
-    credentials: tuple[int, str]
+    stamp: object  # of the account
 
 
 class _Stored(NamedTuple):
     text: str  # as JSON, so that what one caller does to a result cannot reach the next
     expires: float
-    credentials: tuple[int, str] | None  # None if the result is public
+    stamp: object  # of the account, or None if the result is public
     uris: frozenset[str]  # what it is about; "" for a list
 
 
@@ -75,7 +90,9 @@ class Cache:
         self._public._tables = (table, *tables)[:MAX_TABLES]
         return table
 
-    def slot(self, method: str, params: dict[str, Any] | None, scope: Scope = NO_SCOPE) -> Slot | None:
+    def slot(
+        self, method: str, params: dict[str, Any] | None, account: Account, scope: Scope = NO_SCOPE
+    ) -> Slot | None:
         """None if the result of this request must not be kept."""
         params = params or {}
         if not self._port.config.cache or "inputResponses" in params or "requestState" in params:
@@ -87,7 +104,7 @@ class Cache:
             if scope.headers
             else {name: value for name, value in params.items() if name != "_meta"}
         )
-        return Slot(method, key, self._changes_to(method), (self._port.credentials, scope.token))
+        return Slot(method, key, self._changes_to(method), account.stamp)
 
     def _changes_to(self, method: str) -> tuple[int, ...]:
         own = self._clearings, self._changes.get(method, 0)
@@ -97,9 +114,7 @@ class Cache:
         key = slot.method, slot.params
         holder = self if self._public is None or key in self._entries else self._public
         entry = holder._entries.get(key)
-        if entry is None or self._port.now >= entry.expires or entry.credentials not in (None, slot.credentials):
-            return None
-        if entry.credentials is not None and self._port.credentials_in_doubt(self._port.now):
+        if entry is None or self._port.now >= entry.expires or entry.stamp not in (None, slot.stamp):
             return None
         holder._entries.move_to_end(key)
         result: dict[str, Any] = json.loads(entry.text)
@@ -122,7 +137,7 @@ class Cache:
         entry = _Stored(
             json.dumps(result, separators=(",", ":")),
             self._port.now + min(ttl, LONGEST_TTL * 1000) / 1000,
-            None if is_public(result) else slot.credentials,
+            None if is_public(result) else slot.stamp,
             frozenset(uri for uri in uris if isinstance(uri, str)),
         )
         (self._public if self._public is not None and is_public(result) else self)._store(key, entry)
@@ -156,6 +171,12 @@ class Cache:
         if self._keeps_private:
             self._keeps_private = False
             self.clear()
+
+    def keep_only_private_to(self, stamps: Container[object]) -> None:
+        """Free what other accounts were given."""
+        for key, entry in list(self._entries.items()):
+            if entry.stamp is not None and entry.stamp not in stamps:
+                self._remove(key)
 
     def clear(self) -> None:
         if self._public is not None:  # what this user has missed may be a change to what is public

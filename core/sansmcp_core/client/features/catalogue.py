@@ -18,13 +18,13 @@ from sansmcp_core.protocol.errors import (
 from sansmcp_core.protocol.headers import Mirror
 from sansmcp_core.protocol.jsonrpc import Json
 
-from .cache import NO_SCOPE, Cache, Scope, is_public
+from .cache import NO_SCOPE, Cache, Scope, is_public, meta_that_matters
 from .cursors import Cursors
 from .outputs import Outputs
 
 LOOKUP_WAIT = 10.0  # seconds that a call waits for a listing which it did not ask for
 LOOKUP_PAUSE = 60.0  # seconds without one, after the server has failed to give one
-MAX_SCOPES = 16  # sets of a call's own headers whose tools are remembered
+MAX_SCOPES = 16  # sets of a call's own headers and `meta` whose tools are remembered
 
 
 class Known(NamedTuple):
@@ -45,7 +45,7 @@ class Catalogue:
         self._runners = runners
         self._cache = cache
         self._tools: dict[str, Known] = {}
-        self._credentials = connection.port.credentials  # those that the tools were listed under
+        self._stamp = connection.account.stamp  # which the tools were listed under
         self._outputs = Outputs(connection)
         self._listing: Runner[None] | None = None
         self._paused_until = -inf
@@ -57,15 +57,16 @@ class Catalogue:
         self._has_listed = False  # on that one: some listing has passed through the transport
         self._is_relearning = False
         self._scope = NO_SCOPE
-        self._scoped: dict[str, Catalogue] = {}  # by the digest of the headers, least recently used first
+        self._meta: Json | None = None  # which its own listings are made with
+        self._scoped: dict[Scope, Catalogue] = {}  # least recently used first
 
     def for_scope(self, run: Runner[Any], scope: Scope) -> Catalogue:
-        """The catalogue of the calls with these headers. It starts afresh when their token changes."""
-        scoped = self._scoped.pop(scope.headers, None)
-        if scoped is None or scoped._scope != scope:
+        """The catalogue of the calls with these headers and this `meta`."""
+        scoped = self._scoped.pop(scope, None)
+        if scoped is None:
             scoped = self._empty(None)
-            scoped._scope = scope
-        self._scoped[scope.headers] = scoped
+            scoped._scope, scoped._meta = scope, meta_that_matters(run.request)
+        self._scoped[scope] = scoped
         if len(self._scoped) > MAX_SCOPES:
             del self._scoped[next(iter(self._scoped))]
         run.use_mirror(scoped._mirror)
@@ -81,11 +82,12 @@ class Catalogue:
         empty = Catalogue(self._connection, self._runners, self._cache)
         empty._public, empty._mirror = public, Mirror(self._connection.port.limits.max_known_tools)
         empty._first = self._first
+        empty._scope, empty._meta = self._scope, self._meta
         empty._outputs = self._outputs  # one is used only by a call that was listed the same text
         return empty
 
     def get(self, name: str) -> Known | None:
-        if self._credentials != self._connection.port.credentials:  # another person may be offered other tools
+        if self._stamp is not self._connection.account.stamp:  # another person may be offered other tools
             self.forget()
         known = self._tools.get(name)
         if known is None and self._cache.is_shared and self._connection.modern:
@@ -98,7 +100,7 @@ class Catalogue:
         cursors = Cursors()
         while not cursors.was_used(cursors.current):
             cursors.use("tools/list", self._connection.port.limits)
-            slot = self._cache.slot("tools/list", _params_of(cursors), self._scope)
+            slot = self._cache.slot("tools/list", self._params_of(cursors), self._connection.account, self._scope)
             if slot is None or (page := self._cache.get(slot)) is None:
                 return
             if not cursors.advance(self.take(page).get("nextCursor")):
@@ -110,7 +112,7 @@ class Catalogue:
 
     def forget(self) -> None:
         self._tools = {}
-        self._credentials = self._connection.port.credentials
+        self._stamp = self._connection.account.stamp
         self._paused_until = -inf
         if self._lent is not None:
             self._lent.forget()
@@ -125,7 +127,7 @@ class Catalogue:
         if not isinstance(listed, list):
             return page
         connection = self._connection
-        if self._credentials != connection.port.credentials:
+        if self._stamp is not connection.account.stamp:
             self.forget()
         if len(self._tools) > connection.port.limits.max_known_tools:
             self._tools = {}
@@ -200,14 +202,18 @@ class Catalogue:
         cursors = Cursors()
         while not cursors.was_used(cursors.current):
             cursors.use("tools/list", run.port.limits)
-            params = _params_of(cursors)
+            params = self._params_of(cursors)
             may_share = self._cache.is_shared and run.connection.modern
-            slot = self._cache.slot("tools/list", params, self._scope) if may_share else None
+            slot = self._cache.slot("tools/list", params, run.connection.account, self._scope) if may_share else None
             page = yield from exchange(run, "tools/list", params)
             if slot is not None and is_public(page):
                 self._cache.put(slot, page)
             if not cursors.advance(self.take(page).get("nextCursor")):
                 return
+
+    def _params_of(self, cursors: Cursors) -> Json | None:
+        cursor = {} if cursors.current is None else {"cursor": cursors.current}
+        return {**cursor, "_meta": self._meta} if self._meta else cursor or None
 
     def refuse_unusable(self, name: str) -> None:
         """Raise, before the tool runs, if its output schema is one that is refused."""
@@ -218,10 +224,6 @@ class Catalogue:
         """How a result departs from what is known of the tool's output schema, if it does."""
         text = (self.get(name) or PLAIN).output_schema
         return None if text is None else self._outputs.flaw(name, text, result)
-
-
-def _params_of(cursors: Cursors) -> Json | None:
-    return None if cursors.current is None else {"cursor": cursors.current}
 
 
 def _with_readable_schemas(tool: Any) -> Any:

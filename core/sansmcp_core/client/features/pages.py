@@ -43,6 +43,7 @@ class Pages(Generic[T]):
         self._given: set[str] = set()
         self._restarted = self._ended = False
         self._server: object = None  # the negotiation that the cursor comes from
+        self._account: object = None  # and who it was given to
 
     def next_request(self, limits: Limits) -> Request[Any] | None:
         """The request for the next page, or None after the last. Raises `MCPError` if the pages would never end."""
@@ -58,7 +59,7 @@ class Pages(Generic[T]):
         self._check_session(run)
         page = yield from calls.steps_of(procedure, run, shared)
         self._check_session(run)
-        self._server = run.connection.server
+        self._server, self._account = run.connection.server, run.connection.account
         if isinstance(page, dict) and not isinstance(page.get(self._items), list):  # a model's has been checked
             raise ProtocolError(f"The result of {run.request.method} has no list of {self._items}", page)
         if run.port.config.strict and self._is_back_at_top(page):
@@ -81,9 +82,10 @@ class Pages(Generic[T]):
         )
 
     def _check_session(self, run: Runner[Any]) -> None:
-        """In the handshake era a cursor ends with its session."""
+        """A cursor is one account's, and in the handshake era it ends with its session."""
         connection = run.connection
-        if self._cursors.current is not None and self._server is not connection.server and not connection.modern:
+        is_new_session = self._server is not connection.server and not connection.modern
+        if self._cursors.current is not None and (is_new_session or self._account is not connection.account):
             raise _StaleCursorError(f"The server's session ended amid the pages of {run.request.method}")
 
     def take(self, outcome: Any) -> list[T]:

@@ -116,6 +116,10 @@ class Subscriptions:
             if listener.parked:
                 run.fail(error)
 
+    def end_all(self, error: MCPError) -> None:
+        for run in list(self._listeners):
+            run.abort(error, "no longer wanted")
+
     def give_up(self, uris: Container[Any]) -> None:
         """A listener that would hear nothing is better ended."""
         for run, listener in list(self._listeners.items()):
