@@ -86,6 +86,15 @@ def kiro(*rules, **agent):
     return {"app/.kiro/agents/a.json": PLAIN | {"permissions": {"rules": rules}} | agent}
 
 
+def policy(users, projects=()):
+    """Each rule is its decision, its priority and its other lines."""
+    files = {"app/.gemini/settings.json": PLAIN}
+    for folder, rules in ("home", users), ("app", projects):
+        tables = [f"[[rule]]\ndecision = '{decision}'\npriority = {rank}\n{more}" for decision, rank, more in rules]
+        files[f"{folder}/.gemini/policies/own.toml"] = "\n".join(tables)
+    return files
+
+
 KIRO_YAML = "rules:\n  - capability: mcp\n    match: [s/write]\n    effect: deny\n"
 PLUGIN = {"lint/.mcp.json": PLAIN, "lint/.claude-plugin/plugin.json": {"name": "tidy"}}
 
@@ -103,6 +112,12 @@ PLUGIN = {"lint/.mcp.json": PLAIN, "lint/.claude-plugin/plugin.json": {"name": "
         ({"app/.cursor/mcp.json": PLAIN, "app/.cursor/cli.json": denying("Shell(*)", "Mcp(s:write)")}, "read fs.wipe"),
         ({"app/.cursor/mcp.json": PLAIN, "home/.cursor/cli-config.json": denying("Mcp(*:fs.*)")}, "read write"),
         ({"app/.kiro/agents/a.json": PLAIN | {"tools": ["@s"]}}, "read write fs.wipe"),
+        (policy([("allow", 9, "toolName = 'mcp_s_read'"), ("deny", 5, "mcpName = 's'")]), "read"),
+        (policy([("deny", 1, "mcpName = '*'\ntoolName = ['write', 'fs.wipe']")], [("allow", 9, "")]), "read"),
+        (policy([("ask_user", 1, "toolName = 's__read'")], [("deny", 9, "toolName = 'mcp_*'")]), "read"),
+        (policy([("deny", 1, "toolName = '*__write'"), ("allow", 9, "argsPattern = 'a'")]), "read fs.wipe"),
+        (policy([("deny", 1, "toolName = 'write'\nargsPattern = 'a'")]), "read write fs.wipe"),  # its own `write`
+        (policy([("deny", 1, "modes = ['plan']"), ("deny", 1, "mcpName = 'other'")]), "read write fs.wipe"),
         (kiro(tools=["@mcp"], excludedTools=["read", "@s/write"]), "read fs.wipe"),
         (kiro(tools=["@s*/r*", "@s_fs/*"]), "read"),
         (kiro({"match": ["s/fs.*", "other/read"]}), "read write"),
@@ -235,6 +250,8 @@ CODEX = "[mcp_servers.s]\ncommand = 'x'\n"
         ({"gemini.json": PLAIN, "home/.gemini/mcp-server-enablement.json": "{"}, "enablement.json, line 1"),
         ({"gemini.json": PLAIN, "home/.gemini/mcp-server-enablement.json": {"s": {"enabled": "no"}}}, "true or false"),
         ({".mcp.json": PLAIN, ".claude/settings.json": {"deniedMcpServers": [{"serverCommand": ["x"]}]}}, "its host"),
+        (policy([("deny", 1, "mcpName = 's'\nargsPattern = 'a'")]), "only its host"),
+        (policy([("block", 1, "")]), "the decision allow, ask_user or deny"),
         (kiro({"effect": "Deny"}), "the effect allow, ask or deny"),
         (kiro({"match": "s/write"}), "must be a list of names"),
         (kiro(permissions={"deny": ["s/write"]}), "under the key rules"),

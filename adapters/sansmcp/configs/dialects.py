@@ -91,7 +91,13 @@ DIALECTS = {
             variables=(BRACED, DEFAULTED, BARE),
             folders=("extensionPath", "workspacePath", *SEPARATORS),
             timeouts={"timeout": MILLISECONDS},
-            settings=(f"~/.gemini/{GEMINI_SWITCHES}", "~/.gemini/settings.json", ".gemini/settings.json"),
+            settings=(
+                f"~/.gemini/{GEMINI_SWITCHES}",
+                "~/.gemini/settings.json",
+                ".gemini/settings.json",
+                "~/.gemini/policies/*.toml",
+                ".gemini/policies/*.toml",
+            ),
         ),
         Dialect("cline", _named("cline"), variables=(ENV,), timeouts={"timeout": SECONDS}, bare_url="sse"),
         Dialect(

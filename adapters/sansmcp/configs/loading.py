@@ -10,8 +10,9 @@ from attrs import evolve
 from . import dialects, places
 from .dialects import DIALECTS, Dialect
 from .entries import read_entry
-from .restrictions import Restrictions, Settings, claude_projects
+from .restrictions import Restrictions, claude_projects
 from .server import ConfigError, ServerConfig
+from .settings import Settings
 from .syntax import Table, parse, read_text, repeated
 from .variables import Inputs, Variables
 

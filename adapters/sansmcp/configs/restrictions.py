@@ -5,55 +5,17 @@ A restriction is applied or else fails the entry, and so does a settings file th
 """
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from .dialects import GEMINI_SWITCHES, KIRO_ID
 from .places import kiro_id, users_path
-from .server import ConfigError, ToolRules
+from .server import ToolRules
+from .settings import Settings
 from .syntax import parse, parse_yaml, read_text
+from .tool_rules import TOOL_RULES
 from .variables import Variables
-
-# What Gemini's versions put in place of the middle of a name that is over 63 characters.
-GEMINI_SHORTENED = re.compile(r"(?<=^.{30})\.\.\.(?=.{30}$)|(?<=^.{28})___(?=.{32}$)")
-
-
-class Settings(NamedTuple):
-    """One file's contents. A value of the wrong type is an error, since it may have been meant to forbid something."""
-
-    path: Path
-    document: Any
-
-    def find(self, *keys: str) -> Any:
-        found = self.document
-        for key in keys:
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
-
-    def names(self, *keys: str) -> list[str]:
-        found = self.find(*keys)
-        if found is not None and not (isinstance(found, list) and all(isinstance(each, str) for each in found)):
-            raise self.error(keys, "must be a list of names")
-        return found or []
-
-    def table(self, *keys: str) -> dict[str, Any]:
-        if (found := self.find(*keys)) is not None and not isinstance(found, dict):
-            raise self.error(keys, "must map names to values")
-        return found or {}
-
-    def flag(self, *keys: str) -> bool | None:
-        if (found := self.find(*keys)) is not None and not isinstance(found, bool):
-            raise self.error(keys, "must be true or false, without quotes")
-        return found
-
-    def error(self, keys: tuple[str, ...], why: str) -> ConfigError:
-        return ConfigError(f"{'.'.join(keys)} in {self.path} {why}")
-
-    def not_applied(self, key: str) -> ConfigError:
-        return self.error((key,), "has rules that only its host can apply; to do without, list the server elsewhere")
 
 
 class Restrictions:
@@ -96,21 +58,21 @@ class Restrictions:
     def _files(self) -> list[Settings]:
         """The user's files, then the project's, then the server file itself."""
         found = []
-        for written in self._dialect.settings:
-            path = self._locate(written)
+        for path in (path for written in self._dialect.settings for path in self._locate(written)):
             if path == self._own.path or not os.path.lexists(path) or not (text := read_text(path, str(path))).strip():
                 continue
             if path.suffix != ".yaml":
-                found.append(Settings(path, parse(text, str(path), toml=False)))
+                found.append(Settings(path, parse(text, str(path), toml=path.suffix == ".toml")))
             elif "deny" in text.lower():  # most of Kiro's only record what was allowed, and need no PyYAML
                 found.append(Settings(path, {"permissions": parse_yaml(text, str(path))}))
         return [*found, self._own]
 
-    def _locate(self, written: str) -> Path:
+    def _locate(self, written: str) -> list[Path]:
         variables = self._variables
-        if not written.startswith("~/"):
-            return variables.workspace / written
-        return users_path(written.replace(KIRO_ID, kiro_id(variables.workspace)), variables.home, variables.environ)
+        written = written.replace(KIRO_ID, kiro_id(variables.workspace))
+        is_users = written.startswith("~/")
+        path = users_path(written, variables.home, variables.environ) if is_users else variables.workspace / written
+        return sorted(path.parent.glob(path.name)) if "*" in path.name else [path]
 
     def _switches_off(self, settings: Settings, server: str) -> bool:
         if settings.path.name == GEMINI_SWITCHES:
@@ -160,104 +122,3 @@ def _listed(files: list[Settings], key: str) -> list[Any] | None:
                 raise settings.not_applied(key)
             names = [*(names or ()), *(each["serverName"] for each in rules)]
     return names
-
-
-def _claude_code(files: list[Settings], server: str) -> Iterator[ToolRules]:
-    denied = [rule for each in files for rule in each.names("permissions", "deny")]
-    yield ToolRules.of(f"mcp__{server}", "__", [(rule, False) for rule in denied])
-
-
-def _cursor(files: list[Settings], server: str) -> Iterator[ToolRules]:
-    """Its command line's rules, such as `Mcp(server:tool)`."""
-    rules = [rule for each in files for rule in each.names("permissions", "deny")]
-    denied = [(found[1].strip(), False) for rule in rules if (found := re.fullmatch(r"Mcp\((.*)\)", rule.strip()))]
-    yield ToolRules.qualified(server, ":", denied)
-
-
-def _gemini(files: list[Settings], server: str) -> Iterator[ToolRules]:
-    names = [name for each in files for name in each.names("tools", "exclude") + each.names("excludeTools")]
-    denied = [(GEMINI_SHORTENED.sub("*", name), False) for name in names]
-    # Its versions have had three ways of naming a server's tool. The latest adds "mcp_" unless it is there.
-    latest = server if f"{server}_".startswith("mcp_") else f"mcp_{server}"
-    for prefix, separator in ("", ""), (server, "__"), (latest, "_"):
-        yield ToolRules.of(prefix, separator, denied)
-
-
-def _kiro(files: list[Settings], server: str) -> Iterator[ToolRules]:
-    """An agent's `tools` are all that it may use. A rule that denies, in any file, outranks those that allow."""
-
-    def rules(default: bool, *lists: tuple[list[str], bool]) -> ToolRules:
-        listed = [("*" if name == "@mcp" else name.removeprefix("@"), on) for names, on in lists for name in names]
-        return ToolRules.qualified(server, "/", [("*", default), *listed])
-
-    def of_servers(key: str) -> list[str]:  # the other names are of Kiro's own tools
-        return [name for name in files[-1].names(key) if name == "*" or name.startswith("@")]
-
-    yield rules(files[-1].find("tools") is None, (of_servers("tools"), True), (of_servers("excludedTools"), False))
-    for settings in files:
-        for rule in _kiro_permissions(settings):
-            if rule.find("effect") == "deny" and rule.find("capability") in ("mcp", "all"):
-                yield rules(True, (rule.names("match") or ["*"], False), (rule.names("exclude"), True))
-
-
-def _kiro_permissions(settings: Settings) -> Iterator[Settings]:
-    listed = settings.find("permissions")
-    if isinstance(listed, dict) and listed.keys() <= {"rules", "policies"}:
-        listed = listed.get("rules")
-    if not isinstance(listed, list | None):
-        raise settings.error(("permissions",), "must have its list under the key rules")
-    for each in listed or ():
-        rule = Settings(settings.path, each)
-        if rule.find("effect") not in ("allow", "ask", "deny") or not isinstance(rule.find("capability"), str):
-            raise settings.error(("rules",), "must each have a capability, and the effect allow, ask or deny")
-        yield rule
-
-
-def _opencode(files: list[Settings], server: str) -> Iterator[ToolRules]:
-    agent = str(_last(each.find("default_agent") for each in files) or "build")
-    rules = []
-    for within in (), ("agent", agent):
-        for each in files:
-            if each.find(*within, "permissions"):  # opencode 2
-                raise each.not_applied("permissions")
-            rules += [(name, each.flag(*within, "tools", name) is not False) for name in each.table(*within, "tools")]
-            for_all = each.find(*within, "permission")
-            actions = {"*": for_all} if isinstance(for_all, str) else each.table(*within, "permission")
-            for name, action in actions.items():
-                # A table gives an action for each input, and a server's tools have only the input "*".
-                if action := action.get("*") if isinstance(action, dict) else action:
-                    rules.append((name, action in ("allow", "ask")))
-    yield ToolRules.of(server, "_", rules)
-
-
-def _zed(files: list[Settings], server: str) -> Iterator[ToolRules]:
-    name = str(_last(each.find("agent", "default_profile") for each in files) or "write")
-    profile = ("agent", "profiles", name)
-    all_on = _last([name == "write", *(each.flag(*profile, "enable_all_context_servers") for each in files)])
-    tools = (*profile, "context_servers", server, "tools")
-    chosen = [(tool, bool(each.flag(*tools, tool))) for each in files for tool in each.table(*tools)]
-    yield ToolRules.of("", "", [("*", all_on), *chosen])
-
-    permissions = ("agent", "tool_permissions")
-    actions = [("*", each.find(*permissions, "default")) for each in files]
-    for each in files:
-        actions += [
-            (key, each.find(*permissions, "tools", key, "default")) for key in each.table(*permissions, "tools")
-        ]
-    yield ToolRules.of(f"mcp:{server}", ":", [(key, action != "deny") for key, action in actions if action])
-
-
-def _last(values: Iterable[Any]) -> Any:
-    """The value that the last file to have one gives."""
-    return next((value for value in reversed([*values]) if value is not None), None)
-
-
-TOOL_RULES: dict[str | None, list[Callable[[list[Settings], str], Iterator[ToolRules]]]] = {
-    "claude-code": [_claude_code],
-    "cursor": [_cursor],
-    "gemini": [_gemini],
-    "kiro": [_kiro],
-    "opencode": [_opencode],
-    "zed": [_zed],
-    None: [_claude_code, _gemini],  # their keys mean nothing else, so a copy under another name keeps them
-}
