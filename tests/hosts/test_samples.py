@@ -210,6 +210,7 @@ def settings(server):
     """All that differs from an empty entry."""
     empty = attrs.asdict(type(server)(name=server.name, dialect=server.dialect), recurse=False)
     found = {key: value for key, value in attrs.asdict(server, recurse=False).items() if value != empty[key]}
+    assert found.pop("account", server.name) == server.name
     if server.error:
         found["error"] = str(server.error).partition(": ")[2]
     return {key: value for key, value in found.items() if not key.startswith("_")}
