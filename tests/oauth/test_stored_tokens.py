@@ -396,7 +396,7 @@ def test_a_failed_save_is_tried_again(hosted, unsaved, when):
 
 def test_a_save_that_fails_to_the_end_is_reported(unsaved):
     unsaved.finish()
-    assert "ends with this client" in unsaved.warnings[-1]
+    assert "has closed with its sign-in not stored" in unsaved.warnings[-1]
 
 
 @pytest.mark.parametrize("since", ["logout", "login"])

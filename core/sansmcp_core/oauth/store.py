@@ -1,6 +1,7 @@
 """One client's side of the token store: the record that it uses, and getting that record saved."""
 
 from collections.abc import Callable
+from functools import partial
 
 from attrs import evolve
 
@@ -12,6 +13,7 @@ from sansmcp_core.protocol.urls import Url, parse_url
 
 from .addresses import covers, is_same_issuer
 from .flow import Flow, StartFlow
+from .kept_change import KeptChange
 from .owners import adopt, ended_by_sign_out, file_sign_in, owner_of, sign_ins_of
 from .records import Document, Records, SourceKey, TokenRecord, editing, read_records
 from .settings import OAuthSettings, needs_person
@@ -151,9 +153,10 @@ class StoreView:
     def save_current(self, flow: Flow) -> Steps[None]:
         record, before, error = self.current, self._last_stored, ""
         assert record is not None
+        merge = editing(partial(_merge, ours=record, before=before, settings=self._settings))
         with flow.uninterrupted():
             try:
-                yield from update_records(flow, lambda records: _merge(records, record, before, self._settings))
+                yield from flow.ask("oauth-update", KeptChange((record.key, record.tokens), merge), WRITING)
             except AuthError as failure:
                 error = failure.message
         if self.current is record:
@@ -234,7 +237,5 @@ class SaveRetries:
         self._trying = False
         self._failures += 1
         if self._tried_at_close and self._store.save_error:
-            self._port.warn(
-                "oauth", f"The sign-in ends with this client, as it is not stored: {self._store.save_error}"
-            )
+            self._port.warn("oauth", f"The client has closed with its sign-in not stored: {self._store.save_error}")
         self._schedule()
