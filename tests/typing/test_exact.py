@@ -1,5 +1,6 @@
 """The caller's own types are never sent or read as some other value."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import time, timedelta
 from decimal import Decimal
@@ -86,3 +87,11 @@ def test_a_handler_takes_and_returns_them(amount):
     assert result.read_as(Payment) == Payment(Decimal(AMOUNT) + 1, UUID(int=7), time(9, 30), timedelta(hours=2))
     formats = [each.get("format") for each in listed.input_schema["properties"].values()]
     assert formats == [None, "uuid", "time", "duration"]
+
+
+def test_a_mapping_is_read_alike_every_time():
+    for _ in range(2):
+        result = types.CallToolResult(content=[], structured_content={"1": {"2": 3}})
+        assert result.read_as(dict[int, dict[int, int]]) == {1: {2: 3}}
+        assert result.read_as(Mapping[str, Any]) == result.read_as(dict) == {"1": {"2": 3}}
+        assert types.CallToolResult(content=[], structured_content={"2": 3}).read_as(dict[int, int]) == {2: 3}

@@ -256,7 +256,9 @@ def _collection(kind: Any) -> Hook:
 
 
 def _mapping(kind: Any) -> Hook:
-    hook = _reader().gen_structure_mapping(kind)
+    cls = get_origin(kind) or kind
+    # `gen_structure_mapping` would register its hook, which would then be used in place of this one.
+    hook = cols.mapping_structure_factory(kind, _reader(), dict if cls.__module__ == "collections.abc" else cls)
     if get_args(kind)[:1] == (int,):  # JSON writes every key as text
         return _of(dict, lambda raw, _: hook({int(key): item for key, item in raw.items()}, kind))
     return _of(dict, hook)
