@@ -68,6 +68,30 @@ def test_the_command_reports_a_finding_and_its_command_reproduces_it(tmp_path):
     assert "FINDING internal-error: tools/call divide" in again.stdout
 
 
+def test_a_variable_that_is_passed_by_name_stays_a_name(tmp_path):
+    options = ["--tool", "divide", "--max-examples", 1, "--seed", 3, "-e", "PLACE", "-e", "LEVEL", "-e", "MODE=quick"]
+    junit, env = tmp_path / "j.xml", {"PLACE": "sesame-sesame", "LEVEL": "low"}
+    done = in_process("check", command_line("divides by zero"), *options, "--junit", junit, code=1, **env)
+    assert "--env PLACE --env LEVEL --env MODE=quick " in done.stdout
+    assert "sesame" not in done.stdout + junit.read_text()
+    assert junit.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_report_leaves_out_a_password_that_was_given_as_a_value():
+    def refuse(arguments, result):
+        raise AssertionError(result.text)
+
+    server = MCPServer("shop")
+
+    @server.tool()
+    def sign_in(password: str) -> str:
+        return f"bad {password}"
+
+    options = {"values": {"sign_in": {"password": ["sesame-sesame"]}}, "properties": {"sign_in": refuse}}
+    report = check_server(server, tools=["sign_in"], max_examples=1, seed=0, **options)
+    assert "bad <hidden>" in str(report) and "sesame" not in str(report.to_json()) + report.to_junit()
+
+
 def test_a_terminal_shows_progress_and_what_was_left_out():
     shown = on_terminal("check", command_line("", LEGACY), "--max-examples", 1, "--max-time", 1000)
     assert "0 found; " in shown and "0 findings and 0 warnings" in shown

@@ -6,13 +6,12 @@ from base64 import b64encode
 
 import pytest
 
-from sansmcp import ProtocolError, ServerConfig, UsageError, load_config, types
+from sansmcp import ProtocolError, ServerConfig, UsageError, types
 from sansmcp.cli import screen, targets
 from sansmcp.cli.arguments import gather
 from sansmcp.cli.connecting import ChosenServer, ConnectOptions
 from sansmcp.cli.content import Display
-from sansmcp.cli.hiding import Secrets, ServerLog
-from sansmcp.testing import Recorder
+from sansmcp.cli.server_log import ServerLog
 
 KEY = "hunter2/hunter2"
 
@@ -31,31 +30,20 @@ KEY = "hunter2/hunter2"
     ],
 )
 def test_a_secret_that_a_server_repeats(settings, echo):
-    secrets = Secrets(ServerConfig(name="shop", **settings))
-    assert secrets.hide({"message": f"bad {echo}"}) == '{"message": "bad <redacted>"}'
+    assert ServerConfig(name="shop", **settings).redact(f"bad {echo}") == "bad <hidden>"
 
 
 def test_plain_settings_are_not_hidden():
     server = ServerConfig(name="shop", args=("--folder", "/srv/books"), env={"LEVEL": "warning"}, url="?as=stream")
-    assert Secrets(server).hide("/srv/books warning stream") == "/srv/books warning stream"
-
-
-def test_a_files_variable_is_not_recorded(tmp_path, monkeypatch):
-    monkeypatch.setenv("PLACE", KEY)
-    (tmp_path / "f.json").write_text('{"mcpServers": {"shop": {"command": "x", "args": ["${PLACE}"]}}}')
-    secrets = Secrets(load_config(tmp_path / "f.json", "gemini")["shop"])
-    with Recorder(tmp_path / "r", secrets=secrets.values) as record:
-        record("received", {"text": KEY})
-    assert (tmp_path / "r").read_text().endswith('{"text": "<redacted-1>"}}\n')
-    assert secrets.hide(KEY) == "${PLACE}"
+    assert server.redact("/srv/books warning stream") == "/srv/books warning stream"
 
 
 def test_a_secret_that_is_logged_in_pieces(capsys):
-    with ServerLog(Secrets(ServerConfig(name="shop", env={"API_KEY": KEY})).hide) as log:
+    with ServerLog(ServerConfig(name="shop", env={"API_KEY": KEY}).redact) as log:
         for piece in "key ", KEY[:5], KEY[5:] + "\r", "\nlast words":
             log.write(piece)
             log.flush()
-    assert capsys.readouterr().err == "key <redacted>\nlast words\n"
+    assert capsys.readouterr().err == "key ${API_KEY}\nlast words\n"
 
 
 @pytest.mark.parametrize(

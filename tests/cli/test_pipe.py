@@ -113,7 +113,7 @@ def test_an_image_and_a_text_resource_are_saved(tmp_path):
 def test_a_secret_is_in_no_error_trace_or_recording(given, tmp_path):
     done = piped("call", ODD, "leak", *given, "--trace", "--record", tmp_path / "r", code=1, API_KEY="hunter2!")
     assert '-> {"jsonrpc"' in done.stderr
-    assert done.stderr.endswith("sansmcp: leak failed: bad key <redacted>\n")
+    assert done.stderr.endswith("sansmcp: leak failed: bad key ${API_KEY}\n")
     assert "hunter2" not in done.stderr + (tmp_path / "r").read_text()
 
 

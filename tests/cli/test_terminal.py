@@ -31,7 +31,7 @@ def test_a_progress_bar():
 def test_odd_numbers_and_long_logs_under_a_bar():
     shown = on_terminal("call", ODD, "count", "--verbose")
     assert "x " * 199 in shown
-    assert 'server info: {"password": "<redacted>"}' in shown
+    assert 'server info: {"password": "<hidden>"}' in shown
     assert "counted\n" in shown
 
 

@@ -1,11 +1,11 @@
 """What a run found and covered: as data, as text and as JUnit's XML."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from textwrap import dedent
 from typing import Any
 from xml.etree import ElementTree
 
-from attrs import Factory, asdict, define, frozen
+from attrs import Factory, asdict, define, evolve, frozen
 
 from sansmcp_core import printable
 
@@ -57,6 +57,23 @@ class CheckReport:
     covered: dict[str, int] = Factory(dict)
     skipped: dict[str, str] = Factory(dict)
     cut_short: dict[str, str] = Factory(dict)  # the reason for each check that began and did not finish
+
+    def _changed(self, change: Callable[[str], str]) -> "CheckReport":
+        """A copy in which `change` has been applied to each text that a server or a user may have had a hand in."""
+
+        def finding(old: Finding) -> Finding:
+            texts = {name: change(getattr(old, name)) for name in ("subject", "text", "check", "case", "stderr")}
+            return evolve(old, steps=tuple(map(change, old.steps)), **texts)
+
+        return evolve(
+            self,
+            server=change(self.server),
+            findings=[*map(finding, self.findings)],
+            warnings=[*map(finding, self.warnings)],
+            covered={change(check): cases for check, cases in self.covered.items()},
+            skipped={change(check): change(reason) for check, reason in self.skipped.items()},
+            cut_short={change(check): change(reason) for check, reason in self.cut_short.items()},
+        )
 
     def to_json(self) -> dict[str, Any]:
         """As `sansmcp check --json` writes it."""

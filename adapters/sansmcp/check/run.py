@@ -12,8 +12,8 @@ from typing import Any
 import anyio
 from attrs import Factory, evolve, frozen
 
-from sansmcp import MCPError, StdioServerParameters, UsageError
-from sansmcp_core import Redactor, Violation, find_secrets
+from sansmcp import MCPError, UsageError
+from sansmcp_core import Redactor, Violation
 
 from .faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
 from .plans import Cases, Plan
@@ -48,7 +48,7 @@ class Options:
     allows: Callable[[str], bool] = lambda tool: True  # a server file's filter
     only_tool: str | None = None  # check this one by itself, and nothing else
     on_progress: Callable[[float, float | None, str | None], None] | None = None
-    hide: Callable[[str], str] | None = None
+    reword: Callable[[str], str] = str  # a finding's text, as for the command line
 
     def __attrs_post_init__(self) -> None:
         if isinstance(self.tools, str):
@@ -77,10 +77,9 @@ class Run:
         self._replayed = None if options.replay is None else read_case(options.replay)
         self._report = CheckReport(random.randrange(1_000_000) if options.seed is None else options.seed)
         self._plan = Plan(self._report.seed, options.max_examples, options.values)
-        self._player = Player(server, options.client_options, options.timeout, options.properties, self._plan.values_of)
-        is_process = isinstance(server, StdioServerParameters)
-        secrets = find_secrets(argv=[server.command, *server.args], env=server.env or {}) if is_process else {}
-        self._hide = options.hide or Redactor(secrets).hide
+        self._secrets: Redactor = options.client_options.get("secrets") or Redactor()  # every connection adds to it
+        client_options = {**options.client_options, "secrets": self._secrets}
+        self._player = Player(server, client_options, options.timeout, options.properties, self._plan.values_of)
         self._told: set[tuple[str, str]] = set()
         self._began = time.monotonic()
         self._starting = 0.0  # seconds that the first start took, which `max_time` leaves out
@@ -89,7 +88,14 @@ class Run:
     def report(self) -> CheckReport:
         """So far, which is of use after Ctrl-C."""
         self._report.seconds = round(self._starting + self._elapsed(), 3)
-        return self._report
+        return self._report._changed(self._redactor().hide)
+
+    def _redactor(self) -> Redactor:
+        """For the connections' secrets and the user's `values`. A `password` that was drawn stays, to be replayed."""
+        redactor = Redactor()
+        redactor.include(self._secrets)
+        redactor.note_message({tool: dict(values) for tool, values in self._options.values.items()})
+        return redactor
 
     def complete(self) -> CheckReport:
         anyio.run(self._complete)
@@ -151,7 +157,7 @@ class Run:
             try:
                 played = await self._take_turn(name, checks[name], latest.get(name))
             except MCPError as error:
-                reason = self._hide(f"the server could not be reached again: {error}")
+                reason = self._options.reword(f"the server could not be reached again: {error}")
                 break
             spent[name] += self._elapsed() - began if max_time < inf else 0
             if played is not None:
@@ -231,14 +237,15 @@ class Run:
         self._told.add(key)
         if violation.rule == "hang" and any(map(_may_ask_for_long_work, case)):
             violation = evolve(violation, rule="slow", is_warning=True)
-        text, stderr, steps = self._hide(violation.text), self._hide(played.stderr), tuple(map(str, case))
+        text = self._options.reword(violation.text)
+        stderr = self._redactor().hide(played.stderr, cut=True)  # only its end was kept
         finding = Finding(
             violation.rule,
             violation.subject,
             text,
             violation.is_warning,
             check,
-            steps,
+            tuple(map(str, case)),
             write_case(case),
             stderr,
             is_confirmed,

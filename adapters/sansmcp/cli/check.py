@@ -11,6 +11,7 @@ from platformdirs import user_cache_path
 from sansmcp import UsageError
 from sansmcp.check.faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
 from sansmcp.testing import CheckReport, Finding
+from sansmcp.testing.recording import create_private
 
 from . import options, screen
 from .connecting import ChosenServer, ConnectOptions
@@ -79,7 +80,7 @@ def check(
             client_options=client_options,
             allows=connection.server.allows,
             on_progress=on_progress,
-            hide=lambda text: connection.hide(name_options(text)),
+            reword=name_options,
         )
         run = Run(server, chosen)
         try:
@@ -102,7 +103,10 @@ def _command(connection: ChosenServer, target: str, settings: ConnectOptions) ->
     words += ["--minimal-meta"] * settings.minimal_meta
     words += [word for name in settings.headers for word in ("--header", f"{name}: ...")]
     for name, value in settings.env.items():
-        words += ["--env", f"{name}={value}" if connection.hide(value) == value else name]
+        words += [
+            "--env",
+            name if name in connection.passed_on or connection.hide(value) != value else f"{name}={value}",
+        ]
     return shlex.join(words)
 
 
@@ -119,4 +123,5 @@ def _write(report: CheckReport, command: str, as_json: bool, junit: Path | None)
     else:
         screen.write(str(report))
     if junit is not None:
-        junit.write_text(report.to_junit(), encoding="utf-8")
+        with create_private(junit) as file:  # it holds calls, and what the server wrote
+            file.write(report.to_junit())

@@ -1,5 +1,7 @@
 """One command's connection: what its options make of the client, and of the client's errors."""
 
+import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,12 +25,12 @@ from sansmcp import (
     stdio_client,
     types,
 )
-from sansmcp_core import parse_url
+from sansmcp_core import Redactor, find_secrets, parse_url
 
 from . import advice, screen, targets
 from .failures import Failure, exit_code, name_options, words_for
 from .forms import elicit
-from .hiding import Secrets, ServerLog
+from .server_log import ServerLog
 
 Trace = Callable[[str, dict[str, Any]], object]
 
@@ -50,7 +52,7 @@ class ConnectOptions:
 
 
 class ChosenServer:
-    """The server that a command's target names, and the way to a client of it. `hide` takes secrets out of a text."""
+    """The server that a command's target names, and the way to a client of it. Its clients share `secrets`."""
 
     def __init__(self, target: str, settings: ConnectOptions) -> None:
         self._settings = settings
@@ -64,8 +66,15 @@ class ChosenServer:
         read_timeout = max(server.timeout or 0, HttpOptions().read_timeout)
         http: dict[str, Any] = {} if server.url is None else {"read_timeout": read_timeout}
         self.server = server.updated(env=settings.env, headers=settings.headers, **http)
-        self._secrets = Secrets(self.server)
-        self.hide = self._secrets.hide
+        # Those that `--env NAME` passes on are kept out of the command line, as a file keeps its variables out.
+        self.passed_on = {name: value for name, value in settings.env.items() if os.environ.get(name) == value}
+        variables = find_secrets(variables=self.passed_on.items())
+        self.secrets = self.server._redactor(Redactor({value: f"${{{name}}}" for value, name in variables.items()}))
+
+    def hide(self, value: Any) -> str:
+        """Text, or anything else as JSON, without the secrets."""
+        hidden = self.secrets.hide_message(value)
+        return self.secrets.hide(hidden) if isinstance(hidden, str) else json.dumps(hidden, ensure_ascii=False)
 
     @contextmanager
     def open(
@@ -116,7 +125,7 @@ class ChosenServer:
 
     def _options(self, on_event: Callable[[Any], None]) -> dict[str, Any]:
         settings = self._settings
-        options: dict[str, Any] = {"mode": settings.mode, "event_handler": on_event}
+        options: dict[str, Any] = {"mode": settings.mode, "event_handler": on_event, "secrets": self.secrets}
         options["minimal_meta"] = settings.minimal_meta
         options["timeouts"] = Timeouts(call=max(self.server.timeout or 0, Timeouts().call))
         if settings.verbose:
@@ -130,7 +139,7 @@ class ChosenServer:
         if self._settings.record is not None:
             from sansmcp.testing import Recorder
 
-            yield stack.enter_context(Recorder(self._settings.record, secrets=self._secrets.values))
+            yield stack.enter_context(Recorder(self._settings.record))
         if self._settings.trace:
             began = time.monotonic()
             yield lambda direction, message: screen.say(

@@ -67,7 +67,8 @@ def _examine(connection: ChosenServer, mode: str) -> Report:
         report[key] = [hide(text) for text in report[key]]
     for step in report["steps"]:
         step["text"] = hide(name_options(step["text"]))
-    report["stderr"] = hide(report["stderr"])
+    for key in "name", "server", "stderr":
+        report[key] = report[key] and hide(report[key])
     report["reason"] = report["reason"] and name_options(report["reason"])
     report["advice"] = [name_options(text) for text in report["advice"]]
     return report

@@ -24,6 +24,7 @@ from sansmcp_core import (
     LimitError,
     Limits,
     Ready,
+    Redactor,
     Retry,
     Timeouts,
     UsageError,
@@ -91,6 +92,7 @@ class BaseClient(Generic[RT]):
         middleware: Sequence[Callable[..., Any]] = (),
         retry: Retry | None = None,
         one_user: bool = False,
+        secrets: Redactor | None = None,
     ) -> None:
         """`server` is a URL, `StdioServerParameters`, a server object or a transport. Nothing is opened yet."""
         if iscoroutinefunction(trace):
@@ -138,6 +140,7 @@ class BaseClient(Generic[RT]):
             invite_progress=invite_progress,
             trace=trace is not None,
             one_user=one_user,
+            secrets=secrets,
             retry=retry,
             random=_random,
         )

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from sansmcp.runtime.callbacks import RequestContext
 from sansmcp.transports.built_in import HttpClient
-from sansmcp_core import Extension, Limits, Ready, Retry, StateLost, Timeouts, Warned, models
+from sansmcp_core import Extension, Limits, Ready, Redactor, Retry, StateLost, Timeouts, Warned, models
 
 R = TypeVar("R")
 _Reply: TypeAlias = R | models.ErrorData | Mapping[str, Any]
@@ -57,3 +57,4 @@ class GroupOptions(TypedDict, total=False):
     middleware: Sequence[Callable[..., Any]]
     retry: Retry | None
     one_user: bool
+    secrets: Redactor | None

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from sansmcp.transports.built_in import BuiltInTransport, StdioServerParameters
 
 TransportName: TypeAlias = Literal["stdio", "http", "sse", "auto", "websocket"]  # auto: as for a bare URL
-SHORTEST_VARIABLE = 4  # characters of its value; hiding less would only garble messages
 
 
 class ConfigError(UsageError):
@@ -146,23 +145,29 @@ class ServerConfig:
         return transports.http_client(self.url, http_client=options)
 
     def client_options(self, **defaults: Any) -> dict[str, Any]:
-        """Keyword arguments for a client: `defaults`, with the file's timeouts on top."""
+        """Keyword arguments for a client: `defaults`, with the file's timeouts on top, and its variables as secrets."""
         if self.timeout is not None:
             defaults["read_timeout_seconds"] = self.timeout
         if self.startup_timeout is not None:
             defaults["timeouts"] = evolve(defaults.get("timeouts") or Timeouts(), startup=self.startup_timeout)
+        if self._expanded:  # a client finds the other secrets by itself
+            defaults["secrets"] = self._redactor(defaults.get("secrets"))
         return defaults
 
     def redact(self, text: str) -> str:
         """`text` without the entry's secrets. A variable stands for each value that came from one or is in `env`."""
         return self._redactor().hide(text)
 
-    def _secrets(self) -> dict[str, str]:
-        return find_secrets(
-            argv=[self.command or "", *self.args], env=self.env, url=self.url or "", headers=self.headers.items()
+    def _redactor(self, given: Redactor | None = None) -> Redactor:
+        """`given`, or else a new one, with the entry's secrets added."""
+        found = find_secrets(
+            argv=[self.command or "", *self.args],
+            env=self.env,
+            url=self.url or "",
+            headers=self.headers.items(),
+            variables=[(variable, value) for value, variable in self._expanded.items()],
         )
-
-    def _redactor(self) -> Redactor:
-        labels = {secret: f"${{{name}}}" if name in self.env else "" for secret, name in self._secrets().items()}
-        labels |= {value: variable for value, variable in self._expanded.items() if len(value) >= SHORTEST_VARIABLE}
-        return Redactor(labels)
+        labels = {secret: f"${{{name}}}" if name in self.env else "" for secret, name in found.items()}
+        redactor = given or Redactor()
+        redactor.add({secret: self._expanded.get(secret, label) for secret, label in labels.items()})
+        return redactor

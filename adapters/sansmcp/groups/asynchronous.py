@@ -61,8 +61,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     ) -> models.CallToolResult:
         """As `Client.call_tool`, given a name from `tools`. Any other raises `UnsupportedError`."""
         member, own = self._route(name)
-        with member.calling():
-            return await member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
+        return await member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
 
     async def list_prompts(self) -> list[models.Prompt]:
         """The prompts on offer now. The first call waits for them as entering does; then they are kept current."""
@@ -86,15 +85,13 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         """As `Client.get_prompt`, given a name from `list_prompts`. Any other raises `UnsupportedError`."""
         await self._run(self._following("prompts"))
         member, own = self._route(name, "prompt")
-        with member.calling():
-            return await member.client.get_prompt(own, arguments, **options)
+        return await member.client.get_prompt(own, arguments, **options)
 
     @copying_arguments
     async def read_resource(self, uri: str, **options: Unpack[requests.ReadOptions]) -> models.ReadResourceResult:
         """As `Client.read_resource`, given one of the group's URIs. The contents bear the group's URIs too."""
         member, own = self._route(uri, "resource")
-        with member.calling():
-            return with_group_uris(member.name, await member.client.read_resource(own, **options))
+        return with_group_uris(member.name, await member.client.read_resource(own, **options))
 
     async def add(self, name: str, server: Any, **options: Unpack[GroupOptions]) -> ServerStatus:
         """Start one more server, and wait for it as entering does. Its failure is in the status, not raised."""

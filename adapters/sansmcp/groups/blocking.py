@@ -62,8 +62,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     ) -> models.CallToolResult:
         """As `SyncClient.call_tool`, given a name from `tools`. Any other raises `UnsupportedError`."""
         member, own = self._route(name)
-        with member.calling():
-            return member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
+        return member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
 
     def list_prompts(self) -> list[models.Prompt]:
         """The prompts on offer now. The first call waits for them as entering does; then they are kept current."""
@@ -86,14 +85,12 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
         """As `SyncClient.get_prompt`, given a name from `list_prompts`. Any other raises `UnsupportedError`."""
         self._run(self._following("prompts"))
         member, own = self._route(name, "prompt")
-        with member.calling():
-            return member.client.get_prompt(own, arguments, **options)
+        return member.client.get_prompt(own, arguments, **options)
 
     def read_resource(self, uri: str, **options: Unpack[requests.ReadOptions]) -> models.ReadResourceResult:
         """As `SyncClient.read_resource`, given one of the group's URIs. The contents bear the group's URIs too."""
         member, own = self._route(uri, "resource")
-        with member.calling():
-            return with_group_uris(member.name, member.client.read_resource(own, **options))
+        return with_group_uris(member.name, member.client.read_resource(own, **options))
 
     def add(self, name: str, server: Any, **options: Unpack[GroupOptions]) -> ServerStatus:
         """Start one more server, and wait for it as entering does. Its failure is in the status, not raised."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -100,7 +99,7 @@ class Member(Generic[C]):
             self.engine.submit(self._supervisor.refresh(), lambda: None)
             return
         try:
-            self.engine = self.engine or self.client._start(self._reactor, _Log(self.name, self._entry.redact))
+            self.engine = self.engine or self.client._start(self._reactor, _Log(self.name))
         except Exception as error:  # a bad target fails its own server alone
             self._fail_unsupervised(error)
         else:
@@ -154,15 +153,6 @@ class Member(Generic[C]):
         else:
             self.engine.close(then)
 
-    @contextmanager
-    def calling(self) -> Iterator[None]:
-        """Around a call, on the caller's thread."""
-        try:
-            yield
-        except MCPError as error:
-            self._hide_secrets(error)
-            raise
-
     def _take(self, inbox: SharedInbox) -> None:
         while self._active and (event := inbox.get()) is not None:
             if event.state == "ready":
@@ -189,7 +179,7 @@ class Member(Generic[C]):
 
     def _become(self, state: State, error: Exception | None = None, **lists: tuple[Any, ...]) -> None:
         if isinstance(error, MCPError):
-            self._hide_secrets(error := error.copy())
+            error = self._entry._redactor().hide_error(error)  # it may have come before there was a session to do so
         new = ServerStatus(self.name, state, error, **lists)
         if str(error) != str(self.status.error) or evolve(self.status, error=error) != new:
             self.status = new
@@ -197,22 +187,17 @@ class Member(Generic[C]):
                 logger.warning("%s", self.status)
         self._on_news(self)
 
-    def _hide_secrets(self, error: MCPError) -> None:
-        """A URL's path, a command or a server's last words may hold what the file kept in a variable."""
-        hidden = self._entry._redactor().hide_error(error)
-        error.args, error.__dict__ = hidden.args, hidden.__dict__  # in place, since it may be on its way to the caller
-
 
 class _Log(logging.LoggerAdapter[logging.Logger]):
-    """Says which of the servers a client's line is about, and keeps the file's secrets out of it."""
+    """Says which of the servers a client's line is about."""
 
-    def __init__(self, server: str, redact: Callable[[str], str]) -> None:
+    def __init__(self, server: str) -> None:
         super().__init__(logger)
-        self._server, self._redact = server, redact
+        self._server = server
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
         if logger.isEnabledFor(level):
-            logger.log(level, "%r: %s", self._server, self._redact(str(msg) % args if args else str(msg)), **options)
+            logger.log(level, "%r: %s", self._server, str(msg) % args if args else msg, **options)
 
 
 def renamed(item: M, **names: Any) -> M:

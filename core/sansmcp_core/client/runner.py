@@ -226,6 +226,7 @@ class Runner(Generic[R]):
             if self._ran and not self.internal:
                 self.connection.note_success()
         elif isinstance(error, MCPError):
+            self.port.secrets.note_message(self.request.params)  # an error may repeat a `password` that was sent
             error = self.port.secrets.hide_error(error)
             error.may_have_run = None if self.request.method == "" else self._ran
         call.done, call._value, call.error = True, value, error

@@ -21,7 +21,13 @@ from .exchanges import Http, Listener, Running
 
 def _ask_for_token(port: FullPort, call: Call[Any] | None, then: Callable[[str | AuthError], None]) -> Question:
     """No clock stands still meanwhile, since no person is asked."""
-    return port.ask(Question("token", None, call), lambda reply: then(_read_token(reply)), pauses_calls=False)
+
+    def on_reply(reply: object) -> None:
+        if isinstance(token := _read_token(reply), str):
+            port.secrets.note_credentials(token)
+        then(token)
+
+    return port.ask(Question("token", None, call), on_reply, pauses_calls=False)
 
 
 def _read_token(reply: object) -> str | AuthError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sansmcp_core.protocol.config import Config
 from sansmcp_core.protocol.errors import CallCancelledError, LimitError, MCPError, printable
-from sansmcp_core.protocol.redaction import RequestRedactor
+from sansmcp_core.protocol.redaction import Redactor
 from sansmcp_core.protocol.shortage import shortage_in
 
 from .account import Change
@@ -45,7 +45,7 @@ class FullPort:
         self.question_of_no_call = Pause()  # such as a sign-in, or a request on stdio, which may be any call's
         # Given the old name, the new one and how it came about, by the HTTP layer that finds it out.
         self.account_changed: Callable[[str, str, Change], None] = lambda old, new, how: None
-        self.secrets = RequestRedactor()  # every error and warning passes through it
+        self.secrets = config.secrets or Redactor()  # every error and warning passes through it
         self.closing = False  # the machine is shutting down: start nothing new
         self.when_closing: list[Callable[[], None]] = []  # a last chance to ask a `lasting` question
         self._pausing: set[Question] = set()

@@ -15,7 +15,6 @@ from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Call, Steps
 from sansmcp_core.protocol.errors import AuthError, ConnectError, MCPError, excerpt
-from sansmcp_core.protocol.redaction import Redactor
 from sansmcp_core.protocol.urls import Url, parse_url
 
 from .addresses import is_secure
@@ -293,6 +292,7 @@ class _Request:
         self._sent, self.failures_when_sent, self.token = False, gate.failures, ""
         if record is not None and exchange.url.origin == gate.origin:
             self.token, kind = record.tokens.access_token, record.tokens.token_type
+            gate.port.secrets.note_credentials(self.token, record.tokens.refresh_token)
             headers = [header for header in exchange.headers if header[0] not in ("authorization", "dpop")]
             headers.append(("authorization", f"{kind} {self.token}"))
             if kind == "DPoP":
@@ -321,7 +321,7 @@ class _Request:
 
     def _give_up(self) -> None:
         said = ": ".join(filter(None, (self.challenge.error, self.challenge.description)))
-        words = excerpt(Redactor([self.token]).hide(said))
+        words = excerpt(self._gate.port.secrets.hide(said))
         error = AuthError(
             f"{self.exchange.url} still answers HTTP {self.status} after signing in" + (f" ({words})" if words else "")
         )

@@ -24,6 +24,7 @@ from .secrets import (
     is_credential,
     is_plain_word,
     keys_in_path,
+    member_of,
     passwords_in_urls,
 )
 
@@ -259,11 +260,8 @@ class Redactor:
         self._note_in_message(passwords_in_urls(value))
 
         def hide_member(match: re.Match[str]) -> str:
-            try:
-                text = json.loads(f'"{match[3]}"', strict=False)
-            except ValueError:
-                text = match[3]
-            hidden = self._hide_named(text, match[2], replace)
+            member, text = member_of(match)
+            hidden = self._hide_named(text, member, replace)
             return match[0] if hidden == text else match[1] + json.dumps(hidden, ensure_ascii=False)[1:]
 
         return re.sub(JSON_MEMBER, hide_member, value) if '"' in value else value
@@ -311,6 +309,3 @@ def _overlap(first: str, second: str) -> int:
     while at >= 0 and not second.startswith(first[at:]):
         at = first.find(second[:SHORTEST], at + 1)
     return len(first) - at if at >= 0 else 0
-
-
-RequestRedactor = Redactor

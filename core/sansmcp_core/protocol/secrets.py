@@ -3,6 +3,7 @@
 This is the only place that decides it. `redaction.py` takes what is found here out of whatever is shown or stored.
 """
 
+import json
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -58,7 +59,7 @@ def find_secrets(
     settings = [*(env or {}).items()]
     settings += [(name, word) for name, word in pairwise(words) if name[:1] == "-" != word[:1] and "=" not in name]
     settings += [(found[1], found[2]) for word in words if (found := re.match(_NAMED, word))]
-    settings += [found[1:] for text in texts if '"' in text for found in re.findall(JSON_MEMBER, text)]
+    settings += [member_of(found) for text in texts if '"' in text for found in re.finditer(JSON_MEMBER, text)]
     urls = [url, *(found for text in texts if "://" in text for found in re.findall(_WEB_URL, text))]
     unnamed = [secret for each in urls if each for secret in _in_url(each)]
     unnamed += [secret for name, value in headers for secret in _in_header(name.lower(), value)]
@@ -82,6 +83,14 @@ def is_credential(name: str, text: str) -> bool:
 def forms_of_credential(text: str) -> list[str]:
     """What to look for elsewhere, once a message has held this credential."""
     return _long_enough(_with_last_word(text), "", SHORTEST)
+
+
+def member_of(match: re.Match[str]) -> tuple[str, str]:
+    """The name and the text that `JSON_MEMBER` has found."""
+    try:
+        return match[2], json.loads(f'"{match[3]}"', strict=False)
+    except ValueError:  # it only looked like JSON
+        return match[2], match[3]
 
 
 def is_plain_word(text: str) -> bool:
