@@ -162,7 +162,7 @@ def test_a_wait_for_a_lease_ends_by_the_calls_deadline(hosted):
     start, call = program.now, program.submit(requests.call_tool("echo", {"text": "hi"}, read_timeout_seconds=5))
     program.run(call)
     assert isinstance(call.error, RequestTimeoutError) and program.now - start == pytest.approx(5, abs=0.1)
-    assert call.error.may_have_run is False
+    assert "renewing the access token" in str(call.error) and call.error.may_have_run is False
 
 
 def test_short_calls_together_outlast_a_lease_from_a_wrong_clock(hosted):

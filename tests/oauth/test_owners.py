@@ -69,10 +69,16 @@ def test_no_owner_uses_replaces_or_removes_anothers_sign_in(moves):
             assert holders.setdefault(token_of(Program(hosted, store, **settings)), name) == name
             assert len(hosted.sign_ins) - before == (name not in present and "grant" not in settings)
             present.add(name)
-        found = {each for each in OWNERS if in_store(has_tokens, store, **OWNERS[each])}
-        assert found - {"workload"} == present - {"workload"}  # whose token is cleared away once it has expired
-        present = found
+        assert {each for each in OWNERS if in_store(has_tokens, store, **OWNERS[each])} == present
     assert "key=" not in json.dumps(store) and f'{SECRET}-a"' not in json.dumps(store)
+
+
+def test_tokens_for_assertions_do_not_pile_up(hosted):
+    store = {}
+    for run in range(10):
+        Program(hosted, store, grant="jwt_bearer", account=f"run {run}").echo()
+        hosted.time += 86_400
+    assert len(records_in(store)) == 2
 
 
 def test_only_a_fresh_service_sign_in_serves_those_who_name_no_client(hosted):

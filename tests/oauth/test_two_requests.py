@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from sansmcp_core import AuthError, Exchanges, OAuthSettings, SignInStep, UsageError, forget_tokens, requests
+from sansmcp_core.oauth.kept_change import KeptChange
 from tests.oauth.hosted import (
     REGISTER,
     RESOURCE_METADATA,
@@ -271,6 +272,24 @@ def test_new_tokens_wait_for_a_store_that_has_gone_down(app, outage, is_saved):
     )
     worker.result() if is_saved else worker.refused("succeeded but was not stored: The token store is down")
     assert len(records_in(app.users["ada"])) == is_saved and worker.now < 33
+
+
+@pytest.mark.parametrize("meanwhile", ["a refresh", "a sign-in"])
+def test_tokens_that_could_not_be_stored_are_left_with_the_driver(app, meanwhile):
+    app.sign_in()
+    worker, kept = app.finish(app.redirect()), []
+    worker.replies["oauth-update"] = lambda question: (
+        kept.append(question.params) or DOWN
+        if isinstance(question.params, KeptChange)
+        else worker.usual_reply(question)
+    )
+    worker.refused("succeeded but was not stored")
+    unsaved = list(app.hosted.access)[-1]
+    app.hosted.time += 3600
+    app.client().echo() if meanwhile == "a refresh" else app.sign_in()
+    kept[-1](app.users["ada"])
+    [record] = records_in(app.users["ada"])
+    assert (record["tokens"]["access_token"] == unsaved) is (meanwhile == "a refresh")
 
 
 def test_a_redirect_that_finds_the_store_down_works_later(app):

@@ -152,6 +152,8 @@ class Router:
 
     def skipped_since(self, start: float) -> str:
         """The end of a timeout's message: what was skipped may have been the answer, or nothing may have been sent."""
+        if self._port.held_up_by:
+            return f". Requests were waiting for {self._port.held_up_by}"
         when, text = self._skipped
         return f". {text}" if when >= start else self._port.never_opened()
 

@@ -46,6 +46,7 @@ class FullPort:
         # Given the old name, the new one and how it came about, by the HTTP layer that finds it out.
         self.account_changed: Callable[[str, str, Change], None] = lambda old, new, how: None
         self.secrets = config.secrets or Redactor()  # every error and warning passes through it
+        self.held_up_by = ""  # what requests wait for before they can be sent, for a timeout to name
         self.closing = False  # the machine is shutting down: start nothing new
         self.when_closing: list[Callable[[], None]] = []  # a last chance to ask a `lasting` question
         self._pausing: set[Question] = set()

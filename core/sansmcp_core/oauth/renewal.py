@@ -51,16 +51,21 @@ def _refresh(flow: Flow, store: StoreView, seen: TokenRecord, client: Registrati
     if store.save_error:  # no other client can have this refresh token, so it needs no lease
         with flow.uninterrupted():
             return (yield from _spend(flow, store, seen, client))
-    for tries in count(1):
-        with flow.uninterrupted():
-            stored, is_ours = yield from _try_lease(flow, store, seen)
-            if stored is not None and is_ours:
-                return (yield from _spend(flow, store, evolve(stored, provider=seen.provider), client))
-        if stored is None or stored.tokens != seen.tokens:
-            break
-        if not wait:
-            return Remedy.NONE
-        yield from flow.sleep(back_off(tries, 0.05, 1.0))
+    try:
+        for tries in count(1):
+            with flow.uninterrupted():
+                stored, is_ours = yield from _try_lease(flow, store, seen)
+                if stored is not None and is_ours:
+                    flow.port.held_up_by = ""
+                    return (yield from _spend(flow, store, evolve(stored, provider=seen.provider), client))
+            if stored is None or stored.tokens != seen.tokens:
+                break
+            if not wait:
+                return Remedy.NONE
+            flow.port.held_up_by = "another client, which is renewing the access token or was stopped while it did"
+            yield from flow.sleep(back_off(tries, 0.05, 1.0))
+    finally:
+        flow.port.held_up_by = ""
     # Someone else has refreshed, failed to, or signed out. Some providers hand out the same access token again.
     store.use(stored if stored and store.fits(stored) else None)
     theirs = store.current and store.current.tokens

@@ -27,6 +27,7 @@ from .first_token import check_page, new_dpop_key, should_ask_for_offline_access
 from .flow import STEP_TIMEOUT, Flow
 from .grants import OFFLINE_ACCESS, PendingAuthorization, SignIn, read_redirect, redeem_code, start_authorization
 from .imported import Imported, read_imported
+from .kept_change import KeptChange
 from .owners import file_sign_in
 from .records import Document, Provider, Records, Registration, TokenRecord, editing, read_records
 from .settings import OAuthSettings, Supplies, needs_person, read_scopes
@@ -87,9 +88,7 @@ class SignInStep(Errand):
 
 def _begin(flow: Flow, server: Url, redirect_uri: str, more: tuple[str, ...]) -> Steps[str]:
     settings, store = flow.settings, StoreView(flow.port, server, flow.settings)
-    records, steps = yield from flow.ask(
-        "oauth-load", lambda document: (read_records(document), read_steps(document)), READING
-    )
+    records, steps = yield from _load(flow)
     source, advised = yield from _find_source(flow, store, records)
     provider, previous = source.provider, store.ours_from(source.key, records)
     check_page(flow, provider)
@@ -161,7 +160,7 @@ def _find_source(flow: Flow, store: StoreView, records: Records) -> Steps[tuple[
 
 def _finish(flow: Flow, redirected: str) -> Steps[str]:
     unknown = "This redirect answers no sign-in that is under way for this user: it is used, too old, or another's"
-    steps: StepRecords = yield from flow.ask("oauth-load", read_steps, READING)
+    earlier, steps = yield from _load(flow)
     pending = next((each for each in steps.pending if _authorization(each).request.accepts(redirected)), None)
     if pending is None:
         raise _begin_again(unknown)
@@ -197,7 +196,7 @@ def _finish(flow: Flow, redirected: str) -> Steps[str]:
             dpop_key=pending.dpop_key,
             token_params=dict(flow.settings.token_params),
         )
-        yield from _save_patiently(flow, record)
+        yield from _save_patiently(flow, record, earlier)
     return pending.url
 
 
@@ -250,28 +249,35 @@ def _import(flow: Flow, server: Url, imported: Imported) -> Steps[str]:
                 other.provider.issuer, record.provider.issuer
             ):
                 return other.provider.issuer
-        _saving(record, flow.settings)(document)
+        _saving(record, records, flow.settings)(document)
         return record.provider.issuer
 
     check_provider(flow, source.provider, (yield from _update(flow, save)))
     return store.owner.url
 
 
-def _save_patiently(flow: Flow, record: TokenRecord) -> Steps[None]:
-    """No client holds these tokens, so they are lost unless the store comes back while we wait."""
+def _save_patiently(flow: Flow, record: TokenRecord, earlier: Records) -> Steps[None]:
+    """No client holds these tokens, so once we give up they last only if the driver keeps the change."""
+    change = KeptChange((record.key, record.tokens), _saving(record, earlier, flow.settings))
     give_up = flow.port.now + STEP_TIMEOUT
     for tries in count(1):
         try:
-            return (yield from _update(flow, _saving(record, flow.settings)))
+            yield from flow.ask("oauth-update", change, WRITING)
+            return
         except AuthError as error:
             if flow.port.now >= give_up:
                 raise _begin_again(f"The sign-in succeeded but was not stored: {error.message}") from None
         yield from flow.sleep(back_off(tries, 0.1, 2.0))
 
 
-def _saving(record: TokenRecord, settings: OAuthSettings) -> Callable[[Document], None]:
+def _saving(record: TokenRecord, earlier: Records, settings: OAuthSettings) -> Callable[[Document], Records]:
+    """`earlier` is what the store held before. A late save leaves alone a newer sign-in that has come since."""
+
     def replace(records: Records) -> None:
         if record.key in records:  # a save that seemed to fail has got through
+            return
+        others = [each for key, each in records.items() if key not in earlier and each.source_key == record.source_key]
+        if any(each.owners == record.owners and each.tokens.obtained_at > record.tokens.obtained_at for each in others):
             return
         for old in list(records.values()):  # a sign-in that began in version 1 replaces what it would have then
             if old.source_key == record.source_key and set(old.urls) & set(record.urls):
@@ -281,11 +287,18 @@ def _saving(record: TokenRecord, settings: OAuthSettings) -> Callable[[Document]
     def tidy(steps: StepRecords) -> None:  # from here on, the record's scopes tell that it was refused
         steps.no_offline_access = [each for each in steps.no_offline_access if each != record.provider.issuer]
 
-    def save(document: Document) -> None:
-        editing(replace)(document)
+    def save(document: Document) -> Records:
         editing_steps(tidy)(document)
+        return editing(replace)(document)
 
     return save
+
+
+def _load(flow: Flow) -> Steps[tuple[Records, StepRecords]]:
+    loaded: tuple[Records, StepRecords] = yield from flow.ask(
+        "oauth-load", lambda document: (read_records(document), read_steps(document)), READING
+    )
+    return loaded
 
 
 def _update(flow: Flow, change: Callable[[Document], T]) -> Steps[T]:

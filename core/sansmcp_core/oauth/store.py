@@ -187,9 +187,9 @@ def _merge(records: Records, ours: TokenRecord, before: TokenRecord | None, sett
 def _clear_away_assertions(records: Records, now: float) -> None:
     """Each run of a program may have another assertion, and so leave a token that nobody will replace."""
     for record in list(records.values()):
-        tokens = record.tokens
-        is_spent = now >= (tokens.obtained_at + DAY if tokens.expires_at is None else tokens.expires_at)
-        if is_spent and record.grant in ("jwt_bearer", "enterprise"):
+        # Not as soon as it expires: a client that still runs would take that for a sign-out.
+        is_abandoned = now >= (record.tokens.expires_at or record.tokens.obtained_at) + DAY
+        if is_abandoned and record.grant in ("jwt_bearer", "enterprise"):
             del records[record.key]
 
 
