@@ -116,10 +116,11 @@ if TYPE_CHECKING:
     from .protocol.extensions import Extension as Extension
     from .protocol.methods import Method as Method
     from .protocol.observation import Observation as Observation
-    from .protocol.redaction import Redactor as Redactor, find_secrets as find_secrets, redact_url as redact_url
+    from .protocol.redaction import Redactor as Redactor, redact_url as redact_url
     from .protocol.refusals import what_is_missing as what_is_missing
     from .protocol.retry import Retry as Retry
     from .protocol.revisions import REVISIONS as REVISIONS, Span as Span
+    from .protocol.secrets import find_secrets as find_secrets
     from .protocol.shortage import shortage_in as shortage_in
     from .protocol.urls import Url as Url, parse_url as parse_url
     from .version import __version__ as __version__
@@ -169,7 +170,8 @@ else:
             ".protocol.methods": "Method",
             ".protocol.observation": "Observation",
             ".protocol.refusals": "what_is_missing",
-            ".protocol.redaction": "Redactor find_secrets redact_url",
+            ".protocol.redaction": "Redactor redact_url",
+            ".protocol.secrets": "find_secrets",
             ".protocol.retry": "Retry",
             ".protocol.revisions": "REVISIONS Span",
             ".protocol.shortage": "shortage_in",

@@ -34,6 +34,9 @@ def test_tokens_serve_from_login_to_logout(tmp_path):
                 == f"Signed in to {url}.\n"
             )
             assert piped("call", url, "echo", "text=hi", **env).stdout == "hi\n"
+            token = re.search(r'"access_token": ?"(.*?)"', (tmp_path / "sansmcp" / "oauth.json").read_text())[1]
+            done = in_process("call", url, "echo", f"text={token}", "--trace", "--record", tmp_path / "r", **env)
+            assert token in done.stdout and token not in done.stderr + (tmp_path / "r").read_text()
             case = '[{"do": "tool", "name": "echo", "arguments": {"text": "hi"}}]'
             assert "0 findings" in in_process("check", url, "--replay", case, **env).stdout
             assert in_process("logout", url, **env).stdout == f"Signed out of {url}.\n"

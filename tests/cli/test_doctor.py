@@ -73,7 +73,7 @@ def test_every_flaw_is_listed_with_what_to_change():
         "not valid JSON: Server v1 starting",
         "change  Standard output may carry only messages",
         "declares prompts, and cannot list them",
-        "tools/list: tools[11].inputSchema",
+        "tools/list: tools[12].inputSchema",
         "2 tools are named 'nasty'",
         "The tool name 'has space' should be",
         "The inputSchema of 'nasty' cannot be used",

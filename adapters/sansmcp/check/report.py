@@ -62,7 +62,8 @@ class CheckReport:
         """A copy in which `change` has been applied to each text that a server or a user may have had a hand in."""
 
         def finding(old: Finding) -> Finding:
-            texts = {name: change(getattr(old, name)) for name in ("subject", "text", "check", "case", "stderr")}
+            names = "subject", "text", "check", "case", "stderr"
+            texts: dict[str, Any] = {name: change(getattr(old, name)) for name in names}
             return evolve(old, steps=tuple(map(change, old.steps)), **texts)
 
         return evolve(

@@ -74,6 +74,7 @@ def call(
     connection, display = ChosenServer(target, settings), Display(as_json, folder)
     with connection.open() as client:
         arguments = gather(tool, _find_tool(connection, client, tool).input_schema, words)
+        connection.secrets.note_message(arguments)  # a tool that fails may repeat a `password`
         try:
             with screen.progress_bar(tool, reports=not settings.minimal_meta) as on_progress:
                 result = client.call_tool(tool, arguments, progress_callback=on_progress)

@@ -108,6 +108,7 @@ class Traced:
     direction: Literal["sent", "received"]
     message: Message = field(repr=False)
     call: Call[Any] | None = field(default=None, eq=False, repr=False)  # that it is sent for, if any
+    connection: object = field(default=None, eq=False, repr=False)  # one for each account, whose ids are its own
 
 
 @define

@@ -128,7 +128,8 @@ class Redactor:
             return
         if len(self._in_requests) > MAX_PASSING:
             self._in_requests.clear()
-        for part in target, *request[1]:
+        parts: list[str | tuple[str, str]] = [target, *request[1]]
+        for part in parts:
             if (found := self._in_requests.get(part)) is None:
                 found = [*(find_secrets(url=part) if isinstance(part, str) else find_secrets(headers=[part]))]
                 self._in_requests[part] = found
@@ -199,7 +200,8 @@ class Redactor:
     def _hide_whole(self, text: str, sought: _Spellings) -> str:
         if places := [*sought.places_in(text)]:
             places += [match.span() for match in re.finditer(_ALREADY_HIDDEN, text)]
-            pieces, done = [], 0
+            pieces: list[str] = []
+            done = 0
             # In one pass and longest first, so that neither a label nor the rest of a longer secret is taken for text.
             for start, end in sorted(places, key=lambda place: (place[0], -place[1])):
                 if end > done:
