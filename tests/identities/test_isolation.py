@@ -1,163 +1,317 @@
-"""Over any users, faults and changes of token: nothing of one user's reaches another, and retries keep the promises."""
+"""Over any users, accounts and faults: nothing of one's reaches another, and retries keep the promises."""
 
 from contextvars import ContextVar, copy_context
 from itertools import count
+from typing import NamedTuple
 from unittest.mock import patch
 
 import pytest
 from hypothesis import example, given, strategies as st
 
 from sansmcp import CallbackIdentities, HttpOptions, MCPError, OAuth, Retry, types
+from sansmcp.clients import middleware
 from sansmcp.oauth import MemoryStore
+from sansmcp.oauth.access import StoreAccess
 from sansmcp.runtime.engine import Engine
-from sansmcp_core.client import conversation
-from sansmcp_core.client.accounts import Accounts
+from sansmcp_core.client import accounts as core_accounts, conversation
 from sansmcp_core.client.features import cache
 from sansmcp_core.client.session import Session
 from sansmcp_core.machine.account import Account
+from sansmcp_core.oauth.manager import RECHECK_AFTER
 from sansmcp_core.protocol.headers import Mirror
-from tests.identities.hosted import FAULTS, URL, Hosted, owners, sign_in, without_a_thread
+from tests.identities.hosted import FAULTS, URL, owners, sign_in
+from tests.identities.trusting import Trusting, accounts
 
 TIMEOUT, POOL_SIZE = 10, 2
+WAIT = 3  # seconds that a person, slow middleware or a stalled store takes
 caller = ContextVar("caller", default=None)
 NAMES = ["user_ann", "user_bob", "user_cy"]
+HEADERS = {
+    "": {},
+    "red": {"x-tenant": "red"},
+    "blue": {"x-tenant": "blue"},
+    "token": {"authorization": "Bearer guest-1"},
+    "other token": {"authorization": "Bearer guest-2"},
+    "cookie": {"cookie": "of=guest-3"},
+    "key": {"x-api-key": "guest-4"},
+}
 USERS = st.sampled_from(NAMES)
 CALLS = st.tuples(
-    st.sampled_from(["work", "ask", "private", "private", "public"]), USERS, st.sampled_from(["", "", "red", "blue"])
+    st.sampled_from(["work", "ask", "approve", "private", "private", "public"]),
+    USERS,
+    st.just("") | st.sampled_from(list(HEADERS)),
 )
+CHANGES = ["change", "change", "change elsewhere", "sign out", "sign out elsewhere", "close"]
 STEPS = st.one_of(
     st.tuples(st.just("call"), CALLS, st.sampled_from([0, 0.002, 1, 1])),
     st.tuples(st.just("call"), CALLS, st.just(1)),
-    st.tuples(st.sampled_from(["rotate", "rotate", "close"]), USERS, st.just(0)),
+    st.tuples(st.sampled_from(CHANGES), USERS, st.just(0)),
     st.tuples(st.just("fault"), st.sampled_from(FAULTS), st.just(0)),
-    st.tuples(st.just("cancel"), st.none(), st.sampled_from([0, 0, 40])),
+    st.tuples(st.sampled_from(["cancel", "stall"]), st.none(), st.sampled_from([0, 0, 40])),  # idle users go after 30
 )
 SCHEDULES = given(
     steps=st.lists(STEPS, min_size=12, max_size=30),
-    modern=st.sampled_from([True, True, False]),
+    modern=st.booleans(),
     retry=st.sampled_from([None, Retry(attempts=4)]),
-    max_users=st.sampled_from([3, 2]),
-    signed_in=st.sets(USERS),
+    max_users=st.sampled_from([3, 2, 1]),
+    signed_in=st.sets(USERS) | st.just(set(NAMES)),
 )
 
 
-@patch("sansmcp.runtime.callbacks.in_thread", without_a_thread)
-@patch("sansmcp.clients.base._random", lambda: 0.5)  # the jitter, or a failure could not be repeated
-def play(steps, modern, retry, max_users, signed_in=()):
+class Made(NamedTuple):
+    future: object
+    n: int
+    kind: str
+    name: str
+    headers: dict
+    account: str  # the user's latest when the call began
+    was_signed_out: bool
+    began: float
+
+
+class Play:
     """Those who are `signed_in` have their tokens from the common `OAuth`, and the others from a function."""
-    server, numbers, asked, made, ended = Hosted(modern), count(), [], [], {}
-    versions, auth = dict.fromkeys(NAMES, 0), OAuth(store=MemoryStore())
-    for name in sorted(signed_in):
-        sign_in(auth.for_user(name), f"{name}-0")
 
-    def answer(context, params):
-        asked.append((context.session.name, caller.get(), params.message))
-        return types.ElicitResult(action="accept", content={"by": caller.get()})
+    def __init__(self, modern, retry, max_users, signed_in):
+        self.server = Trusting(modern)
+        self.signed_in, self.signed_out = signed_in, set()
+        self.numbers, self.versions = count(), dict.fromkeys(NAMES, 0)
+        self.asked, self.made, self.ended = [], [], {}
+        self.stalled_until = 0
+        self.auth = OAuth(store=MemoryStore())
+        for name in sorted(signed_in):
+            sign_in(self.auth.for_user(name), self.account_of(name))
+        self.users = CallbackIdentities(
+            URL,
+            reactor=self.server,
+            auth=self.auth,
+            http_client=HttpOptions(pool_size=POOL_SIZE),
+            max_users=max_users,
+            idle_seconds=30,
+            retry=retry,
+            read_timeout_seconds=TIMEOUT,
+            elicitation_callback=self.answer,
+            middleware=[self.approve],
+        )
 
-    users = CallbackIdentities(
-        URL,
-        reactor=server,
-        auth=auth,
-        http_client=HttpOptions(pool_size=POOL_SIZE),
-        max_users=max_users,
-        idle_seconds=30,
-        retry=retry,
-        read_timeout_seconds=TIMEOUT,
-        elicitation_callback=answer,
-    )
+    def account_of(self, name):
+        return f"{name}-{self.versions[name]}"
 
-    def client_of(name):
-        own = None if name in signed_in else lambda: f"{name}-{versions[name]}"
-        return users.for_user(name, headers={"x-key": name}, auth=own)
+    def in_thread(self, reactor, function, done):
+        """The store's work, in virtual time."""
+        return reactor.call_at(max(reactor.now(), self.stalled_until), lambda: done(function(), None))
 
-    def call(kind, name, tenant):
+    def answer(self, context, params):
+        self.asked.append((context.session.name, caller.get(), params.message))
+        return self.server.later(WAIT, types.ElicitResult(action="accept", content={"by": caller.get()}))
+
+    async def approve(self, call, call_next):
+        if call.params.get("arguments", {}).get("kind") == "approve":
+            await self.server.sleep(call.client, WAIT)
+        return await call_next(call)
+
+    def client_of(self, name):
+        own = None if name in self.signed_in else lambda: self.account_of(name)
+        return self.users.for_user(name, headers={"x-of": name}, auth=own)
+
+    def call(self, kind, name, extra):
         caller.set(name)
-        client, n, headers = client_of(name), next(numbers), {"x-tenant": tenant} if tenant else None
-        if kind in ("work", "ask"):
-            future = client.call_tool("work", {"n": n, "by": name, "ask": kind == "ask"}, headers=headers)
-        else:
+        client, n, headers = self.client_of(name), next(self.numbers), HEADERS[extra]
+        if kind in ("private", "public"):
             future = client.read_resource(f"{kind}:page", headers=headers)
-        future.add_done_callback(lambda _: ended.setdefault(n, server.time))
-        made.append((future, n, kind, name, tenant, versions[name], server.time))
+        else:
+            future = client.call_tool("work", {"n": n, "by": name, "kind": kind, "ask": kind == "ask"}, headers=headers)
+        future.add_done_callback(lambda _: self.ended.setdefault(n, self.server.time))
+        state = self.account_of(name), name in self.signed_out, self.server.time
+        self.made.append(Made(future, n, kind, name, headers, *state))
 
-    for action, subject, pause in steps:
+    def change(self, action, name):
+        if action.startswith("change"):
+            self.versions[name] += 1
+            self.signed_out.discard(name)
+            sign_in(self.auth.for_user(name), self.account_of(name))
+        elif name in self.signed_in:
+            self.signed_out.add(name)
+            self.auth.for_user(name).forget(URL)
+
+    def step(self, action, subject):
+        server = self.server
         if action == "call":
-            copy_context().run(call, *subject)
-        elif action == "rotate":
-            versions[subject] += 1
-            sign_in(auth.for_user(subject), f"{subject}-{versions[subject]}")
+            copy_context().run(self.call, *subject)
+        elif action.endswith("elsewhere"):  # another process, of which this one learns only by reading the store
+            server.advance(max(self.stalled_until - server.time, 0))
+            with patch.object(StoreAccess, "note_change", lambda self: None):
+                self.change(action, subject)
+            server.advance(RECHECK_AFTER)
+        elif action in ("change", "sign out"):
+            self.change(action, subject)
         elif action == "close":
-            client_of(subject).close()
+            self.client_of(subject).close()
         elif action == "fault":
             server.faults.append(subject)
-        elif made:
-            made[-1][0].cancel()
-        server.advance(pause)
-    server.advance(10 * TIMEOUT)
-    server.wait(users.close())
+        elif action == "stall":
+            self.stalled_until = server.time + WAIT
+        elif self.made:
+            self.made[-1].future.cancel()
 
-    for _, _, text in server.requests:
-        assert len(owners(text)) <= 1, f"A leak: one request holds what is two users': {text}"
-    for question in asked:
-        assert len(owners(question)) == 1 and question[1], f"A leak: a question went to another user: {question}"
-    for future, n, kind, name, tenant, version, began in made:
-        # A call has up to three requests, and only an answer to one renews its time. So does an answer's start.
-        requests, arriving = 3 if kind in ("work", "ask") else 1, 3 * (("fault", "slow", 0) in steps)
-        assert ended[n] - began <= (TIMEOUT + arriving) * requests + 0.5
-        assert server.ran[n] <= 1
-        if future.cancelled():
-            continue
-        if (error := future.exception()) is not None:
-            assert isinstance(error, MCPError) and (error.may_have_run or not server.ran[n])
-            assert owners(error) <= {name}, f"A leak: {name} was told {error}"
-            continue
-        result = future.result()
-        token, given_to = (result.content if kind in ("work", "ask") else result.contents)[0].text.split("|")
-        assert given_to == tenant, "A leak: a result was fetched with another header"
-        if kind != "public":
-            assert owners(token) == {name}, "A leak: a result is another user's"
-            assert float(token.partition("-")[2]) >= version, "A leak: a result has outlasted its token"
-    assert not server.links and (server.most_links <= POOL_SIZE or not modern or "fault" in [each[0] for each in steps])
+    def check_account(self, made, found, was_refused):
+        """A call is made as its own credentials' account, or else as the one that its user had when it began."""
+        if guests := accounts(made.headers):
+            assert {found} == guests, f"A leak: a call with {guests} was made as {found}"
+            return
+        assert owners(found) == {made.name}, f"A leak: {made.name} was taken for {found}"
+        is_later = int(found.partition("-")[2]) > int(made.account.partition("-")[2])
+        if made.was_signed_out:
+            assert is_later, f"A leak: {found} was used after it had signed out"
+        elif made.name not in self.signed_in and (was_refused or made.kind == "approve"):
+            # A token function is asked after the middleware, and again after a 401.
+            assert is_later or found == made.account, f"A leak: {found} has outlasted its token"
+        else:
+            assert found == made.account, f"A leak: a call that began as {made.account} was made as {found}"
+
+    def check(self, steps):
+        server, actions = self.server, {(action, subject) for action, subject, _ in steps}
+        was_refused = ("fault", 401) in actions
+        for _, headers, text in server.requests:
+            assert len(owners(text)) <= 1, f"A leak: one request holds what is two users': {text}"
+            if accounts(text) & {"guest-3", "guest-4"}:  # these go beside the user's token
+                text = text.replace(headers.get("authorization", "no token"), "")
+            assert len(accounts(text)) <= 1, f"A leak: one request holds what is two accounts': {text}"
+        for question in self.asked:
+            assert len(owners(question)) == 1 and question[1], f"A leak: a question went to another user: {question}"
+        for made in self.made:
+            # A call has up to three requests, and only an answer to one renews its time. So does an answer's start.
+            # Its account is found first, and its time stands still while a person or the store keeps it waiting.
+            waits = 2 if made.kind in ("private", "public") else 4
+            arriving, pauses = 3 * (("fault", "slow") in actions), 2 + sum(step[0] == "stall" for step in steps)
+            assert self.ended[made.n] - made.began <= (TIMEOUT + arriving) * waits + WAIT * pauses + 0.5
+            assert server.ran[made.n] <= 1
+            if made.n in server.ran_as:
+                self.check_account(made, server.ran_as[made.n], was_refused)
+            if made.future.cancelled():
+                continue
+            if (error := made.future.exception()) is not None:
+                assert isinstance(error, MCPError) and (error.may_have_run or not server.ran[made.n])
+                assert owners(error) <= {made.name}, f"A leak: {made.name} was told {error}"
+                continue
+            result = made.future.result()
+            who, tenant = (getattr(result, "content", None) or result.contents)[0].text.split("|")
+            assert tenant == made.headers.get("x-tenant", ""), "A leak: a result was fetched with another header"
+            if made.kind != "public":
+                self.check_account(made, who, was_refused)
+        assert not server.links
 
 
-# Each user asks for what another has just been given, and then for the same with another header and another token.
+@patch("sansmcp.clients.base._random", lambda: 0.5)  # the jitter, or a failure could not be repeated
+def play(steps, modern=True, retry=None, max_users=3, signed_in=()):
+    game = Play(modern, retry, max_users, signed_in)
+    with patch("sansmcp.runtime.callbacks.in_thread", game.in_thread):
+        for action, subject, pause in steps:
+            game.step(action, subject)
+            game.server.advance(pause)
+        game.server.advance(10 * TIMEOUT)
+        game.server.wait(game.users.close())
+    game.check(steps)
+    return game
+
+
+def calls(*kinds, name="user_ann", extra="", pause=1):
+    return [("call", (kind, name, extra), pause) for kind in kinds]
+
+
+# Each asks for what another has just been given: another user, header, account, and credentials of a call's own.
 CROSSING = [
-    *(("call", (kind, name, ""), 1) for kind in ("work", "private") for name in ("user_ann", "user_bob")),
-    ("call", ("private", "user_ann", "red"), 1),
-    ("rotate", "user_bob", 0),
-    ("call", ("private", "user_bob", ""), 1),
-    *(("call", ("ask", name, ""), 0) for name in ("user_ann", "user_bob")),
+    *calls("work", "private"),
+    *calls("work", "private", name="user_bob"),
+    *calls("private", extra="red"),
+    *(
+        step
+        for extra in ("token", "other token", "cookie", "key", "")
+        for step in calls("work", "private", extra=extra)
+    ),
+    ("change", "user_bob", 0),
+    *calls("private", "work", name="user_bob"),
+    ("change elsewhere", "user_bob", 0),
+    *calls("private", "work", name="user_bob"),
+    *calls("ask", pause=0),
+    *calls("ask", name="user_bob", pause=5),
+]
+# The account changes while a call waits: in middleware, for a person, for a retry, and for the store.
+WAITING = [
+    *calls("work", "approve"),
+    ("change", "user_ann", 5),
+    *calls("ask"),
+    ("change", "user_ann", 5),
+    *calls("work"),
+    ("fault", 429, 0),
+    *calls("work"),
+    ("change", "user_ann", 5),
+    ("stall", None, 0),
+    *calls("work"),
+    ("change", "user_ann", 5),
+    ("sign out", "user_ann", 0),
+    *calls("private", "work"),
 ]
 
 
-@example(steps=CROSSING, modern=True, retry=None, max_users=3, signed_in=set())
-@example(steps=CROSSING, modern=True, retry=None, max_users=3, signed_in=set(NAMES))
+@example(steps=WAITING, modern=True, retry=Retry(), max_users=3, signed_in=set(NAMES))
+@example(steps=WAITING, modern=False, retry=Retry(), max_users=3, signed_in=set(NAMES))
+@example(steps=WAITING, modern=True, retry=Retry(), max_users=3, signed_in=set())
 @SCHEDULES
-def test_nothing_of_one_users_reaches_another(steps, modern, retry, max_users, signed_in):
+def test_nothing_of_one_accounts_reaches_another(steps, modern, retry, max_users, signed_in):
     play(steps, modern, retry, max_users, signed_in)
 
 
+@pytest.mark.parametrize("signed_in", [(), NAMES], ids=["token functions", "OAuth"])
+@pytest.mark.parametrize("modern", [True, False])
+def test_and_keeping_them_apart_fails_no_call(modern, signed_in):
+    game = play(CROSSING, modern, signed_in=signed_in)
+    assert not any(made.future.exception() for made in game.made)
+    assert not modern or game.server.most_links <= POOL_SIZE
+
+
+# Leaks, each of which the same checks must find
+
+
+def sharing(monkeypatch, kind, attribute):
+    one, make = {}, kind.__init__
+    monkeypatch.setattr(kind, "__init__", lambda self, *a, **k: make(self, *a, **k) or setattr(self, attribute, one))
+
+
 def one_cookie_jar(monkeypatch):
-    jar, make = {}, Account.__init__
-    monkeypatch.setattr(Account, "__init__", lambda self, *a, **k: make(self, *a, **k) or setattr(self, "cookies", jar))
+    sharing(monkeypatch, Account, "cookies")
+
+
+def one_set_of_header_marks(monkeypatch):
+    sharing(monkeypatch, Mirror, "_marks")
 
 
 def private_results_shared(monkeypatch):
     monkeypatch.setattr(cache, "is_public", lambda result: True)
 
 
-def one_catalogue(monkeypatch):
-    marks, make = {}, Mirror.__init__
-    monkeypatch.setattr(Mirror, "__init__", lambda self, most: make(self, most) or setattr(self, "_marks", marks))
+def a_new_account_keeps_the_session(monkeypatch):
+    def carry_on(self, old, new, how):
+        for each in self._named(old):
+            each.account.cookies = {}
+        self._rename(old, new)
+
+    monkeypatch.setattr(core_accounts.Accounts, "_changed", carry_on)
 
 
-def token_changes_unnoticed(monkeypatch):
-    find = Accounts._conversation_of
-    monkeypatch.setattr(
-        Accounts,
-        "_conversation_of",
-        lambda self, run, name, own: find(self, run, self.current.account.name or name, own),
-    )
+def a_new_token_keeps_the_cookie(monkeypatch):
+    begin = core_accounts.Accounts._begin
+
+    def inherit(self, account):
+        if not (account.is_first or account.headers):
+            account.cookies = dict(self.current.account.cookies)
+        return begin(self, account)
+
+    monkeypatch.setattr(core_accounts.Accounts, "_begin", inherit)
+
+
+def own_credentials_unnoticed(monkeypatch):
+    monkeypatch.setattr(core_accounts, "credentials_among", lambda headers: {})
 
 
 def headers_unnoticed(monkeypatch):
@@ -170,34 +324,36 @@ def questions_in_the_latest_callers_context(monkeypatch):
     monkeypatch.setattr(Engine, "_context_of", lambda self, call: contexts[-1] if call else own(self, call))
 
 
-@pytest.mark.parametrize(
-    "plant",
-    [
-        one_cookie_jar,
-        private_results_shared,
-        one_catalogue,
-        token_changes_unnoticed,
-        headers_unnoticed,
-        questions_in_the_latest_callers_context,
-    ],
-)
-def test_a_planted_leak_is_found(plant, monkeypatch):
-    plant(monkeypatch)
-    with pytest.raises(AssertionError, match="A leak"):
-        play(CROSSING, modern=True, retry=None, max_users=3)
-
-
 def one_store(monkeypatch):
     monkeypatch.setattr(MemoryStore, "for_user", lambda self, user: self)
 
 
-def sign_ins_unnoticed(monkeypatch):
-    monkeypatch.setattr("sansmcp.oauth.access.StoreAccess.changes", lambda self: 0)
+def other_processes_unnoticed(monkeypatch):
     monkeypatch.setattr("sansmcp_core.oauth.manager.RECHECK_AFTER", 100)
 
 
-@pytest.mark.parametrize("plant", [one_store, sign_ins_unnoticed])
-def test_a_leak_planted_in_oauth_is_found(plant, monkeypatch):
+def middleware_goes_on_as_anyone(monkeypatch):
+    monkeypatch.setattr(middleware, "only_as", lambda name, request: request)
+
+
+@pytest.mark.parametrize(
+    ("plant", "steps", "options"),
+    [
+        (one_cookie_jar, CROSSING, {}),
+        (one_set_of_header_marks, CROSSING, {}),
+        (private_results_shared, CROSSING, {}),
+        (a_new_account_keeps_the_session, CROSSING, {"modern": False, "signed_in": NAMES}),
+        (a_new_token_keeps_the_cookie, CROSSING, {}),
+        (own_credentials_unnoticed, CROSSING, {"modern": False}),
+        (headers_unnoticed, CROSSING, {}),
+        (questions_in_the_latest_callers_context, CROSSING, {}),
+        (one_store, CROSSING, {"signed_in": NAMES}),
+        (other_processes_unnoticed, CROSSING, {"signed_in": NAMES}),
+        (middleware_goes_on_as_anyone, WAITING, {"signed_in": NAMES}),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_planted_leak_is_found(plant, steps, options, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(AssertionError, match="A leak"):
-        play(CROSSING, modern=True, retry=None, max_users=3, signed_in=NAMES)
+        play(steps, **options)

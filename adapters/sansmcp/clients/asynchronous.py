@@ -208,7 +208,7 @@ class Subscription:
     async def __aenter__(self) -> Self:
         self._left = False
         try:
-            self.honored = await around_listen(self._engine, self._request, self._begin)
+            self.honored = await around_listen(self._engine, self._request, self._begin, _send)
         except BaseException:
             self._cancel()
             raise

@@ -237,7 +237,7 @@ class SyncSubscription:
     def __enter__(self) -> Self:
         self._left = False
         try:
-            self.honored = run_blocking(around_listen(self._engine, self._request, self._begin))
+            self.honored = run_blocking(around_listen(self._engine, self._request, self._begin, _send))
         except BaseException:
             self._cancel()
             raise

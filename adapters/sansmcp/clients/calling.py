@@ -25,18 +25,18 @@ def around(engine: E, request: Request[R], send: Send[E, R]) -> Coroutine[Any, A
     if engine.middleware:
         from .middleware import through_middleware
 
-        return through_middleware(engine, request, lambda engine, request: _observed(engine, request, send))
+        return through_middleware(engine, request, lambda engine, request: _observed(engine, request, send), send)
     return _observed(engine, request, send)
 
 
 def around_listen(
-    engine: E, request: Request[None], begin: Callable[[E, Request[Any]], Coroutine[Any, Any, R]]
+    engine: E, request: Request[None], begin: Callable[[E, Request[Any]], Coroutine[Any, Any, R]], send: Send[E, Any]
 ) -> Coroutine[Any, Any, R]:
     """The start of a subscription, whose result for middleware is what the server has agreed to tell of."""
     if engine.middleware:
         from .middleware import through_middleware
 
-        return through_middleware(engine, cast("Request[R]", request), begin)
+        return through_middleware(engine, cast("Request[R]", request), begin, send)
     return begin(engine, request)
 
 

@@ -10,6 +10,7 @@ from attrs import evolve, field, frozen
 
 from sansmcp.runtime.engine import Engine
 from sansmcp_core import MCPError, Request, UsageError
+from sansmcp_core.client.same_account import only_as, who_is_signed_in
 from sansmcp_core.protocol.retry import Tries
 
 from .calling import Send, run_blocking
@@ -66,16 +67,24 @@ class OutgoingCall:
         return OutgoingCall(evolve(self._request, **changes), self.client, self.user, self.server)
 
 
-async def through_middleware(engine: E, request: Request[R], send: Send[E, R]) -> R:
-    """The first of the list is outermost."""
+async def through_middleware(engine: E, request: Request[R], send: Send[E, R], send_unobserved: Send[E, Any]) -> R:
+    """The first of the list is outermost. However long it takes, the call is made as the account that began it."""
     client, tries = engine.client, Tries()
+    account: str | MCPError | None = None
+    if engine.signs_in:
+        try:
+            account = await send_unobserved(engine, who_is_signed_in(request))
+        except MCPError as error:  # for `call_next` to raise, since middleware sees every call
+            account = error
 
     async def enter(index: int, call: OutgoingCall) -> Any:
         if not isinstance(call, OutgoingCall):
             raise UsageError(f"call_next takes the call, or what its `replace` returns, not {type(call).__name__}")
         if index == len(engine.middleware):
             with tries.around_one():
-                return await send(engine, call._request)
+                if isinstance(account, MCPError):
+                    raise account.copy()
+                return await send(engine, call._request if account is None else only_as(account, call._request))
         layer = engine.middleware[index]
 
         def call_next(call: OutgoingCall) -> Any:

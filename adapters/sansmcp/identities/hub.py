@@ -79,6 +79,10 @@ class Hub(Generic[RT]):
         seat = self._seats.get(user._key)
         return seat.engine if seat else None
 
+    def signs_in(self, user: Any) -> bool:
+        """Whether the user's tokens may come from an `OAuth`. For any thread."""
+        return is_oauth(user._auth or self._options.auth)
+
     def limit_lookup(self, request: Request[Any] | None, on_late: Callable[[MCPError], object]) -> Cancel:
         cancel = self._pool.limit_lookup(request, on_late, self.reactor.now())
         self.reactor.call_soon(self._driver.pump)

@@ -28,6 +28,10 @@ class Turn:
         self._visit = user._visit  # its own, since the client may be closed and entered again meanwhile
 
     @property
+    def signs_in(self) -> bool:
+        return self._hub.signs_in(self.client)
+
+    @property
     def closing(self) -> bool:
         return self._engine.closing
 

@@ -85,6 +85,7 @@ class Engine(Generic[RT]):
         self.secrets = self.session._port.secrets
         self.client = client
         self.middleware = callbacks.middleware
+        self.signs_in = route.signs_in
         self.network = {"transport": route.transport, "url": route.url}  # these two are for telemetry
         self.observers: dict[Request[Any], Callable[[Call[Any]], None]] = {}  # each is given its call, once finished
         self.closing = self.closed = False

@@ -19,3 +19,4 @@ class Route(NamedTuple):
     pool: Any = None  # the `UserPool` whose connections it borrows, if it is one of many users'
     transport: str | None = None  # these two are for telemetry, where they are known: "pipe", "tcp" or "unix"
     url: str | None = None
+    signs_in: bool = False  # with an `OAuth`, whose account may change at any time

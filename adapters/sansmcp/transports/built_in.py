@@ -195,8 +195,17 @@ def _over_http(url: str, http_client: HttpClient, bind: Callable[..., Binding]) 
         from .http import prepare, transport_of
 
         http, headers, opener, answerer = prepare(str(url), http_client, blocking=blocking)
-        extensions = getattr(oauth_of(http_client), "extensions", ())
+        oauth = oauth_of(http_client)
+        extensions = getattr(oauth, "extensions", ())
         binding = bind(str(url), http, headers=headers)
-        return Route(binding, opener, answerer, extensions, transport=transport_of(http_client), url=str(url))
+        return Route(
+            binding,
+            opener,
+            answerer,
+            extensions,
+            transport=transport_of(http_client),
+            url=str(url),
+            signs_in=oauth is not None,
+        )
 
     return BuiltInTransport(route)

@@ -78,7 +78,7 @@ class Accounts:
         run.when_done(self._tidy_soon)
         call._restarts = 0
         while True:
-            name = NOBODY if "authorization" in own else (yield from self._find_name(run))
+            name = NOBODY if "authorization" in own else (yield from self.find_name(run))
             conversation = self._conversation_of(run, name, own)
             conversation.account.caller = call
             run.move_to(conversation.runners)
@@ -104,7 +104,8 @@ class Accounts:
 
     # Finding a call's account
 
-    def _find_name(self, run: Runner[Any]) -> Steps[str]:
+    def find_name(self, run: Runner[Any]) -> Steps[str]:
+        """That of the client's account, for a call that begins now."""
         if self._identify is None or (stop := self._identify(self._port, run.call, run.resume)) is None:
             return self.current.account.name
         self._undecided.add(run)
