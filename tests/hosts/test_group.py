@@ -235,9 +235,9 @@ async def test_a_server_that_stays_down_loses_its_tools_until_it_is_back(make_gr
         await until(lambda: states(group) == {"a": "failed"})
         status = group.servers["a"]
         assert group.tools == []
-        assert "bad key <KEY>" in str(status)
+        assert "bad key ${KEY}" in str(status)
         assert "s3cret" not in f"{status!r} {vars(status.error)} {caplog.text}"
-        assert any(line.startswith("'a': ") and line.endswith("<KEY>") for line in caplog.messages)
+        assert any(line.startswith("'a': ") and line.endswith("${KEY}") for line in caplog.messages)
         (tmp_path / "broken").unlink()
         await until(lambda: group.tools)
         assert group.servers["a"].error is None

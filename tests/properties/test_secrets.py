@@ -87,7 +87,7 @@ def recording_of(traced, secrets):
     with tempfile.TemporaryDirectory() as folder:
         with Recorder(path := Path(folder, "r")) as recorder:
             for event in traced:
-                recorder(event.direction, TracedMessage.of(event, secrets, None, None))
+                recorder(event.direction, TracedMessage.of(event, secrets, None))
         return path.read_text("utf-8")
 
 

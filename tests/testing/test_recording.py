@@ -204,9 +204,20 @@ def test_a_token_that_is_a_currency_is_compared(path, tokens):
 def test_calls_with_their_own_headers_do_not_get_each_others_answers(path):
     names = ["ann", "bob"]
     world = World(ScriptedServer(tools={"me": lambda: names.pop(0)}), "http")
-    record(path, world, lambda client: [client.call_tool("me", headers={"X-User": name}) for name in [*names]])
+    record(path, world, lambda client: [client.call_tool("me", headers={"X-Shop": name}) for name in [*names]])
     with SyncClient(World(Replay(path), "http")) as client, pytest.raises(MCPError, match="cannot tell which"):
-        client.call_tool("me", headers={"X-User": "bob"})
+        client.call_tool("me", headers={"X-Shop": "bob"})
+
+
+def test_each_account_of_a_client_is_a_connection(path):
+    def program(client):
+        return [client.call_tool("me", headers={"Authorization": f"Bearer {name}-0123"}).text for name in [*names]]
+
+    names = ["ann", "bob"]
+    assert record(path, World(ScriptedServer(tools={"me": lambda: names.pop(0)}), "http"), program) == ["ann", "bob"]
+    for connection, name in ("2", "ann"), ("3", "bob"):
+        with SyncClient(Replay(path, connection=connection)) as client:
+            assert client.call_tool("me").text == name
 
 
 def test_a_groups_servers_are_kept_apart(path):

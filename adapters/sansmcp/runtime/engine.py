@@ -93,7 +93,6 @@ class Engine(Generic[RT]):
         self._context = copy_context()
         self._opener = route.opener
         self._trace = callbacks.trace
-        self._connection = object()  # tells its traced messages from another engine's, and keeps nothing alive
         self._driver = Driver(self.session, reactor, route.opener if route.pool else self._open, self._take)
         self._questions = Questions(reactor, client, callbacks, route.answerer, self._answer)
         self._worker = Worker(reactor, callbacks, config.limits.max_queued_notifications)
@@ -263,7 +262,7 @@ class Engine(Generic[RT]):
         """The one callback that runs in the reader: a queue could drop or reorder what it is meant to witness."""
         assert self._trace is not None
         name = self.client._name_in_group or self.client._user
-        message = TracedMessage.of(event, self.secrets, self._connection, name)
+        message = TracedMessage.of(event, self.secrets, name)
         guarded(partial(self._trace, event.direction, message), partial(log_failure, "The trace hook"))
 
     def _finish(self) -> None:

@@ -12,18 +12,16 @@ class TracedMessage(dict[str, Any]):
     """
 
     secrets: Redactor  # the connection's
-    connection: object  # the same for each message of one connection
+    connection: object  # the same for each message of one connection, as one account
     name: str | None  # of the server in its group, or of the user
-    caller: object  # equal for calls with the same headers and token of their own; None for a call with neither
+    caller: object  # equal for calls with the same headers of their own; None for a call that has none
 
     @classmethod
-    def of(cls, event: Traced, secrets: Redactor, connection: object, name: str | None) -> "TracedMessage":
+    def of(cls, event: Traced, secrets: Redactor, name: str | None) -> "TracedMessage":
         message = cls(event.message)
-        message.secrets, message.connection, message.name, message.caller = secrets, connection, name, None
-        if (call := event.call) is not None:
-            headers, token = call.request.headers or {}, getattr(call, "_bearer", None)
-            if headers or token:
-                message.caller = frozenset(headers.items()), token
+        message.secrets, message.connection, message.name = secrets, event.connection, name
+        headers = event.call and event.call.request.headers
+        message.caller = frozenset(headers.items()) if headers else None
         return message
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -42,6 +42,7 @@ class Router:
         self._binding = binding
         self._on_message = on_message
         self._trace = port.config.trace
+        self._trace_mark = object()  # tells its messages from another account's, and keeps nothing alive
         self._last_id = 0
         self._last_unawaited = -1  # the latest id when a message went out that nobody waits on
         self._replies: list[Envelope] = []
@@ -72,7 +73,7 @@ class Router:
         else:
             self._binding.send(envelope)
             if self._trace:
-                self._port.emit(Traced("sent", envelope.message, envelope.call))
+                self._port.emit(Traced("sent", envelope.message, envelope.call, self._trace_mark))
         if envelope.waiter is not None:
             self.pending[envelope.id] = envelope
         else:
@@ -170,7 +171,7 @@ class Router:
 
     def _route(self, message: Message, via: Envelope | None) -> None:
         if self._trace:
-            self._port.emit(Traced("received", message))
+            self._port.emit(Traced("received", message, None, self._trace_mark))
         id, result = message.get("id"), message.get("result")
         if type(id) is int and type(result) is dict and len(message) == 3 and message.get("jsonrpc") == "2.0":
             if (envelope := self.pending.pop(id, None)) is not None:

@@ -23,7 +23,7 @@ from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, CLIENT_INFO
 
 from .matching import REDACTED, Comparison, Matcher
 
-CALLER = "caller"  # a member of a recorded request that had headers or a token of its own: a number for each such set
+CALLER = "caller"  # a member of a recorded request that had headers of its own: a number for each such set
 NOT_RECORDED = -31100
 # These tell of the client or the run, and not of what is asked.
 INCIDENTAL = {
