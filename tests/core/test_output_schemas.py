@@ -159,7 +159,7 @@ def test_a_result_in_hand_is_not_worth_a_new_session():
     call = wire.call()
     wire.call()
     request = wire.take("tools/call")
-    wire.http(wire.take("tools/call"), 404)
+    wire.forget_session(wire.take("tools/call"))
     wire.reply(request, GOOD)
     assert call.result()
 
@@ -261,7 +261,7 @@ def test_a_header_mismatch_lists_the_tools_and_sends_once_more():
     wire.serve("tools/list", {"tools": [marked(), {"name": 5}]})
     assert wire.headers(wire.unread[0]).items() >= {"mcp-param-region": "eu", "mcp-name": "t"}.items()
     wire.refuse("tools/call", -32020, status=400)
-    assert failure(call, ServerError).may_have_run is False
+    assert failure(call, ServerError).code == -32020
     wire.call("other", {"region": "eu"})
     assert "mcp-param-region" not in wire.headers(wire.take("tools/call"))
 
@@ -274,7 +274,7 @@ def test_an_invalid_mark_drops_its_tool_only_where_marks_are_used(revision, over
     assert len(call.result().tools) == left
     assert ("The tool 't' is left out" in wire.warnings()) == (left == 1)
     call = wire.call()
-    wire.refuse("tools/call", -32020, status=400)
+    wire.refuse("tools/call", -32020)
     assert call.done == (revision == D)  # a custom transport may have HTTP behind it
 
 

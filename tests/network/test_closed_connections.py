@@ -8,6 +8,7 @@ from contextlib import suppress
 import anyio
 import h11
 import pytest
+from anyio.from_thread import BlockingPortal
 
 from sansmcp import Client, HttpOptions, Identities
 from tests.network import peers
@@ -15,15 +16,17 @@ from tests.network import peers
 pytestmark = pytest.mark.anyio
 
 
-def answer_and_leave(sock, says_goodbye):
+def read_body(sock):
     connection, body = h11.Connection(h11.SERVER), b""
     while not isinstance(event := connection.next_event(), h11.EndOfMessage | h11.ConnectionClosed):
         if event is h11.NEED_DATA:
             connection.receive_data(sock.recv(65536))
         elif isinstance(event, h11.Data):
             body += event.data
-    if not body:
-        return
+    return body
+
+
+def answer_and_leave(sock, body, says_goodbye):
     result = {"resultType": "complete", "content": [{"type": "text", "text": "ok"}]}
     reply = json.dumps({"jsonrpc": "2.0", "id": json.loads(body)["id"], "result": result}).encode()
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # the answer and the end go in one packet
@@ -38,13 +41,16 @@ def answer_and_leave(sock, says_goodbye):
 
 
 @pytest.fixture(params=["plain", "tls", "tls with close_notify"])
-def url(request, listen, authority):
+async def url(request, listen, authority):
     def handle(sock):
-        answer_and_leave(sock, says_goodbye="close_notify" in request.param)
+        if body := read_body(sock):  # on the client's loop, so that it cannot read between the answer and the end
+            portal.call(answer_and_leave, sock, body, "close_notify" in request.param)
 
-    if request.param == "plain":
-        return f"http://127.0.0.1:{listen(handle)}/mcp"
-    return f"https://127.0.0.1:{listen(peers.with_tls(authority.server, handle))}/mcp"
+    async with BlockingPortal() as portal:
+        if request.param == "plain":
+            yield f"http://127.0.0.1:{listen(handle)}/mcp"
+        else:
+            yield f"https://127.0.0.1:{listen(peers.with_tls(authority.server, handle))}/mcp"
 
 
 @pytest.fixture

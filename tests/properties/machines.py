@@ -7,11 +7,11 @@ from functools import cache
 from hypothesis import note, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from sansmcp_core import REVISIONS, Timeouts
+from sansmcp_core import REVISIONS, Retry, Timeouts
 from sansmcp_core.testing import strategies
-from sansmcp_core.testing.faults import Cut, Redirect, Status
+from sansmcp_core.testing.faults import Cut, Expire, Redirect, Status
 from sansmcp_core.testing.steps import Ask, Delay
-from sansmcp_core.testing.strategies.mishaps import ELSEWHERE
+from sansmcp_core.testing.strategies.mishaps import ELSEWHERE, responses
 from tests.properties.trial import HARD_CAP, OTHER_REQUESTS, TOKEN, TRANSPORT_OF, Trial
 
 SERVERS = [
@@ -33,6 +33,7 @@ CLIENTS = [
     {"pool_size": 2, "prompt": False, "log_level": "debug"},
     {"max_restarts": 1, "timeouts": Timeouts(call=HARD_CAP, ping_interval=100)},
     {"strict": True},
+    {"retry": Retry(), "random": lambda: 0.5},
 ]
 SCRIPTED = [
     "tools/list",
@@ -96,7 +97,7 @@ def machine_for(name):
             self.move("change")
             self.move("inject", *echo, *faults, pause=pause)
 
-        # The next two rules make moves that chance alone would take thousands of schedules to bring together.
+        # The next three rules make moves that chance alone would take thousands of schedules to bring together.
 
         @precondition(lambda self: is_http)
         @rule(place=st.sampled_from(ELSEWHERE), pause=PAUSES)
@@ -110,6 +111,13 @@ def machine_for(name):
             """The next move comes while the client waits to resume the stream."""
             self.move("call_tool", [Delay(31)], pause=1)
             self.move("inject", *(Cut(channel) for channel in range(3)), pause=pause)
+
+        @precondition(lambda self: is_http)
+        @rule(response=responses(), hops=st.integers(0, 4), then=st.sampled_from([(), (Expire(),)]), pause=PAUSES)
+        def call_tool_that_refuses_after_its_work(self, response, hops, then, pause):
+            """Its session may end before the client has checked it."""
+            self.move("call_tool", [response], pause=hops * 0.001)
+            self.move("inject", *then, pause=pause)
 
         @rule(method=st.sampled_from(SCRIPTED), behaviour=strategies.behaviours(max_steps=1))
         def script(self, method, behaviour):

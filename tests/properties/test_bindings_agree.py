@@ -9,6 +9,7 @@ from tests.properties.trial import BINDINGS, Trial
 
 # A crash or a hang-up takes with it whatever shares its channel, and that is the binding's own matter.
 BEHAVIOURS = strategies.behaviours().filter(lambda behaviour: not isinstance(behaviour[-1], steps.Crash | steps.HangUp))
+WITHOUT_STATUS = BEHAVIOURS.filter(lambda behaviour: not isinstance(behaviour[-1], steps.Respond))  # only HTTP has one
 
 
 def outcomes(name, revision, script, sizes=()):
@@ -31,7 +32,9 @@ def outcomes(name, revision, script, sizes=()):
 
 @examples(100, 3000)
 @given(
-    st.sampled_from(REVISIONS), st.lists(BEHAVIOURS, min_size=1, max_size=3), st.lists(st.integers(1, 200), max_size=3)
+    st.sampled_from(REVISIONS),
+    st.lists(WITHOUT_STATUS, min_size=1, max_size=3),
+    st.lists(st.integers(1, 200), max_size=3),
 )
 def test_one_script_gives_one_outcome_on_every_binding(revision, script, sizes):
     expected = outcomes("messages", revision, script)

@@ -90,9 +90,9 @@ def test_steps_come_in_order_and_wait_for_their_time():
     assert caller.drain() == []
     caller.conversation.tick(5)
     garbage, logged, reply = iter(caller.conversation.poll, None)
-    assert garbage == (steps.Garbage("hi"), 1, False)
+    assert garbage[:3] == (steps.Garbage("hi"), 1, False)
     assert logged.what["params"] == log.params
-    assert reply == ({"id": 1, "result": None}, 1, True)
+    assert reply[:3] == ({"id": 1, "result": None}, 1, True)
     assert caller.conversation.deadline is None
 
 

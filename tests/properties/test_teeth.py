@@ -15,7 +15,7 @@ from sansmcp_core import (
     Withdrawn,
     parse_url,
 )
-from sansmcp_core.bindings.streamable import posts
+from sansmcp_core.bindings.streamable import forgotten, posts
 from sansmcp_core.client import calls, runner
 from sansmcp_core.client.features import cache
 from sansmcp_core.hosting import supervisor, watch
@@ -223,6 +223,15 @@ def test_notices_that_pile_up_at_a_hung_server_are_caught(monkeypatch):
     check = pressure.test_calls_to_a_hung_server_end_in_time_and_their_channels_do_not_pile_up.hypothesis.inner_test
     with pytest.raises(AssertionError, match="channels pile up"):
         check("http", "2025-11-25", batch=1, cancelled=True)
+
+
+def test_taking_any_refusal_for_a_forgotten_sessions_is_caught(monkeypatch):
+    conclude = forgotten.SessionCheck._conclude
+    monkeypatch.setattr(
+        forgotten.SessionCheck, "_conclude", lambda self, _: conclude(self, forgotten.Verdict.REFUSES_ALIKE)
+    )
+    with pytest.raises(AssertionError, match=r"ran twice|ran, though"):
+        hunt("exchanges")
 
 
 def test_a_credential_in_an_error_is_caught(monkeypatch):

@@ -431,3 +431,12 @@ def test_a_broken_store_fails_for_a_while(reads):
     program.advance(10)
     program.hosted.time += 3600
     assert program.echo().store
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+@pytest.mark.parametrize("transport", HTTP)
+def test_a_tool_can_run_and_then_answer_with_any_status(transport, revision):
+    world = warm(transport, steps.Respond(404, {"detail": "Order 17 not found"}), revision=revision)
+    with pytest.raises(HttpError, match=r"HTTP 404.*Order 17 not found.*may have run"):
+        world.call(ECHO)
+    assert len(world.server.ran) == 2 and not logged(world, StateLost)

@@ -179,8 +179,12 @@ class Trial(World):
         return self.calls[-1]
 
     def script(self, method, behaviour):
+        if isinstance(behaviour[-1], steps.Respond):
+            # A listing that is refused just as a call was is the evidence that the call did not run: it must not lie.
+            behaviour = [*behaviour[:-1], steps.Respond(behaviour[-1].status, "Not in a tool's words")]
         self.server.script(behaviour, method)
-        self.misled |= method == "resources/subscribe" and isinstance(behaviour[-1], steps.Error | steps.Raw)
+        refuses = isinstance(behaviour[-1], steps.Error | steps.Raw | steps.Respond)
+        self.misled |= method == "resources/subscribe" and refuses
 
     def change(self):
         self.server.notify("notifications/resources/updated", {"uri": URI})

@@ -20,3 +20,4 @@ def must_be(words: str, holds: Callable[[Any], bool]) -> Validator:
 
 DURATION = must_be("a number, 0 or more", lambda value: isinstance(value, int | float) and value >= 0)
 WHOLE = must_be("a whole number", lambda value: isinstance(value, int))
+HTTP_STATUS = must_be("from 200 to 599", lambda status: status in range(200, 600))

@@ -19,7 +19,22 @@ from sansmcp_core.protocol.revisions import (
 )
 
 from .jobs import TASKS, ScriptedJob
-from .steps import Ask, Crash, Delay, Error, Garbage, HangUp, Notify, Progress, Raw, Reply, ScriptStep, Silence, Task
+from .steps import (
+    Ask,
+    Crash,
+    Delay,
+    Error,
+    Garbage,
+    HangUp,
+    Notify,
+    Progress,
+    Raw,
+    Reply,
+    Respond,
+    ScriptStep,
+    Silence,
+    Task,
+)
 
 if TYPE_CHECKING:
     from .server import ScriptedServer
@@ -42,11 +57,15 @@ CHANGES = {
 
 
 class ServerOutput(NamedTuple):
-    """`about` is the id of the request that it goes with, if any. `last` says that nothing more does."""
+    """`about` is the id of the request that it goes with, if any. `last` says that nothing more does.
+
+    `over_http` takes the place of `what` where a status can still be given.
+    """
 
     what: Message | Garbage | HangUp | Crash
     about: str | int | None = None
     last: bool = False
+    over_http: Respond | None = None
 
 
 class Conversation:
@@ -162,7 +181,10 @@ class Conversation:
                 case Error() as error:
                     return self._fail(job, error)
                 case Raw(message):
-                    return self._end(job, {key: job.id if value is ... else value for key, value in message.items()})
+                    return self._end(job, _with_id(message, job))
+                case Respond(status, body):
+                    over_http = Respond(status, body if isinstance(body, str) else _with_id(body, job))
+                    return self._fail(job, Error(message=f"Status {status}"), over_http)
                 case HangUp() as step:
                     return self._end(job, step)
                 case Crash() as step:
@@ -213,9 +235,9 @@ class Conversation:
             kind = {"resultType": "complete"} if job.revision in MODERN else {}
             self._end(job, {"jsonrpc": "2.0", "id": job.id, "result": {**kind, **result}})
 
-    def _fail(self, job: ScriptedJob, error: Error) -> None:
+    def _fail(self, job: ScriptedJob, error: Error, over_http: Respond | None = None) -> None:
         member = {"code": error.code, "message": error.message} | ({} if error.data is None else {"data": error.data})
-        self._end(job, {"jsonrpc": "2.0", "id": job.id, "error": member})
+        self._end(job, {"jsonrpc": "2.0", "id": job.id, "error": member}, over_http)
 
     def _ask(self, job: ScriptedJob, questions: list[Json], with_state: bool) -> None:
         names = [f"q{self._questions + number + 1}" for number in range(len(questions))]
@@ -273,10 +295,10 @@ class Conversation:
         message = {"jsonrpc": "2.0", "method": method} | ({} if params is None else {"params": dict(params)})
         self._outputs.append(ServerOutput(message, about))
 
-    def _end(self, job: ScriptedJob, what: Message | HangUp) -> None:
+    def _end(self, job: ScriptedJob, what: Message | HangUp, over_http: Respond | None = None) -> None:
         del self._jobs[job.id]
         if job.poll_ms is None or isinstance(what, HangUp):
-            self._outputs.append(ServerOutput(what, job.id, last=True))
+            self._outputs.append(ServerOutput(what, job.id, last=True, over_http=over_http))
             return
         job.outcome = what
         for waiter in list(self._jobs.values()):
@@ -286,3 +308,7 @@ class Conversation:
     def _crash(self, crash: Crash) -> None:
         self.close()
         self._outputs.append(ServerOutput(crash))
+
+
+def _with_id(message: Mapping[str, Any], job: ScriptedJob) -> Json:
+    return {key: job.id if value is ... else value for key, value in message.items()}

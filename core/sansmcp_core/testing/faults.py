@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from attrs import field, fields, frozen
 
-from .checks import DURATION, WHOLE, must_be
+from .checks import DURATION, HTTP_STATUS, WHOLE, must_be
 
 __all__ = [
     "BreakStore", "Cut", "Expire", "Fault", "Hang", "Kill", "Lag", "Linger", "Redirect", "Refuse", "Split", "Stall",
@@ -30,7 +30,6 @@ _SIZES = must_be(
     "a list of whole numbers above 0",
     lambda sizes: isinstance(sizes, Sequence) and all(isinstance(size, int) and size > 0 for size in sizes),
 )
-_STATUS = must_be("from 200 to 599", lambda status: status in range(200, 600))
 
 
 @frozen(repr=False)
@@ -108,7 +107,7 @@ class Expire(_Brief):
 class Redirect(_Brief):
     """The next HTTP request is redirected. The default `location` is its own URL with a trailing slash, which works."""
 
-    status: int = field(default=307, validator=_STATUS)
+    status: int = field(default=307, validator=HTTP_STATUS)
     location: str | None = None
 
 
@@ -116,7 +115,7 @@ class Redirect(_Brief):
 class Status(_Brief):
     """A proxy answers the next HTTP request. With `forwarded`, the server gets the request all the same."""
 
-    status: int = field(default=503, validator=_STATUS)
+    status: int = field(default=503, validator=HTTP_STATUS)
     forwarded: bool = False
     headers: Mapping[str, str] | None = None
     body: str = ""

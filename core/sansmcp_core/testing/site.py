@@ -24,7 +24,7 @@ from .faults import Redirect, Status
 from .http import ResponseWriter
 from .network import Network
 from .pipes import to_bytes
-from .steps import Crash, HangUp
+from .steps import Crash, HangUp, Respond
 
 RouteHandler: TypeAlias = Callable[[HttpExchange], tuple[int, Mapping[str, str], Any] | None]
 JSON = {"content-type": "application/json"}
@@ -82,25 +82,37 @@ class _SiteSession:
         self.standing = _EventStream(None if site.style == "sse" else "standing")
         self.streams = {"standing": self.standing}
         self._awaited: dict[Any, _EventStream] = {}
+        self._unaccepted: dict[Any, ResponseWriter] = {}  # over HTTP+SSE, the POST whose handler has just been called
 
     def take(self, message: Message, response: ResponseWriter) -> None:
         network, id = self._site.network, message.get("id")
-        if "method" not in message or id is None or self._site.style == "sse":
+        if "method" not in message or id is None:
             response.whole(202)
             self.conversation.receive(message, network.now)
             network.pump()
             return
+        if self._site.style == "sse":
+            self._unaccepted[id] = response
+            self.conversation.receive(message, network.now)
+            network.pump()
+            self._accept(id)
+            return
         name = f"post{len(self.streams)}"
         stream = self._awaited[id] = _EventStream(name, {"mcp-session-id": self.id}) if self.id else _EventStream(None)
-        self.streams[name], stream.response = stream, response
+        self.streams[name] = stream
         if self.id is None:
             response.on_gone = partial(self.conversation.cancel, id)
         self.conversation.receive(message, network.now)
         if self._site.style == "stream" and self.id and self.conversation.revision in SINCE_2025_11:
             stream.add(b"")  # an id, so that the stream can be resumed from its start
+        stream.response = response
         network.pump()
         if self._site.style == "stream":
             stream.flush()
+
+    def _accept(self, id: Any) -> None:
+        if (response := self._unaccepted.pop(id, None)) is not None:
+            response.whole(202)
 
     def end(self) -> None:
         self.conversation.close()
@@ -109,8 +121,16 @@ class _SiteSession:
             stream.end()
 
     def _say(self, output: ServerOutput) -> None:
-        what, about, last = output
+        what, about, last, over_http = output
         stream = self._awaited.pop(about, None) if last else self._awaited.get(about)
+        response = stream.response if stream else self._unaccepted.get(about)
+        if over_http is not None and response is not None and not response.begun:
+            self._unaccepted.pop(about, None)
+            if stream is not None:
+                stream.response = None
+            _respond(response, over_http)
+            return
+        self._accept(about)
         as_json = self._site.style == "json"
         if isinstance(what, Crash):
             self._site.kill()
@@ -240,6 +260,13 @@ class Site:
             self._open(client, named=True).take(message, response)
         else:
             (session or self.sessions.get(client) or self._open(client, named=False)).take(message, response)
+
+
+def _respond(response: ResponseWriter, step: Respond) -> None:
+    if isinstance(step.body, str):
+        response.whole(step.status, {}, step.body.encode())
+    else:
+        response.whole(step.status, JSON, to_bytes(dict(step.body)))
 
 
 def _place(url: Url) -> tuple[Any, ...]:

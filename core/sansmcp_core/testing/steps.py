@@ -1,6 +1,6 @@
 """What a `ScriptedServer` does with one request. A behaviour is a step or a list of steps.
 
-`Reply`, `Error`, `Raw`, `Silence`, `HangUp` and `Crash` end a behaviour. With none of them the usual reply follows.
+`Reply`, `Error`, `Raw`, `Respond`, `Silence`, `HangUp` and `Crash` end a behaviour. With none, the usual reply follows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,11 @@ from attrs import field, frozen
 
 from sansmcp_core.protocol.checks import check_choice
 
-from .checks import DURATION, WHOLE, must_be
+from .checks import DURATION, HTTP_STATUS, WHOLE, must_be
 
 __all__ = [
-    "Ask", "Behaviour", "Crash", "Delay", "Error", "Garbage", "HangUp", "Notify", "Progress", "Raw", "Reply", "Silence",
-    "Task",
+    "Ask", "Behaviour", "Crash", "Delay", "Error", "Garbage", "HangUp", "Notify", "Progress", "Raw", "Reply", "Respond",
+    "Silence", "Task",
 ]  # fmt: skip
 
 
@@ -41,6 +41,20 @@ class Raw:
     """Answer with exactly this message, however wrong. An `id` of `...` becomes the request's."""
 
     message: Mapping[str, Any] = field(validator=must_be("a dict", lambda value: isinstance(value, Mapping)))
+
+
+@frozen
+class Respond:
+    """Answer with this HTTP status and body, as a web framework does for a handler that raises.
+
+    A dict is sent as JSON, and its `id` of `...` becomes the request's. Where it is too late for a status, or there is
+    no HTTP, the answer is a JSON-RPC error.
+    """
+
+    status: int = field(default=500, validator=HTTP_STATUS)
+    body: str | Mapping[str, Any] = field(
+        default="", validator=must_be("text or a dict", lambda value: isinstance(value, str | Mapping))
+    )
 
 
 @frozen
@@ -125,6 +139,6 @@ class Garbage:
 
 
 ScriptStep: TypeAlias = (
-    Reply | Error | Raw | Silence | HangUp | Crash | Delay | Progress | Notify | Ask | Task | Garbage
+    Reply | Error | Raw | Respond | Silence | HangUp | Crash | Delay | Progress | Notify | Ask | Task | Garbage
 )
 Behaviour: TypeAlias = ScriptStep | Sequence[ScriptStep]

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
 from sansmcp_core.protocol.checks import check_choice
+from sansmcp_core.protocol.errors import HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION
+from sansmcp_core.protocol.revisions import LATEST_LEGACY, MODERN
 from sansmcp_core.testing import faults, steps
 from sansmcp_core.testing.world import TRANSPORTS
 
@@ -42,7 +44,9 @@ _HTTP: list[list[faults.Fault]] = [
         *(faults.Redirect(307, place) for place in ELSEWHERE),
     ],
     [
-        *(faults.Status(status) for status in (503, 500, 404, 400, 401, 202, 200)),
+        *(faults.Status(status) for status in (503, 500, 401, 202, 200)),
+        # Not in a tool's words: a harmless request that is refused just as a call was passes for a forgotten session.
+        *(faults.Status(status, body="No such route") for status in (404, 400)),
         faults.Status(429, headers={"retry-after": "1"}),
         *(faults.Status(status, forwarded=True) for status in (502, 504, 500)),
     ],
@@ -68,6 +72,23 @@ _ENDINGS: list[steps.ScriptStep] = [
     steps.Raw({"jsonrpc": "2.0", "id": ..., "result": None}),
     steps.Raw({"jsonrpc": "2.0", "id": ..., "error": "over quota"}),
 ]
+# A handler that has done its work can answer with any status, and in the words of any refusal.
+_REFUSALS: list[dict[str, Any]] = [
+    {"code": -32001, "message": "Session not found"},
+    {"code": -32000, "message": "Bad Request: No valid session ID provided"},
+    {"code": HEADER_MISMATCH, "message": "Header mismatch"},
+    *(
+        {"code": UNSUPPORTED_PROTOCOL_VERSION, "message": "Unsupported version", "data": {"supported": [revision]}}
+        for revision in (LATEST_LEGACY, *MODERN)
+    ),
+]
+_BODIES: list[str | dict[str, Any]] = [
+    "",
+    "Session not found",
+    {"detail": "Order 17 not found"},
+    *({"jsonrpc": "2.0", "id": id, "error": error} for error in _REFUSALS for id in (..., None)),
+]
+_TELLING_STATUSES = (404, 400, 410, 401, 403, 429, 307, 405, 503, 200)
 _STAND_INS: tuple[Any, ...] = (None, "", 0, -1, 1.5, True, [], {}, "1", [None], "\ud800", 2**64)
 
 
@@ -88,8 +109,14 @@ def schedules(transport: str | None = None, *, max_faults: int = 6) -> SearchStr
 def behaviours(*, max_steps: int = 3) -> SearchStrategy[list[steps.ScriptStep]]:
     """What a `ScriptedServer` might do with one request: up to `max_steps` steps, then some end."""
     meanwhile = st.lists(_one_of(_MEANWHILE), max_size=max_steps)
-    ending = st.just(_ENDINGS[0]) | st.sampled_from(_ENDINGS)
+    ending = st.just(_ENDINGS[0]) | st.sampled_from(_ENDINGS) | responses()
     return st.tuples(meanwhile, ending).map(lambda parts: [*parts[0], parts[1]])
+
+
+def responses() -> SearchStrategy[steps.Respond]:
+    """A handler's answer with any status, most often one that could pass for a refusal to run the request."""
+    statuses = st.sampled_from(_TELLING_STATUSES) | st.integers(200, 599)
+    return st.builds(steps.Respond, statuses, st.sampled_from(_BODIES))
 
 
 def chunkings(data: bytes) -> SearchStrategy[list[bytes]]:
