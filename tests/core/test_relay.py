@@ -3,10 +3,12 @@
 import pytest
 
 from sansmcp_core import (
+    Bearer,
     Closed,
     Config,
     Connected,
     ConnectionClosedError,
+    Cookies,
     Ended,
     Exchanges,
     LimitError,
@@ -22,6 +24,7 @@ from sansmcp_core import (
     UsageError,
     Warned,
 )
+from tests.core.bindings.rig import HttpRig
 from tests.core.wire import SAID, D, E, Wire, greeting
 
 META = {"io.modelcontextprotocol/protocolVersion": E}
@@ -155,3 +158,29 @@ def test_large_messages_put_a_reader_behind_sooner():
     *kept, told = (relay.for_reader(Relayed(notice), unread) for unread in range(5))
     assert all(each is notice for each in kept) and type(told) is LimitError
     assert relay.for_reader(Relayed(notice), unread=2) is notice
+
+
+def test_the_marks_of_a_listing_with_meta_serve_only_calls_with_the_same():
+    wire, south = Relaying("http"), {**META, "tenant": "south"}
+    schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+    wire.reply(wire.post("tools/list", 1, _meta=south), {"tools": [{"name": "t", "inputSchema": schema}]})
+    for id, (meta, header) in enumerate([(south, "eu"), (META, None), ({**META, "tenant": "north"}, None)], 2):
+        sent = wire.post("tools/call", id, name="t", arguments={"region": "eu"}, _meta=meta)
+        assert wire.headers(sent).get("mcp-param-region") == header
+
+
+@pytest.mark.parametrize("has_session", [False, True])
+def test_another_token_gets_neither_the_cookie_nor_the_session(has_session):
+    rig = HttpRig(Messages())
+    rig.session = Relay(Streamable("https://mcp.test/mcp", Bearer(Cookies(Exchanges()))))
+    for id, token in enumerate(["ann", "bob"]):
+        method = "initialize" if has_session and token == "ann" else "tools/list"
+        rig.session.send({"jsonrpc": "2.0", "id": id, "method": method, "params": {}}, 0)
+        rig.drain(), rig.answer(token)
+        if token == "ann":
+            rig.take().reply({}, {"set-cookie": "of=ann", "mcp-session-id": "anns"})
+    assert bool(rig.seen(Lost)) == has_session
+    for request in rig.inbox:  # a session may be ended, with its own token
+        said = str(request.headers)
+        assert ("ann" in said) != ("bob" in said)
+    assert has_session or rig.waiting == ["tools/list"]

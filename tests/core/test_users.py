@@ -3,10 +3,12 @@
 import pytest
 
 from sansmcp_core import (
+    Bearer,
     Cookies,
     Exchanges,
     Fallback,
     Http1,
+    Limits,
     Messages,
     ProtocolError,
     Received,
@@ -171,3 +173,30 @@ def test_a_public_listing_is_forgotten_when_the_tools_change():
     request = rig.take().stream().event({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
     request.event(reply(request.id, text("")))
     assert rig.waiting == ["tools/list"]
+
+
+@pytest.mark.parametrize("one_user", [True, False])
+def test_a_listing_with_meta_describes_only_calls_with_the_same(one_user):
+    rig = borrowing(Exchanges(one_user=one_user))
+    south = {"tenant": "south"}
+    rig.submit(requests.list_tools(meta=south))
+    rig.take().reply(listing("public", inputSchema=MARKED, outputSchema=COUNTED))
+    for meta in None, {"tenant": "north"}:
+        call = rig.call("t", {"region": "eu"}, meta=meta)
+        (request := rig.take("tools/call")).reply(text("no count"))
+        (lookup := rig.take("tools/list")).reply(listing())
+        assert "mcp-param-region" not in request.headers and call.done and call.error is None
+        assert lookup.json["params"]["_meta"].get("tenant") == (meta and "north")
+    rig.call("t", {"region": "eu"}, meta={"traceparent": "00-1-2-01", **south})
+    assert rig.take("tools/call").headers["mcp-param-region"] == "eu"
+
+
+def test_a_cursor_is_not_given_to_the_next_account():
+    rig, pages = borrowing(Bearer(Http1())), requests.iter_tools()
+    for token, cursor in ("ann", "anns"), ("bob", None):
+        call = rig.submit(pages.next_request(Limits()))
+        rig.answer(token)
+        if cursor:
+            rig.take().reply(listing() | {"nextCursor": cursor})
+        pages.take(call.error or call.result())
+    assert not rig.inbox and "cursor" not in (pages.next_request(Limits()).params or {})

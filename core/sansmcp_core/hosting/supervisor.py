@@ -13,7 +13,7 @@ from sansmcp_core import models, requests
 from sansmcp_core.client.accounts import Accounts, ForAnyAccount
 from sansmcp_core.client.runner import Runner
 from sansmcp_core.client.shared import Shared
-from sansmcp_core.machine.account import account_changed
+from sansmcp_core.machine.account import AccountChangedError, account_changed
 from sansmcp_core.machine.events import Finished, Notified, Ready, StateLost, Supervised
 from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.checks import check_choice
@@ -103,7 +103,7 @@ class _Supervision(Attempts):
 
     def _observe(self, event: object) -> None:
         match event:
-            case StateLost(error):
+            case StateLost(error) if not isinstance(error, AccountChangedError):  # `_account_changed` hears of that
                 self._stale = True
                 if self._state == "ready":
                     self._schedule(self._next_delay())
