@@ -302,10 +302,9 @@ def test_a_borrowed_client_neither_replaces_them_nor_shares_its_cookies(options)
 
 def test_nor_does_an_async_one():
     async def main():
-        hooks = {"request": [as_ann_async]}
-        async with httpx2.AsyncClient(transport=through_httpx2(Trusting()), event_hooks=hooks) as http:
-            async with Client(URL, http_client=http) as client:
-                return (await client.call_tool("work", {"n": 0}, headers=AS_GUEST)).text
+        http = httpx2.AsyncClient(transport=through_httpx2(Trusting()), event_hooks={"request": [as_ann_async]})
+        async with http, Client(URL, http_client=http) as client:
+            return (await client.call_tool("work", {"n": 0}, headers=AS_GUEST)).text
 
     assert asyncio.run(main()) == f"{GUEST}|"
 
