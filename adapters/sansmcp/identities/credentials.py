@@ -41,7 +41,8 @@ def settings_for(name: str, headers: Mapping[str, str], auth: Any, common: HttpO
     own = {str(header).lower(): value for header, value in headers.items()}
     if auth is None and "authorization" not in own:  # or the common credentials would replace the user's
         auth = common.auth
-    if hasattr(auth, "for_user") and auth is common.auth:
+    is_common = auth is common.auth
+    if is_common and hasattr(auth, "for_user"):
         auth = auth.for_user(name)
     return evolve(common, headers={**common.headers, **own}, auth=auth)
 

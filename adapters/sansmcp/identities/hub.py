@@ -84,7 +84,7 @@ class Hub(Generic[RT]):
         return is_oauth(user._auth or self._options.auth)
 
     def limit_lookup(self, request: Request[Any] | None, on_late: Callable[[MCPError], object]) -> Cancel:
-        cancel = self._pool.limit_lookup(request, on_late, self.reactor.now())
+        cancel = self._pool._limit_lookup(request, on_late, self.reactor.now())
         self.reactor.call_soon(self._driver.pump)
         return cancel
 
@@ -161,7 +161,7 @@ class Hub(Generic[RT]):
         self.close(lambda: None)
         for engine in list(self._leaving):
             engine.kill()
-        self._pool.leave_sessions_open(self.reactor.now())
+        self._pool._leave_sessions_open(self.reactor.now())
         self._driver.pump()
         self._driver.kill()
 

@@ -98,12 +98,12 @@ class UserPool(Machine[Callable[[], object] | Closed]):
         if self._asked_to_close and not self._session_ends.unfinished:
             super().close(self._port.now)
 
-    def leave_sessions_open(self, now: float) -> None:
+    def _leave_sessions_open(self, now: float) -> None:
         """Drop the requests that end sessions, for a program that will not wait for them."""
         self._session_ends.drop_all()
         self._settle(now)
 
-    def limit_lookup(
+    def _limit_lookup(
         self, request: Request[Any] | None, on_late: Callable[[MCPError], object], now: float
     ) -> Callable[[], object]:
         """Bound a call's wait for its user's options, as one for the server would be. Returns what lifts the limit."""
