@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import sansmcp
 from sansmcp import Client, SyncClient
 from sansmcp.testing import ScriptedServer
+from sansmcp_core import Redactor
 from sansmcp_core.testing import steps
 from tests.adapters import shop
 from tests.adapters.support import obedient
@@ -80,6 +81,12 @@ def test_failures_mark_their_spans(spans):
     assert spans()[1].attributes["mcp.resource.uri"] == "books://nothing"
     assert "secret" in str(caught.value)
     assert "secret" not in spans()[1].to_json()
+
+
+def test_a_span_has_none_of_the_connections_secrets(spans):
+    with SyncClient(shop.build(), secrets=Redactor(["sesame"])) as client, pytest.raises(sansmcp.ServerError):
+        client.read_resource("books://sesame/1")
+    assert spans()[0].attributes["mcp.resource.uri"] == "books://<hidden>/1"
 
 
 def test_imported_and_not_set_up_it_only_passes_on_a_context(monkeypatch):
