@@ -2,15 +2,17 @@
 // example page too. The last line of output is JSON: what came of each scenario, and what the page showed.
 const { execFileSync } = require("node:child_process");
 const { readFileSync } = require("node:fs");
+const { startFronts } = require("./fronts.cjs");
 
 const [host, folder, pageUrl, server] = process.argv.slice(2);
-const program = `${readFileSync(`${__dirname}/scenarios.py`, "utf8")}\nawait run_all("${server}", "${host}")`;
+const scenarios = readFileSync(`${__dirname}/scenarios.py`, "utf8");
+const programFor = (fronts) => `${scenarios}\nFRONTS |= ${JSON.stringify(fronts)}\nawait run_all("${server}", "${host}")`;
 
 async function onNode() {
   const { loadPyodide } = require("pyodide");
   const pyodide = await loadPyodide({ indexURL: `${folder}/pyodide`, packages: ["micropip"] });
   await pyodide.pyimport("micropip").install.callKwargs("sansmcp", { index_urls: `${pageUrl}/packages` });
-  return { scenarios: JSON.parse(await pyodide.runPythonAsync(program)) };
+  return { scenarios: JSON.parse(await pyodide.runPythonAsync(programFor({}))) };
 }
 
 async function usePage(page) {
@@ -46,12 +48,13 @@ async function inChromium() {
     args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
   });
   try {
-    const page = await browser.newPage();
+    const page = await browser.newPage({ ignoreHTTPSErrors: true }); // the fronts' certificate is made for the run
     page.setDefaultTimeout(120_000); // only a bound: a loaded machine may be very slow
     page.on("console", (message) => console.error(message.text()));
     page.on("pageerror", (error) => console.error(error.message));
     await page.goto(pageUrl);
     const shown = await usePage(page);
+    const program = programFor(await startFronts(`${folder}/front.pem`, server));
     return { shown, scenarios: JSON.parse(await page.evaluate((text) => pyodide.runPythonAsync(text), program)) };
   } finally {
     await browser.close();

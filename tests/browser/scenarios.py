@@ -13,6 +13,7 @@ from sansmcp import Client, HttpOptions, MCPError, UsageError
 from sansmcp_core import Stdio, Tcp
 
 SCENARIOS = {"node": {}, "chromium": {}}
+FRONTS = {}  # drive.cjs adds the origins of fronts.cjs
 WAYS = {"modern": ("/mcp", "auto"), "legacy": ("/mcp", "legacy"), "sse": ("/sse", "legacy")}
 
 
@@ -177,6 +178,21 @@ async def a_hidden_session_is_explained(origin):
     assert await add(origin + "/nothing-exposed") == "42"  # the latest revision has no sessions
     with raises(MCPError, "CORS settings must expose Mcp-Session-Id"):
         await add(origin + "/nothing-exposed", mode="legacy")
+
+
+@on("chromium")
+async def over_http2_the_browser_does_not_send_a_call_again(origin):
+    for mode in "auto", "legacy":
+        async with Client(FRONTS["http2"] + "/mcp", mode=mode) as client:
+            assert (await client.call_tool("echo", {"text": "é🦀"})).text == "é🦀"
+            with raises(sansmcp.ConnectionClosedError, "may have run"):  # a second try would be answered
+                await client.call_tool("echo", {"text": f"hang up once {mode}"})
+
+
+@on("chromium")
+async def https_works_without_http2(origin):
+    for mode in "auto", "legacy":
+        assert await add(FRONTS["http1"] + "/mcp", mode=mode) == "42"
 
 
 async def run_all(origin, host):

@@ -12,6 +12,8 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import trustme
+
 from tests.referees.installed import CACHE as REFEREES
 from tests.referees.listening import listener, running
 
@@ -32,6 +34,7 @@ def build_site(site):
         folder = site / "packages" / wheel.name.partition("-")[0].replace("_", "-")
         folder.mkdir(parents=True)
         shutil.copy(wheel, folder)
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(site / "front.pem")
     build = sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", site / "packages" / "sansmcp"
     subprocess.run([*build, ROOT], check=True)
     # Pyodide's npm package has none of its wheels, so pip's copy of micropip stands in for its own build.

@@ -8,6 +8,8 @@ import js  # type: ignore[import-not-found]
 from pyodide.ffi import to_js  # type: ignore[import-not-found]
 
 from sansmcp_core import KILL, Ended, Exchanges, How, HttpExchange, HttpHead, Input, Received, Url, Writable
+from sansmcp_core.http.exchanges import Http
+from sansmcp_core.http.streamed import StreamedCalls
 
 BROWSER_CONNECTIONS = 6  # to one host over HTTP/1.1, which is all that a browser speaks without TLS
 BEFORE_SENDING = ("ECONNREFUSED", "ENOTFOUND")  # Node.js gives such a code. A browser never says why it failed.
@@ -26,14 +28,17 @@ def _is_cross_origin(url: Url) -> bool:
     return js.URL.canParse(url.full) and page_origin() not in (None, js.URL.new(url.full).origin)
 
 
-def exchanges_for(server: Url | None, pool_size: int, pool_timeout: float) -> Exchanges:
+def exchanges_for(server: Url | None, pool_size: int, pool_timeout: float) -> Http:
     """The core's side. Calls queue there, so that they leave the browser a connection for the reply to a form."""
     if server is None or page_origin() is None:
         return Exchanges(one_user=True, pool_size=pool_size, pool_timeout=pool_timeout)
     if server.scheme == "http":
         pool_size = min(pool_size, BROWSER_CONNECTIONS)
     # The page's own origin is sent its cookies, which may come to name another user without our knowing.
-    return Exchanges(one_user=_is_cross_origin(server), pool_size=pool_size, pool_timeout=pool_timeout)
+    exchanges = Exchanges(one_user=_is_cross_origin(server), pool_size=pool_size, pool_timeout=pool_timeout)
+    # A browser without `duplex` would send the text "[object ReadableStream]".
+    can_stream = server.scheme == "https" and js.Reflect.has(js.Request.prototype, "duplex")
+    return StreamedCalls(exchanges) if can_stream else exchanges
 
 
 class FetchLink:
@@ -58,6 +63,8 @@ class FetchLink:
             "signal": self._controller.signal,
             **({"body": target.body} if target.body else {}),
         }
+        if target.streamed:
+            options |= {"body": js.Blob.new(to_js([target.body])).stream(), "duplex": "half"}
         response = js.fetch(target.url.full, to_js(options, dict_converter=js.Object.fromEntries))
         self._after(response, self._on_response)
 

@@ -39,7 +39,12 @@ def was_turned_away(head: HttpHead) -> bool:
 
 def may_send_again(exchange: HttpExchange, refusal: HttpHead) -> bool:
     """Whether a request that was refused for its credentials may go again with better ones."""
-    if was_turned_away(refusal) or exchange.method != "POST":
+    return was_turned_away(refusal) or is_harmless(exchange)
+
+
+def is_harmless(exchange: HttpExchange) -> bool:
+    """Whether an exchange with the MCP endpoint may safely be made twice."""
+    if exchange.method != "POST":
         return True
     message = json.loads(exchange.body)
     name = message.get("method")

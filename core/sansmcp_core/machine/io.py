@@ -57,6 +57,7 @@ class HttpExchange:
     bare: bool = False  # a step of signing in, not for the MCP server: add none of our own headers or cookies
     call: Any = field(default=None, repr=False, eq=False)  # the call that it is made for, if any
     _account: Any = field(default=None, repr=False, eq=False)  # the `Account` that it is made as, unless it is bare
+    streamed: bool = field(default=False, repr=False)  # give the body as a stream, which a browser cannot send twice
 
 
 @define
