@@ -220,6 +220,8 @@ def test_it_uses_public_names_alone():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 assert not [each.name for each in node.names if each.name.startswith("sansmcp")], path
+            elif isinstance(node, ast.ImportFrom) and node.module == "sansmcp.clients.calling":
+                assert {each.name for each in node.names} <= {"awaited", "run_blocking"}, path  # they know no client
             elif isinstance(node, ast.ImportFrom) and (node.level > 1 or node.module.startswith("sansmcp")):
                 assert (node.level, node.module) == (0, "sansmcp"), path
                 assert {each.name for each in node.names} <= {*sansmcp.__all__, "types"}, path

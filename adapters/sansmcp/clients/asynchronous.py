@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from sansmcp.runtime.callbacks import inside_callback
 from sansmcp.runtime.engine import Closable, Engine
 from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.loops.tasks import TaskRuntime
-from sansmcp_core import Change, MCPError, Pages, Request, UsageError, requests
+from sansmcp_core import Call, Change, MCPError, Pages, Request, requests
 
-from .base import BaseClient, built, honored, named_after
-from .calling import NOT_PASSED_ON, around, around_listen
+from .base import BaseClient, built, named_after
+from .calling import around
 from .eager import marked_async, raising
+from .subscriptions import BaseSubscription
 
 if TYPE_CHECKING:
-    from sansmcp_core import models
-
     from .session import ClientSession
 
 P = ParamSpec("P")
@@ -35,7 +34,7 @@ def _awaitable(build: Callable[P, Request[R]]) -> Callable[Concatenate[Client, P
             return raising(error)
 
     async def make_call(client: Client, request: Request[R]) -> R:
-        return await around(client._open_engine(), request, _send)
+        return await perform(client._open_engine(), request)
 
     make_call.__qualname__ = f"Client.{build.__name__}"  # as a task, or a warning that it was never awaited, shows it
     return verb
@@ -165,78 +164,67 @@ async def _send(engine: Engine[TaskRuntime], request: Request[R]) -> R:
 
 
 async def _perform_with_progress(watched: _Watched[R], callback: Callable[..., Any]) -> R:
+    watched.start()
     try:
         while (event := await watched.next_event()) is not None:
             if isawaitable(outcome := callback(event.progress, event.total, event.message)):
                 await outcome
     finally:
         watched.cancel()
-    return watched.call.result()
+    return watched.result()
 
 
 class _Watched(Generic[R]):
     """A call whose events its caller wants."""
 
     def __init__(self, engine: Engine[TaskRuntime], request: Request[R]) -> None:
-        self._engine = engine
+        self._engine, self._request = engine, request
         self._waker = engine.reactor.waker()
         self._inbox = engine.new_inbox()
-        self.call = engine.submit(request, self._waker.wake, self._inbox)
+        self._call: Call[R] | None = None
+
+    def start(self) -> None:
+        self._call = self._engine.submit(self._request, self._waker.wake, self._inbox)
 
     async def next_event(self) -> Any:
         """None once the call has finished."""
-        while (event := self._engine.next_event(self._inbox)) is None and self._engine.is_waiting(self.call):
+        assert self._call is not None
+        while (event := self._engine.next_event(self._inbox)) is None and self._engine.is_waiting(self._call):
             await self._waker.wait()
             await self._engine.reactor.checkpoint()  # anyio cannot cancel a task that is woken on every turn
         return event
 
+    def result(self) -> R:
+        assert self._call is not None
+        return self._call.result()
+
     def cancel(self) -> None:
-        self._engine.cancel(self.call)
+        if self._call is not None:
+            self._engine.cancel(self._call)
 
 
-class Subscription:
+class Subscription(BaseSubscription[TaskRuntime]):
     """Enter it, then iterate it for changes, from one task. `honored` is what the server agreed to tell of."""
 
-    honored: models.SubscriptionFilter
-
-    def __init__(self, engine: Engine[TaskRuntime], request: Request[None]) -> None:
-        self._engine = engine
-        self._request = request
-        self._watched: _Watched[None] | None = None
-        self._left = False
+    _OUTSIDE = "What listen() returns must be entered with `async with` first"
 
     async def __aenter__(self) -> Self:
-        self._left = False
-        try:
-            self.honored = await around_listen(self._engine, self._request, self._begin, _send)
-        except BaseException:
-            self._cancel()
-            raise
-        if self._watched is None:
-            raise UsageError(NOT_PASSED_ON)
+        await self._enter()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._left = True
-        self._cancel()
-
-    async def _begin(self, engine: Engine[TaskRuntime], request: Request[None]) -> models.SubscriptionFilter:
-        self._cancel()  # middleware may try again
-        self._watched = watched = _Watched(engine, request)
-        return honored(await watched.next_event(), watched.call.result)
-
-    def _cancel(self) -> None:
-        if self._watched is not None:
-            self._watched.cancel()
+        self._leave()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Change:
-        if self._watched is None:
-            raise RuntimeError("What listen() returns must be entered with `async with` first")
-        if (event := await self._watched.next_event()) is not None:
-            return cast(Change, event.change)
-        if not (self._left or self._engine.closing):
-            self._watched.call.result()
-        raise StopAsyncIteration
+        if (change := await self._next_change()) is None:
+            raise StopAsyncIteration
+        return change
+
+    def _watch(self, engine: Engine[TaskRuntime], request: Request[None]) -> _Watched[None]:
+        return _Watched(engine, request)
+
+    async def _send(self, engine: Engine[TaskRuntime], request: Request[R]) -> R:
+        return await _send(engine, request)

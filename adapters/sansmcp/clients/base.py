@@ -210,15 +210,6 @@ def built(build: Callable[P, R], /, *args: P.args, **options: P.kwargs) -> R:
             raise
 
 
-def honored(first_event: Any, result: Callable[[], None]) -> models.SubscriptionFilter:
-    """What a `listen` call began with or, if it ended before it began, its error."""
-    if first_event is None:
-        result()
-        raise ConnectionClosedError("The server ended the subscription without acknowledging it")
-    granted: models.SubscriptionFilter = first_event.change.honored
-    return granted
-
-
 def named_after(build: Callable[..., Any]) -> Callable[[F], F]:
     """Gives a method the name, text and parameters of the builder that it wraps."""
 

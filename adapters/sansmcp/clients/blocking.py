@@ -7,19 +7,17 @@ from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from sansmcp.runtime.callbacks import SharedInbox, inside_callback
 from sansmcp.runtime.engine import Closable, Engine
 from sansmcp.runtime.loops.on_thread import BlockingRuntime, blocking_runtime
 from sansmcp.runtime.reactor import Callback, wait_for
-from sansmcp_core import Call, Change, MCPError, Pages, Request, UsageError, requests
+from sansmcp_core import Call, Change, MCPError, Pages, Request, requests
 
-from .base import BaseClient, ClientClosedError, built, honored, named_after
-from .calling import NOT_PASSED_ON, around, around_listen, run_blocking
-
-if TYPE_CHECKING:
-    from sansmcp_core import models
+from .base import BaseClient, ClientClosedError, built, named_after
+from .calling import around, run_blocking
+from .subscriptions import BaseSubscription
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -165,7 +163,7 @@ class _PostedCall(Generic[R]):
     ) -> None:
         self._engine = engine
         self._reactor = engine.reactor
-        self._start = start
+        self._submit = start
         self._inbox = inbox
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._error: BaseException | None = None
@@ -174,7 +172,7 @@ class _PostedCall(Generic[R]):
 
     def wait(self, on_progress: Callable[..., Any] | None = None) -> R:
         try:
-            self.post()
+            self.start()
             while (event := self.next_event()) is not None:
                 assert on_progress is not None
                 wait_for(on_progress(event.progress, event.total, event.message))
@@ -183,7 +181,7 @@ class _PostedCall(Generic[R]):
             raise
         return self.result()
 
-    def post(self) -> None:
+    def start(self) -> None:
         if self._reactor.is_current():
             raise RuntimeError("A trace hook cannot use the client: it would wait for itself")
         if not self._reactor.post(self._begin):
@@ -211,7 +209,7 @@ class _PostedCall(Generic[R]):
 
     def _begin(self) -> None:
         try:
-            self.call = self._start(self._wake)
+            self.call = self._submit(self._wake)
         except Exception as error:
             self._error = error
         if self.call is None or not self._engine.is_waiting(self.call):
@@ -223,50 +221,28 @@ class _PostedCall(Generic[R]):
             self._wakeups.put(None)
 
 
-class SyncSubscription:
+class SyncSubscription(BaseSubscription[BlockingRuntime]):
     """Enter it, then iterate it for changes, from one thread. `honored` is what the server agreed to tell of."""
 
-    honored: models.SubscriptionFilter
-
-    def __init__(self, engine: Engine[BlockingRuntime], request: Request[None]) -> None:
-        self._engine = engine
-        self._request = request
-        self._posted: _PostedCall[None] | None = None
-        self._left = False
+    _OUTSIDE = "What listen() returns must be entered with `with` first"
 
     def __enter__(self) -> Self:
-        self._left = False
-        try:
-            self.honored = run_blocking(around_listen(self._engine, self._request, self._begin, _send))
-        except BaseException:
-            self._cancel()
-            raise
-        if self._posted is None:
-            raise UsageError(NOT_PASSED_ON)
+        run_blocking(self._enter())
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._left = True
-        self._cancel()
-
-    async def _begin(self, engine: Engine[BlockingRuntime], request: Request[None]) -> models.SubscriptionFilter:
-        self._cancel()  # middleware may try again
-        self._posted = posted = _submitting(engine, request, engine.new_inbox())
-        posted.post()
-        return honored(posted.next_event(), posted.result)
-
-    def _cancel(self) -> None:
-        if self._posted is not None:
-            self._posted.cancel()
+        self._leave()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Change:
-        if self._posted is None:
-            raise RuntimeError("What listen() returns must be entered with `with` first")
-        if (event := self._posted.next_event()) is not None:
-            return cast(Change, event.change)
-        if not (self._left or self._engine.closing):
-            self._posted.result()
-        raise StopIteration
+        if (change := run_blocking(self._next_change())) is None:
+            raise StopIteration
+        return change
+
+    def _watch(self, engine: Engine[BlockingRuntime], request: Request[None]) -> _PostedCall[None]:
+        return _submitting(engine, request, engine.new_inbox())
+
+    async def _send(self, engine: Engine[BlockingRuntime], request: Request[R]) -> R:
+        return await _send(engine, request)

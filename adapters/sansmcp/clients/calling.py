@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine
-from functools import cache
-from importlib import import_module
-from types import ModuleType
+from collections.abc import Awaitable, Callable, Coroutine
+from inspect import isawaitable
 from typing import Any, TypeAlias, TypeVar, cast
 
 from sansmcp.runtime.engine import Engine
@@ -17,7 +15,6 @@ E = TypeVar("E", bound=Engine[Any])
 R = TypeVar("R")
 # A client's own way to submit a request and wait. That of `SyncClient` blocks, and so never suspends.
 Send: TypeAlias = Callable[[E, Request[R]], Coroutine[Any, Any, R]]
-NOT_PASSED_ON = "Middleware cannot answer `listen` itself: it must call call_next, or raise"
 
 
 def around(engine: E, request: Request[R], send: Send[E, R]) -> Coroutine[Any, Any, R]:
@@ -51,20 +48,24 @@ def run_blocking(steps: Coroutine[Any, Any, R]) -> R:
     raise UsageError("A blocking client has no event loop, so its middleware can await only call_next")
 
 
+async def awaited(outcome: Awaitable[R] | R) -> R:
+    """For code that serves every client: a blocking one gives the value itself, where another gives it later."""
+    return await outcome if isawaitable(outcome) else outcome
+
+
 def _observed(engine: E, request: Request[R], send: Send[E, R]) -> Coroutine[Any, Any, R]:
-    if "opentelemetry.trace" in sys.modules and _telemetry().is_set_up():
-        return _spanned(engine, request, send)
-    return send(engine, request)
+    return _with_telemetry(engine, request, send) if "opentelemetry.trace" in sys.modules else send(engine, request)
 
 
-@cache
-def _telemetry() -> ModuleType:
-    with shortage_as(LimitError):
-        return import_module("sansmcp.runtime.telemetry")
-
-
-async def _spanned(engine: E, request: Request[R], send: Send[E, R]) -> R:
-    with _telemetry().span_of(request, engine) as (request, seen):
+async def _with_telemetry(engine: E, request: Request[R], send: Send[E, R]) -> R:
+    try:
+        import sansmcp.runtime.telemetry as telemetry
+    except Exception:
+        with shortage_as(LimitError):  # loading a module takes a file descriptor
+            raise
+    if not telemetry.is_set_up():
+        return await send(engine, request)
+    with telemetry.span_of(request, engine) as (request, seen):
         result = await send(engine, request)
         seen.end(result)
         return result

@@ -1,4 +1,4 @@
-"""Many servers as one, for asyncio and trio."""
+"""Many servers as one, for asyncio and trio. The blocking and callback groups run these same methods."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from sansmcp.clients.asynchronous import Client, shut_down
+from sansmcp.clients.calling import awaited
 from sansmcp.clients.eager import copying_arguments
 from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.loops.tasks import TaskRuntime
@@ -61,7 +62,9 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     ) -> models.CallToolResult:
         """As `Client.call_tool`, given a name from `tools`. Any other raises `UnsupportedError`."""
         member, own = self._route(name)
-        return await member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
+        return await awaited(
+            member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
+        )
 
     async def list_prompts(self) -> list[models.Prompt]:
         """The prompts on offer now. The first call waits for them as entering does; then they are kept current."""
@@ -85,13 +88,13 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         """As `Client.get_prompt`, given a name from `list_prompts`. Any other raises `UnsupportedError`."""
         await self._run(self._following("prompts"))
         member, own = self._route(name, "prompt")
-        return await member.client.get_prompt(own, arguments, **options)
+        return await awaited(member.client.get_prompt(own, arguments, **options))
 
     @copying_arguments
     async def read_resource(self, uri: str, **options: Unpack[requests.ReadOptions]) -> models.ReadResourceResult:
         """As `Client.read_resource`, given one of the group's URIs. The contents bear the group's URIs too."""
         member, own = self._route(uri, "resource")
-        return with_group_uris(member.name, await member.client.read_resource(own, **options))
+        return with_group_uris(member.name, await awaited(member.client.read_resource(own, **options)))
 
     async def add(self, name: str, server: Any, **options: Unpack[GroupOptions]) -> ServerStatus:
         """Start one more server, and wait for it as entering does. Its failure is in the status, not raised."""
@@ -99,7 +102,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
 
     async def remove(self, name: str) -> None:
         """Withdraw a server's tools, fail its pending calls and close it. A callback does not wait for the last."""
-        await self._entered().reactor.shielded(self._removing(name))
+        await self._run_shielded(self._removing(name))
 
     async def refresh(self, name: str) -> ServerStatus:
         """List a server's offers anew or, if it has failed, try it now. It waits as `add` does."""
@@ -111,6 +114,9 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
 
     async def _run(self, start: Operation) -> Any:
         return await outcome_of(start, self._entered().reactor)
+
+    async def _run_shielded(self, start: Operation) -> None:
+        await self._entered().reactor.shielded(start)
 
 
 async def outcome_of(start: Operation, reactor: TaskRuntime) -> Any:

@@ -1,23 +1,25 @@
-"""Many servers as one, blocking. They share one reactor."""
+"""Many servers as one, blocking. It runs the methods of `ClientGroup` on the caller's thread."""
 
 from __future__ import annotations
 
 import atexit
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from inspect import unwrap
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Self, Unpack, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sansmcp.clients.base import ClientClosedError
 from sansmcp.clients.blocking import SyncClient, shut_down
+from sansmcp.clients.calling import run_blocking
 from sansmcp.runtime.loops.on_thread import BlockingRuntime, blocking_runtime
-from sansmcp_core import UsageError, requests
+from sansmcp_core import UsageError
 
-from .base import BORROWED, BaseGroup, Operation, with_group_uris
-from .member import ServerStatus
+from .asynchronous import ClientGroup
+from .base import BORROWED, BaseGroup, Operation
 
-if TYPE_CHECKING:
-    from sansmcp.clients.signatures import GroupOptions
-    from sansmcp_core import models
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class _Borrowed(SyncClient):
@@ -26,6 +28,19 @@ class _Borrowed(SyncClient):
 
     def close(self) -> None:
         raise UsageError(BORROWED)
+
+
+def _blocking(
+    method: Callable[Concatenate[ClientGroup, P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate[SyncClientGroup, P], R]:
+    # Without `copying_arguments`, since a caller who is blocked cannot change them.
+    plain: Callable[..., Coroutine[Any, Any, R]] = unwrap(method)
+
+    @wraps(plain, assigned=("__name__", "__doc__"))
+    def run(self: Any, /, *args: P.args, **options: P.kwargs) -> R:
+        return run_blocking(plain(self, *args, **options))
+
+    return run
 
 
 class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
@@ -38,7 +53,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
         start = self._entering(blocking_runtime)
         try:
             atexit.register(self.close)  # the children would outlive a careless program
-            self._run(start)
+            run_blocking(self._run(start))
         except BaseException:
             self.close()
             raise
@@ -52,64 +67,19 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
         if self._roster is not None:
             shut_down(self._roster, self._roster.reactor, self.close)
 
-    def call_tool(
-        self,
-        name: str,
-        arguments: requests.Arguments | None = None,
-        read_timeout_seconds: float | None = None,
-        progress_callback: requests.ProgressCallback | None = None,
-        **options: Unpack[requests.ToolOptions],
-    ) -> models.CallToolResult:
-        """As `SyncClient.call_tool`, given a name from `tools`. Any other raises `UnsupportedError`."""
-        member, own = self._route(name)
-        return member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
+    call_tool = _blocking(ClientGroup.call_tool)
+    list_prompts = _blocking(ClientGroup.list_prompts)
+    list_resources = _blocking(ClientGroup.list_resources)
+    list_resource_templates = _blocking(ClientGroup.list_resource_templates)
+    get_prompt = _blocking(ClientGroup.get_prompt)
+    read_resource = _blocking(ClientGroup.read_resource)
+    add = _blocking(ClientGroup.add)
+    remove = _blocking(ClientGroup.remove)
+    refresh = _blocking(ClientGroup.refresh)
+    wait = _blocking(ClientGroup.wait)
 
-    def list_prompts(self) -> list[models.Prompt]:
-        """The prompts on offer now. The first call waits for them as entering does; then they are kept current."""
-        self._run(self._following("prompts"))
-        return self._listed("prompts")
-
-    def list_resources(self) -> list[models.Resource]:
-        """The resources on offer now, under the group's URIs. It waits as `list_prompts` does."""
-        self._run(self._following("resources"))
-        return self._listed("resources")
-
-    def list_resource_templates(self) -> list[models.ResourceTemplate]:
-        """The templates on offer now, each of which expands to a URI of the group. It waits as `list_prompts` does."""
-        self._run(self._following("resources"))
-        return self._listed("resource_templates")
-
-    def get_prompt(
-        self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[requests.InputOptions]
-    ) -> models.GetPromptResult:
-        """As `SyncClient.get_prompt`, given a name from `list_prompts`. Any other raises `UnsupportedError`."""
-        self._run(self._following("prompts"))
-        member, own = self._route(name, "prompt")
-        return member.client.get_prompt(own, arguments, **options)
-
-    def read_resource(self, uri: str, **options: Unpack[requests.ReadOptions]) -> models.ReadResourceResult:
-        """As `SyncClient.read_resource`, given one of the group's URIs. The contents bear the group's URIs too."""
-        member, own = self._route(uri, "resource")
-        return with_group_uris(member.name, member.client.read_resource(own, **options))
-
-    def add(self, name: str, server: Any, **options: Unpack[GroupOptions]) -> ServerStatus:
-        """Start one more server, and wait for it as entering does. Its failure is in the status, not raised."""
-        return cast(ServerStatus, self._run(self._adding(name, server, options)))
-
-    def remove(self, name: str) -> None:
-        """Withdraw a server's tools, fail its pending calls and close it. A callback does not wait for the last."""
-        self._run(self._removing(name))
-
-    def refresh(self, name: str) -> ServerStatus:
-        """List a server's offers anew or, if it has failed, try it now. It waits as `add` does."""
-        return cast(ServerStatus, self._run(self._refreshing(name)))
-
-    def wait(self, seconds: float | None = None) -> bool:
-        """Wait for the servers that are connecting, or whose lists have changed. False if the time ran out first."""
-        return bool(self._run(self._waiting(seconds)))
-
-    def _run(self, start: Operation) -> Any:
-        """Call `start(then)` on the reactor's thread, and wait for `then`."""
+    async def _run(self, start: Operation) -> Any:
+        """Call `start(then)` on the reactor's thread, and block until `then`."""
         reactor = self._entered().reactor
         outcomes: SimpleQueue[Any] = SimpleQueue()
 
@@ -128,3 +98,5 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
         if isinstance(outcome := reactor.take(outcomes), Exception):
             raise outcome
         return outcome
+
+    _run_shielded = _run  # nothing cancels a thread

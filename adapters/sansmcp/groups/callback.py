@@ -29,7 +29,7 @@ class _Borrowed(CallbackClient):
 def _starting(
     method: Callable[Concatenate[ClientGroup, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[CallbackClientGroup, P], Future[R]]:
-    @wraps(method, assigned=("__name__", "__doc__"))
+    @wraps(method, assigned=("__name__", "__doc__"), updated=())  # not its mark as a coroutine function
     def start(self: Any, /, *args: P.args, **options: P.kwargs) -> Future[R]:
         runtime: SteppedRuntime = self._entered().reactor
         return runtime.start(lambda: method(self, *args, **options))
@@ -77,3 +77,6 @@ class CallbackClientGroup(BaseGroup[CallbackClient, SteppedRuntime]):
 
     async def _run(self, start: Operation) -> Any:
         return await outcome_of(start, self._entered().reactor)
+
+    async def _run_shielded(self, start: Operation) -> None:
+        await self._entered().reactor.shielded(start)

@@ -1,39 +1,15 @@
 """Drives a machine that does one thing and then closes, such as the core's `Revocation`."""
 
 from collections.abc import Callable
-from threading import Event
 from typing import Any
 
-from sansmcp.runtime.callbacks import Questions
-from sansmcp.runtime.driver import Driver
-from sansmcp.runtime.reactor import Callback, Opener, Runtime
-from sansmcp_core import AuthError, Closed, ConnectError, Question, Revocation, SignInStep, Withdrawn
+from sansmcp.runtime.callbacks import Answerer
+from sansmcp.runtime.reactor import Callback, Opener
+from sansmcp.runtime.running import RunningMachine
+from sansmcp_core import AuthError, ConnectError, Revocation, SignInStep
 
-Answerer = Callable[[Question, Event], Any]
 Errand = Revocation | SignInStep
 Start = Callable[[float], None]  # the machine's first command, given the time
-
-
-class _Running:
-    """The machine on a reactor. All of it belongs to the reactor's thread."""
-
-    def __init__(self, errand: Errand, reactor: Runtime, opener: Opener, answerer: Answerer, on_closed: Callback):
-        self._reactor, self._on_closed = reactor, on_closed
-        self.pump = Driver(errand, reactor, opener, self._take).pump
-        self._questions = Questions(reactor, None, None, answerer, lambda *reply: self.command(errand.answer, *reply))
-
-    def command(self, method: Callable[..., None], *arguments: Any) -> None:
-        method(*arguments, self._reactor.now())
-        self.pump()
-
-    def _take(self, event: object) -> None:
-        match event:
-            case Question():
-                self._questions.ask(event)
-            case Withdrawn(question):
-                self._questions.withdraw(question)
-            case Closed():
-                self._on_closed()
 
 
 def run(errand: Errand, start: Start, opener: Opener, answerer: Answerer) -> Any:
@@ -45,7 +21,8 @@ def run(errand: Errand, start: Start, opener: Opener, answerer: Answerer) -> Any
     except ConnectError as error:  # no descriptor or thread is left
         raise AuthError(error.message) from None
     try:
-        running = _Running(errand, reactor, opener, answerer, reactor.stop)
+        running = RunningMachine(errand, reactor, opener, answerer=answerer)
+        running.when_closed(reactor.stop)
         start(reactor.now())  # in this thread, which is to hear of a wrong argument; the reactor has nothing to do yet
     except BaseException:
         reactor.stop()
@@ -55,7 +32,7 @@ def run(errand: Errand, start: Start, opener: Opener, answerer: Answerer) -> Any
         reactor.post(running.pump)
         reactor.join()
     except BaseException:  # Ctrl-C
-        reactor.post(lambda: running.command(errand.close))
+        reactor.post(running.close)
         reactor.join()
         raise
     return errand.result()
@@ -66,26 +43,17 @@ async def run_async(errand: Errand, start: Start, opener: Opener, answerer: Answ
     from sansmcp.runtime.loops.event_loop import current_reactor
 
     reactor = current_reactor()
-    waker, is_closed = reactor.waker(), False
-    wake: Callback = waker.wake
-
-    def on_closed() -> None:
-        nonlocal is_closed
-        is_closed = True
-        wake()
+    waker = reactor.waker()
+    running = RunningMachine(errand, reactor, opener, answerer=answerer)
+    running.when_closed(waker.wake)
 
     def leave(then: Callback) -> None:
-        nonlocal wake
-        if is_closed:
-            reactor.stop(then)
-        else:  # the caller is cancelled, but tokens that are on their way are still saved
-            wake = lambda: reactor.stop(then)  # noqa: E731
-            running.command(errand.close)
+        running.when_closed(lambda: reactor.stop(then))
+        running.close()  # if the caller is cancelled, tokens that are on their way are still saved
 
-    running = _Running(errand, reactor, opener, answerer, on_closed)
     try:
         running.command(start)
-        while not is_closed:
+        while not running.closed:
             await waker.wait()
     finally:
         await reactor.shielded(leave)

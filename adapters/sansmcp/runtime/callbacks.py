@@ -10,7 +10,7 @@ from functools import partial
 from inspect import isawaitable
 from math import inf
 from threading import Event, Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
@@ -20,6 +20,7 @@ from sansmcp_core.protocol.copying import snapshot
 from .reactor import Callback, Cancel, Runtime, in_thread
 from .reporting import log_failure, logger
 
+Answerer: TypeAlias = Callable[[Question, Event], Any]  # answers a binding's own question; the event says "withdrawn"
 THREAD_RETRY = 0.1  # seconds between attempts to start a thread for the handlers
 _serving: ContextVar[Runtime | None] = ContextVar("sansmcp_serving", default=None)
 
@@ -95,7 +96,7 @@ class Questions:
         reactor: Runtime,
         client: Any,
         callbacks: Callbacks | None,
-        answerer: Callable[[Question, Event], Any] | None,
+        answerer: Answerer | None,
         answer: Callable[[Question, Any], None],
     ) -> None:
         self._reactor = reactor

@@ -7,37 +7,34 @@ import sys
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
-from math import inf
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
+from attrs import define
+
 from sansmcp_core import (
     Call,
     Changed,
-    Closed,
     Config,
     Finished,
     Notified,
     Progressed,
-    Question,
     Ready,
     Request,
-    RequestTimeoutError,
     Session,
     StateLost,
     Supervised,
     Traced,
     UsageError,
     Warned,
-    Withdrawn,
 )
 
-from .callbacks import Callbacks, Questions, SharedInbox, Worker
-from .driver import Driver
+from .callbacks import Callbacks, SharedInbox, Worker
 from .reactor import Callback, Link, Report, Runtime
 from .reporting import guarded, log_failure
 from .route import Route
+from .running import RunningMachine
 from .tracing import TracedMessage
 
 if TYPE_CHECKING:  # with a default, so that a bare `Engine` is a complete annotation; Python has this from 3.13
@@ -63,16 +60,13 @@ class Closable(Protocol):
     def kill(self) -> None: ...
 
 
+@define
 class _Caller:
     """Whoever waits for a call."""
 
-    __slots__ = ("began", "context", "inbox", "wake")
-
-    def __init__(self, wake: Callback, inbox: SharedInbox | None, context: Context, began: float) -> None:
-        self.wake = wake
-        self.inbox = inbox
-        self.context = context
-        self.began = began
+    wake: Callback
+    inbox: SharedInbox | None
+    context: Context
 
 
 class Engine(Generic[RT]):
@@ -93,8 +87,18 @@ class Engine(Generic[RT]):
         self._context = copy_context()
         self._opener = route.opener
         self._trace = callbacks.trace
-        self._driver = Driver(self.session, reactor, route.opener if route.pool else self._open, self._take)
-        self._questions = Questions(reactor, client, callbacks, route.answerer, self._answer)
+        self._running = RunningMachine(
+            self.session,
+            reactor,
+            route.opener if route.pool else self._open,
+            self._take,
+            answerer=route.answerer,
+            callbacks=callbacks,
+            client=client,
+            context_of=self._context_of,
+            on_unhandled=self._give_up,
+        )
+        self._running.when_closed(lambda: self._worker.finish(config.timeouts.shutdown, self._finish))
         self._worker = Worker(reactor, callbacks, config.limits.max_queued_notifications)
         self._waiting: dict[Call[Any], _Caller] = {}
         self._when_closed: list[Callback] = []
@@ -104,17 +108,15 @@ class Engine(Generic[RT]):
         self._shares_writes = not getattr(route.binding, "sends_headers", False)
         self._session_ended: Callable[[Exception | None], None] | None = None  # set if OpenTelemetry times it
         self._handlers: dict[type, Callable[[Any], None]] = {
+            Finished: self._wake_caller,
             Progressed: self._post,
             Changed: self._post,
             Supervised: self._post,
-            Question: lambda question: self._questions.ask(question, self._context_of(question.call)),
-            Withdrawn: lambda event: self._questions.withdraw(event.question),
             Notified: self._report,
             Ready: self._report,
             StateLost: self._report,
             Warned: self._report,
             Traced: self._show,
-            Closed: lambda _: self._worker.finish(config.timeouts.shutdown, self._finish),
         }
         with _users_lock:  # a binding knows one connection, so a second client would send down the first one's
             if (user := _users.get(id(route.binding))) is not None and not user.closed:
@@ -136,29 +138,29 @@ class Engine(Generic[RT]):
 
     def connect(self, wake: Callback) -> Call[Ready]:
         call = self.session.connect(self.reactor.now())
-        self._waiting[call] = _Caller(wake, None, self._context, self.reactor.now())
-        self._driver.pump()
+        self._waiting[call] = _Caller(wake, None, self._context)
+        self._running.pump()
         return call
 
     def submit(
         self, request: Request[R], wake: Callback, inbox: SharedInbox | None = None, context: Context | None = None
     ) -> Call[R]:
         """User code that runs for the call sees `context`, by default the present one."""
-        self._driver.look(now := self.reactor.now())
+        self._running.look(now := self.reactor.now())
         call = self.session.submit(request, now)
-        self._waiting[call] = _Caller(wake, inbox, copy_context() if context is None else context, now)
+        self._waiting[call] = _Caller(wake, inbox, copy_context() if context is None else context)
         # Callers who were woken together are likely to call again together, and can then share one write.
         if self._woken > 1 and not self._holding and self._shares_writes:
             self._holding = True
             self.reactor.call_soon(self._release)
         self._woken = 0
         if not self._holding:
-            self._driver.pump()
+            self._running.pump()
         return call
 
     def next_event(self, inbox: SharedInbox) -> Any:
         """The next of a call's events or None, for any thread. A slow callback gets no progress that is out of date."""
-        while type(event := inbox.get()) is Progressed and (self.closing or self.reactor.now() > inbox.expires):
+        while type(event := inbox.get()) is Progressed and (self.closing or self.reactor.now() >= inbox.expires):
             pass
         return event
 
@@ -167,8 +169,7 @@ class Engine(Generic[RT]):
         return call in self._waiting
 
     def cancel(self, call: Call[Any]) -> None:
-        self.session.cancel(call, self.reactor.now())
-        self._driver.pump()
+        self._running.command(self.session.cancel, call)
 
     def close(self, then: Callback | None = None) -> None:
         """Shut down in bounded time, and call `then`."""
@@ -178,12 +179,11 @@ class Engine(Generic[RT]):
         if self.closed:
             self._finish()
         else:
-            self.session.close(self.reactor.now())
-            self._driver.pump()
+            self._running.close()
 
     def kill(self) -> None:
         self.close()
-        self._driver.kill()
+        self._running.kill()
 
     def _context_of(self, call: Any) -> Context:
         """Never that of whoever happens to be pumping: a variable there may name another user, or hold their token."""
@@ -197,37 +197,26 @@ class Engine(Generic[RT]):
 
     def _release(self) -> None:
         self._holding = False
-        self._driver.pump()
-
-    def _answer(self, question: Question, reply: Any) -> None:
-        self.session.answer(question, reply, self.reactor.now())
-        self._driver.pump()
+        self._running.pump()
 
     def _take(self, event: Any) -> None:
-        if type(event) is Finished:
-            self._woken += 1
-            caller = self._waiting[event.call]
-            if caller.inbox is not None:
-                caller.inbox.expires = self._end_of_progress(event.call, caller.began)
-            if self.observers and (observer := self.observers.get(event.call.request)) is not None:
-                observer(event.call)
-            del self._waiting[event.call]
-            caller.wake()
-        elif (handler := self._handlers.get(type(event))) is not None:
-            try:
-                handler(event)
-            except Exception:
-                if (call := getattr(event, "call", None)) is not None:  # it may wait for what the bug has lost
-                    self.cancel(call)
-                raise
+        if (handler := self._handlers.get(type(event))) is not None:
+            handler(event)
 
-    def _end_of_progress(self, call: Call[Any], began: float) -> float:
-        """Progress that came before a result is delivered before it, but only in the time that the call had left."""
-        if isinstance(call.error, RequestTimeoutError):
-            return -inf
-        silence = call.request.read_timeout_seconds or self.config.read_timeout_seconds
-        cap = max(self.config.timeouts.call, silence if silence < inf else 0)
-        return min(self.reactor.now() + silence, began + cap)
+    def _give_up(self, event: Any) -> None:
+        """A bug has lost this event, which its call may be waiting for."""
+        if (call := getattr(event, "call", None)) is not None:
+            self.cancel(call)
+
+    def _wake_caller(self, event: Finished) -> None:
+        self._woken += 1
+        caller = self._waiting[event.call]
+        if caller.inbox is not None:
+            caller.inbox.expires = self.reactor.now() + event.seconds_left
+        if self.observers and (observer := self.observers.get(event.call.request)) is not None:
+            observer(event.call)
+        del self._waiting[event.call]
+        caller.wake()
 
     def _post(self, event: Progressed | Changed | Supervised) -> None:
         caller = self._waiting[event.call]

@@ -6,10 +6,10 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
-from sansmcp.runtime.driver import Driver
 from sansmcp.runtime.reactor import Callback, Cancel, Done, EventLoop, Link, Opener, Report, Runtime
 from sansmcp.runtime.reporting import SpooledLogger, report_bug
-from sansmcp_core import Binding, Change, Closed, Ended, How, Messages, Received, UsageError, Warned, Writable
+from sansmcp.runtime.running import RunningMachine
+from sansmcp_core import Binding, Change, Ended, How, Messages, Received, UsageError, Warned, Writable
 from sansmcp_core.server import Abandoned, Invoke, Offer, Responder
 
 from .context import Command, Context
@@ -31,11 +31,13 @@ class Serving:
         opener: Opener,
         on_closed: Callback = lambda: None,
     ) -> None:
-        self._servings, self._reactor, self._on_closed = servings, reactor, on_closed
+        self._servings, self._reactor = servings, reactor
         self._responder = Responder(binding, offer)
-        self._driver = Driver(self._responder, reactor, opener, self._on_event)
+        self._running = RunningMachine(self._responder, reactor, opener, self._on_event)
+        self._running.when_closed(self._release)
+        self._running.when_closed(on_closed)
         self._posted: deque[tuple[Command, tuple[Any, ...]]] = deque()
-        self._running: dict[Invoke, tuple[Context, Cancel]] = {}
+        self._handlers: dict[Invoke, tuple[Context, Cancel]] = {}
         self._threads = reactor.threads or Threads(reactor)
         self._loop: EventLoop | None = None
         self._reactor_thread = get_ident()
@@ -63,7 +65,7 @@ class Serving:
                 logger.warning("A handler's notification was not sent: %s", mistake)
             except Exception as bug:  # the commands behind it, such as its call's reply, must still be carried out
                 report_bug(bug)
-        self._driver.pump()
+        self._running.pump()
 
     def _on_event(self, event: Any) -> None:
         if type(event) is Invoke:
@@ -72,18 +74,18 @@ class Serving:
             except Exception as bug:
                 self.post(Responder.reply, event, bug)
                 raise
-        elif type(event) is Abandoned and event.invoke in self._running:
-            context, cancel = self._running.pop(event.invoke)
+        elif type(event) is Abandoned and event.invoke in self._handlers:
+            context, cancel = self._handlers.pop(event.invoke)
             context.cancelled.set()
             cancel()
         elif type(event) is Warned:
             logger.warning("%s", event.text)
-        elif type(event) is Closed:
-            self._servings.discard(self)
-            self._threads.close()
-            if self._loop is not None:
-                self._loop.close()
-            self._on_closed()
+
+    def _release(self) -> None:
+        self._servings.discard(self)
+        self._threads.close()
+        if self._loop is not None:
+            self._loop.close()
 
     def _start(self, invoke: Invoke) -> None:
         handler, reactor = invoke.entry.handler, self._reactor
@@ -98,7 +100,7 @@ class Serving:
         context = Context(invoke, post, handler.is_async)
 
         def done(value: Any, error: BaseException | None) -> None:
-            self._running.pop(invoke, None)
+            self._handlers.pop(invoke, None)
             if isinstance(error, Exception):
                 logger.debug("%s raised", handler.name, exc_info=error)
             self.do(Responder.reply, invoke, value if error is None else error)
@@ -112,7 +114,7 @@ class Serving:
                 return
             spawn = self._loop.spawn
         call = handler.call_async if handler.is_async else handler.call
-        self._running[invoke] = context, spawn(partial(call, invoke.arguments, context), done)
+        self._handlers[invoke] = context, spawn(partial(call, invoke.arguments, context), done)
 
 
 class InMemory:

@@ -1,7 +1,6 @@
 """What each verb does, written once for both clients.
 
-A procedure is a generator. It yields each call to make on the client, and is resumed with that call's result
-or, if it is an iterator, with all its items.
+With a `SyncClient` each call blocks, so these coroutines never suspend and need no event loop.
 """
 
 from __future__ import annotations
@@ -9,21 +8,18 @@ from __future__ import annotations
 import logging
 import posixpath
 from base64 import b64decode
-from collections.abc import Callable, Generator
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from sansmcp import Extension, LimitError, Method, ProtocolError, UnsupportedError, UsageError, types
+from sansmcp.clients.calling import awaited
 
 from .entries import MAIN_FILE, Skill, VerificationError, check_content, path_within, root_of
 from .frontmatter import check_frontmatter, load_yaml
 
 if TYPE_CHECKING:
     from sansmcp import Client, SyncClient
-
-R = TypeVar("R")
-Steps: TypeAlias = Generator[Callable[[], Any], Any, R]
 
 # Entries are never cached: one is asked for again precisely when the last may be out of date.
 LIST = Method("skills/list", safe=True, items="skills")
@@ -48,11 +44,11 @@ class Procedures:
         settings = (self._client.server_capabilities.extensions or {}).get(EXTENSION.id)
         return settings if isinstance(settings, dict) else None
 
-    def list_skills(self) -> Steps[list[Skill]]:
+    async def list_skills(self) -> list[Skill]:
         self._require_extension()
         skills: dict[str, Skill] = {}
         flaws = []
-        for raw in (yield partial(self._client.iter_request, LIST)):
+        for raw in await _all_of(self._client.iter_request(LIST)):
             try:
                 skill = Skill.from_wire(raw)
             except ValueError as flaw:
@@ -63,11 +59,11 @@ class Procedures:
             logger.warning("Invalid skills are left out (%d). In the first, %s", len(flaws), flaws[0])
         return list(skills.values())
 
-    def get_skill(self, uri: str) -> Steps[Skill]:
+    async def get_skill(self, uri: str) -> Skill:
         if not isinstance(uri, str):
             raise UsageError(f"uri must be a string, not {type(uri).__name__}")
         self._require_extension()
-        result = yield partial(self._client.send_request, GET, {"uri": uri})
+        result: Any = await awaited(self._client.send_request(GET, {"uri": uri}))
         try:
             skill = Skill.from_wire(result.get("skill"))
         except ValueError as flaw:
@@ -76,22 +72,22 @@ class Procedures:
             raise ProtocolError(f"The server was asked for the skill {uri[:200]}, and gave {skill.uri[:200]}", result)
         return skill
 
-    def read_file(self, skill: Skill, path: str) -> Steps[bytes]:
+    async def read_file(self, skill: Skill, path: str) -> bytes:
         path = _resolve(skill, path)
         if skill.files is not None and path not in skill.files:
             raise VerificationError(f"The entry of {skill.uri[:200]} lists no file {path[:200]!r}")
         if path == MAIN_FILE:
             load_yaml()  # nothing is fetched that could not be checked
         try:
-            return (yield from self._read_checked(skill, path, "use"))
+            return await self._read_checked(skill, path, "use")
         except VerificationError:
             pass  # the client's cache may hold the file as it was before this entry
-        return (yield from self._read_checked(skill, path, "refresh"))
+        return await self._read_checked(skill, path, "refresh")
 
-    def read_directory(self, skill: Skill, path: str) -> Steps[list[str]]:
+    async def read_directory(self, skill: Skill, path: str) -> list[str]:
         folder = _resolve(skill, path)
         prefix = folder and f"{folder}/"
-        paths = list(skill.files) if skill.files is not None else (yield from self._ask_for_paths(skill, folder))
+        paths = list(skill.files) if skill.files is not None else await self._ask_for_paths(skill, folder)
         below = (each.removeprefix(prefix).partition("/") for each in paths if each.startswith(prefix))
         return sorted({prefix + name + slash for name, slash, _ in below if name})
 
@@ -103,9 +99,9 @@ class Procedures:
             )
         return settings
 
-    def _read_checked(self, skill: Skill, path: str, cache_mode: Any) -> Steps[bytes]:
+    async def _read_checked(self, skill: Skill, path: str, cache_mode: Any) -> bytes:
         uri = root_of(skill.uri) + quote(path) if skill.files is None else skill.files[path].uri
-        content = _content_of(uri, (yield partial(self._client.read_resource, uri, cache_mode=cache_mode)))
+        content = _content_of(uri, await awaited(self._client.read_resource(uri, cache_mode=cache_mode)))
         if skill.files is not None:
             check_content(skill.files[path], content)
         else:
@@ -117,16 +113,20 @@ class Procedures:
             check_frontmatter(skill, content)
         return content
 
-    def _ask_for_paths(self, skill: Skill, folder: str) -> Steps[list[str]]:
+    async def _ask_for_paths(self, skill: Skill, folder: str) -> list[str]:
         if self._require_extension().get("directoryRead") is not True:
             raise UnsupportedError("The server has not declared directoryRead, which a dynamic skill's folders need")
         root, paths = root_of(skill.uri), []
         params = {"uri": (root + quote(folder)).removesuffix("/")}
-        for child in (yield partial(self._client.iter_request, READ_DIRECTORY, params)):
+        for child in await _all_of(self._client.iter_request(READ_DIRECTORY, params)):
             match child:
                 case {"uri": str(uri)} if path := path_within(root, uri):
                     paths.append(f"{path}/" if child.get("mimeType") == "inode/directory" else path)
         return paths
+
+
+async def _all_of(items: AsyncIterator[Any] | Iterator[Any]) -> list[Any]:
+    return [item async for item in items] if isinstance(items, AsyncIterator) else list(items)
 
 
 def _resolve(skill: Skill, reference: str) -> str:

@@ -8,22 +8,11 @@ import anyio
 from anyio.abc import ObjectSendStream
 
 from sansmcp.links.stream_types import Streams
-from sansmcp.runtime.callbacks import Questions
-from sansmcp.runtime.driver import Driver
 from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.reactor import Callback
 from sansmcp.runtime.route import Route
-from sansmcp_core import (
-    Closed,
-    Connected,
-    Lost,
-    MCPError,
-    Question,
-    Relay,
-    Relayed,
-    Warned,
-    Withdrawn,
-)
+from sansmcp.runtime.running import RunningMachine
+from sansmcp_core import Connected, Lost, MCPError, Relay, Relayed, Warned
 
 
 class RelayedStreams(ObjectSendStream[dict[str, Any]]):
@@ -32,17 +21,15 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
     def __init__(self, route: Route) -> None:
         self._reactor = current_reactor()
         self._relay = Relay(route.binding)
-        self._driver = Driver(self._relay, self._reactor, route.opener, self._take)
-        self._questions = Questions(self._reactor, None, None, route.answerer, self._answer)
+        self._running = RunningMachine(self._relay, self._reactor, route.opener, self._take, answerer=route.answerer)
         self._inbound, self._read = anyio.create_memory_object_stream[dict[str, Any] | Exception](inf)
         self._verdict = anyio.Event()
         self._error: MCPError | None = None
-        self._connected = self._closing = self._closed = False
-        self._when_closed: list[Callback] = []
+        self._connected = self._closing = False
+        self._running.when_closed(self._inbound.close)
 
     async def open(self) -> Streams:
-        self._relay.connect(self._reactor.now())
-        self._driver.pump()
+        self._running.command(self._relay.connect)
         try:
             await self._verdict.wait()
             if self._error is not None and not self._connected:  # a later loss is read, after what came before it
@@ -56,18 +43,13 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
         await anyio.lowlevel.checkpoint()
         if self._closing or self._error is not None:
             raise anyio.ClosedResourceError if self._closing else anyio.BrokenResourceError from self._error
-        self._relay.send(item, self._reactor.now())
-        self._driver.pump()
+        self._running.command(self._relay.send, item)
 
     async def aclose(self) -> None:
         def close(then: Callback) -> None:
             self._closing = True
-            if self._closed:
-                self._reactor.stop(then)
-            else:
-                self._when_closed.append(then)
-                self._relay.close(self._reactor.now())
-                self._driver.pump()
+            self._running.when_closed(lambda: self._reactor.stop(then))
+            self._running.close()
 
         await self._reactor.shielded(close)
 
@@ -76,10 +58,6 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
             await self.aclose()
         finally:
             self._read.close()
-
-    def _answer(self, question: Question, reply: Any) -> None:
-        self._relay.answer(question, reply, self._reactor.now())
-        self._driver.pump()
 
     def _take(self, event: object) -> None:
         match event:
@@ -93,15 +71,6 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
                 self._verdict.set()
                 self._put(event)
                 self._inbound.close()
-            case Question():
-                self._questions.ask(event)
-            case Withdrawn(question):
-                self._questions.withdraw(question)
-            case Closed():
-                self._closed = True
-                self._inbound.close()
-                for then in self._when_closed:
-                    self._reactor.stop(then)
 
     def _put(self, event: Relayed | Warned | Lost) -> None:
         if (item := self._relay.for_reader(event, self._inbound.statistics().current_buffer_used)) is not None:

@@ -88,6 +88,11 @@ class Deadline:
         """Until the nearer limit, if the server says nothing more."""
         return min(self.heard + self.seconds, self._cap) - self._port.now
 
+    @property
+    def seconds_left_if_renewed(self) -> float:
+        """Until the nearer limit, if the server has just spoken."""
+        return min(self.seconds, self._cap - self._port.now)
+
     def check(self, *, awaits_answer: bool, arriving: Sequence[Arrival]) -> Literal["cap", "silence"] | None:
         """The limit that has passed, or else None with the alarm set again. A person's thinking is no silence."""
         now = self._port.now

@@ -218,6 +218,7 @@ class Runner(Generic[R]):
 
     def _finish(self, value: Any, error: BaseException | None) -> None:
         call = self.call
+        seconds_left = 0.0 if isinstance(error, RequestTimeoutError) else self.deadline.seconds_left_if_renewed
         self.deadline.stop()
         del self._runners._running[self.token]
         del self._steps, self.deadline  # both refer back to this, and with no cycle a large result is freed at once
@@ -236,7 +237,7 @@ class Runner(Generic[R]):
                 if on_dropped is not None:
                     on_dropped()
         if not self.internal:
-            self.port.emit(Finished(call))
+            self.port.emit(Finished(call, seconds_left))
         if self._watchers:
             for watcher in list(self._watchers.values()):
                 watcher()

@@ -36,9 +36,13 @@ class Ready(NamedTuple):
 
 @define
 class Finished:
-    """The call has its value or its error. Nothing about it follows."""
+    """The call has its value or its error. Nothing about it follows.
+
+    `seconds_left` is how much longer it could have waited. Progress that is still queued after that is out of date.
+    """
 
     call: Call[Any]
+    seconds_left: float = field(default=0.0, eq=False, repr=False)
 
 
 @define
