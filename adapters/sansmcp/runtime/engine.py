@@ -98,8 +98,10 @@ class Engine(Generic[RT]):
             context_of=self._context_of,
             on_unhandled=self._give_up,
         )
-        self._running.when_closed(lambda: self._worker.finish(config.timeouts.shutdown, self._finish))
+        seconds = config.timeouts.shutdown
         self._worker = Worker(reactor, callbacks, config.limits.max_queued_notifications)
+        finish = partial(self._worker.finish, seconds, self._finish)
+        self._running.when_closed(partial(route.close_opener, seconds, finish))
         self._waiting: dict[Call[Any], _Caller] = {}
         self._when_closed: list[Callback] = []
         self._woken = 0

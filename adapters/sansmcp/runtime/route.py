@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sansmcp_core import Binding, Extension, Question
 
-from .reactor import Opener
+from .reactor import Callback, Opener
 
 
 class Route(NamedTuple):
@@ -20,3 +20,5 @@ class Route(NamedTuple):
     transport: str | None = None  # these two are for telemetry, where they are known: "pipe", "tcp" or "unix"
     url: str | None = None
     signs_in: bool = False  # with an `OAuth`, whose account may change at any time
+    # Ends what the links share, once the machine has closed. It gets the seconds for each step, and what to call next.
+    close_opener: Callable[[float, Callback], object] = lambda seconds, then: then()

@@ -12,7 +12,7 @@ from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.reactor import Callback
 from sansmcp.runtime.route import Route
 from sansmcp.runtime.running import RunningMachine
-from sansmcp_core import Connected, Lost, MCPError, Relay, Relayed, Warned
+from sansmcp_core import Connected, Lost, MCPError, Relay, Relayed, Timeouts, Warned
 
 
 class RelayedStreams(ObjectSendStream[dict[str, Any]]):
@@ -21,6 +21,7 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
     def __init__(self, route: Route) -> None:
         self._reactor = current_reactor()
         self._relay = Relay(route.binding)
+        self._close_opener = route.close_opener
         self._running = RunningMachine(self._relay, self._reactor, route.opener, self._take, answerer=route.answerer)
         self._inbound, self._read = anyio.create_memory_object_stream[dict[str, Any] | Exception](inf)
         self._verdict = anyio.Event()
@@ -48,7 +49,7 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
     async def aclose(self) -> None:
         def close(then: Callback) -> None:
             self._closing = True
-            self._running.when_closed(lambda: self._reactor.stop(then))
+            self._running.when_closed(lambda: self._close_opener(Timeouts().shutdown, lambda: self._reactor.stop(then)))
             self._running.close()
 
         await self._reactor.shielded(close)
