@@ -22,6 +22,8 @@ def marked_async(function: F) -> F:
     """So that `inspect.iscoroutinefunction`, and a mock that is made from the class, see an async method."""
     if sys.version_info >= (3, 12):
         return inspect.markcoroutinefunction(function)
+    # Python 3.11 has no such mark, and reads only this flag, which does not change how the function runs. asyncio's
+    # private mark would not convince `inspect`, and a callable object would lose a mock its check of the arguments.
     function.__code__ = function.__code__.replace(co_flags=function.__code__.co_flags | inspect.CO_COROUTINE)
     return function
 

@@ -10,14 +10,14 @@ from typing import Any, Generic
 
 from sansmcp.clients.base import BaseClient, ClientClosedError
 from sansmcp.links.options import HttpOptions, is_token_function
-from sansmcp.runtime.driver import Driver
 from sansmcp.runtime.engine import RT, Engine
 from sansmcp.runtime.reactor import Callback, Cancel, Link, Report, Runtime
 from sansmcp.runtime.reporting import logger
 from sansmcp.runtime.route import Route
+from sansmcp.runtime.running import RunningMachine
 from sansmcp.transports.built_in import streamable_or_sse
 from sansmcp.transports.http import connections, for_one_user, transport_of
-from sansmcp_core import Call, Closed, Config, How, MCPError, Request, Tick, UserPool
+from sansmcp_core import Call, Config, How, MCPError, Request, Tick, UserPool
 
 from .credentials import is_oauth, kept_to_one_user, settings_for
 from .late_saves import LateSaves
@@ -66,13 +66,11 @@ class Hub(Generic[RT]):
         self._url, self._options, self._template_with = url, options, template_with
         http, self._opener = connections(url, options)
         self._pool = UserPool(http, config, **limits)
-        self._driver = Driver(self._pool, reactor, self._open_connection, self._take)
-        self._exchanges = _Exchanges(self._driver)
+        self._running = RunningMachine(self._pool, reactor, self._open_connection, self._take)
+        self._exchanges = _Exchanges(self._running)
         self._seats: dict[Hashable, _Seat] = {}
         self._leaving: set[Engine[Any]] = set()
         self._late_saves = LateSaves(reactor)
-        self._when_closed: list[Callback] = []
-        self._closed = False
 
     def engine_of(self, user: Any) -> Engine[RT] | None:
         """For any thread."""
@@ -85,7 +83,7 @@ class Hub(Generic[RT]):
 
     def limit_lookup(self, request: Request[Any] | None, on_late: Callable[[MCPError], object]) -> Cancel:
         cancel = self._pool._limit_lookup(request, on_late, self.reactor.now())
-        self.reactor.call_soon(self._driver.pump)
+        self.reactor.call_soon(self._running.pump)
         return cancel
 
     def has_seat(self, user: Any) -> bool:
@@ -122,7 +120,7 @@ class Hub(Generic[RT]):
             raise
         seat.engine.observers = self.observers
         self._seats[key] = seat
-        self.reactor.call_soon(self._driver.pump)  # whoever had to make room is closed, outside this user's call
+        self.reactor.call_soon(self._running.pump)  # whoever had to make room is closed, outside this user's call
         return seat
 
     def remove(self, name: str, then: Callback) -> None:
@@ -147,23 +145,22 @@ class Hub(Generic[RT]):
     def close(self, then: Callback) -> None:
         """Close every user at once, and then the connections, on which their sessions are ended."""
         self.closing = True
-        self._when_closed.append(then)
         self._late_saves.finish(self.config.timeouts.shutdown, self._go_on_closing)
         if self.lookups is not None:
             self.lookups.fail(_closed)
-        self._driver.pump()
+        self._running.pump()
         for key, seat in list(self._seats.items()):
             self._pool.remove(key)
             self._dismiss(key, seat)
         self._go_on_closing()
+        self._running.when_closed(then)
 
     def kill(self) -> None:
         self.close(lambda: None)
         for engine in list(self._leaving):
             engine.kill()
-        self._pool._leave_sessions_open(self.reactor.now())
-        self._driver.pump()
-        self._driver.kill()
+        self._running.command(self._pool._leave_sessions_open)
+        self._running.kill()
 
     def _dismiss(self, key: Hashable, seat: _Seat) -> None:
         def gone() -> None:
@@ -178,37 +175,29 @@ class Hub(Generic[RT]):
         seat.engine.close(gone)
 
     def _go_on_closing(self) -> None:
-        if self._closed:
-            while self._when_closed:
-                self._when_closed.pop()()
-        elif self.closing and not self._leaving and not self._seats and self._late_saves.is_finished:
-            self._pool.close(self.reactor.now())
-            self._driver.pump()
+        if self.closing and not self._leaving and not self._seats and self._late_saves.is_finished:
+            self._running.close()
 
     def _take(self, event: Any) -> None:
-        if type(event) is Closed:
-            self._closed = True
-            self._go_on_closing()
-        elif callable(event):
+        if callable(event):
             event()
 
     def _open_connection(self, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
         return reactor.open_link(channel, target, report) or self._opener(reactor, channel, target, report)
 
     def _open_exchange(self, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
-        self._pool.begin(target, report, reactor.now())
-        self._driver.pump()
+        self._running.command(self._pool.begin, target, report)
         return self._exchanges
 
 
 class _Exchanges:
     """The link of every exchange that the pool carries out. The core has stopped one by the time it is closed."""
 
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, running: RunningMachine) -> None:
+        self._running = running
 
     def write(self, data: Any) -> None:
         raise AssertionError("An exchange is sent whole")
 
     def close(self, how: How) -> None:
-        self._driver.feed(_LOOK)
+        self._running.feed(_LOOK)

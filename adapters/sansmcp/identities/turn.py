@@ -19,8 +19,6 @@ class Turn:
     user may be closed as idle while middleware waits, and since a blocking caller is on another thread until then.
     """
 
-    __slots__ = ("_engine", "_hub", "_visit", "client", "middleware", "network", "observers", "reactor")
-
     def __init__(self, hub: Hub[Any], user: Any) -> None:
         self._hub, self.client, self.reactor = hub, user, hub.reactor
         self.middleware = user._callbacks.middleware

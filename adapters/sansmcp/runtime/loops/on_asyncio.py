@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 
 class _Waker:
-    __slots__ = ("_future", "_loop")
-
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._future: asyncio.Future[None] | None = None

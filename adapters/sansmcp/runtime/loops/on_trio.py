@@ -15,8 +15,6 @@ from .tasks import Waker
 
 
 class _Waker:
-    __slots__ = ("_event",)
-
     def __init__(self) -> None:
         self._event: trio.Event | None = None
 

@@ -25,8 +25,6 @@ class _Cancelled(BaseException):
 class _Pause:
     """The only thing for which a task can wait. Whoever holds it may wake the task."""
 
-    __slots__ = ("resume",)
-
     def __init__(self) -> None:
         self.resume: Callback | None = None
 
