@@ -238,6 +238,18 @@ def test_it_outlives_an_expired_session(status, body):
     assert ([type(change) for change in changes(wire)], call.done) == ([Gap], False)
 
 
+@pytest.mark.parametrize("body", [b"no such order", NO_SESSION])
+def test_and_one_whose_end_was_found_by_way_of_another_refusal(body):
+    wire, call, _ = listening(D, over="http")
+    wire.call()
+    wire.http(wire.take("tools/call"), 400, body)
+    wire.http(wire.take("tools/list"), 404)
+    wire.until_sent()
+    wire.greet(D)
+    wire.wait(1)
+    assert ([type(change) for change in changes(wire)], call.done) == ([Gap], False)
+
+
 def restore_fails(wire):
     wire.call()
     wire.forget_session(wire.take("tools/call"))

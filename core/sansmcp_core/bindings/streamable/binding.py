@@ -27,6 +27,7 @@ from sansmcp_core.protocol.jsonrpc import quote
 from sansmcp_core.protocol.revisions import PROTOCOL_VERSION_KEY
 
 from .endpoint import EVENT_STREAM, Endpoint, ResponseReader, has_session
+from .forgotten import as_expiry
 from .posts import URGENT, OneWayPost, Post, PostsInFlight, add_own_headers
 from .standing import StandingStream, resume_exchange, resume_point, wait_to_resume
 
@@ -174,7 +175,7 @@ class _StreamableConnection:
             if departure := _departure(error):
                 self.port.warn("session", departure, departure=True)
             self._forget_session()
-            self.owner.expired(error)
+            self.owner.expired(as_expiry(error))
 
     def _forget_session(self) -> None:
         self.session = []

@@ -22,7 +22,7 @@ from attrs import evolve
 from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.io import HttpHead
-from sansmcp_core.protocol.errors import METHOD_NOT_FOUND, MCPError, ServerError
+from sansmcp_core.protocol.errors import METHOD_NOT_FOUND, MCPError, ServerError, SessionNotFoundError
 from sansmcp_core.protocol.jsonrpc import dump
 
 from .endpoint import MAX_ERROR_BODY, SESSION_REFUSALS, ResponseReader
@@ -84,6 +84,13 @@ class SessionCheck(ResponseReader):
     def _conclude(self, verdict: Verdict) -> None:
         self.cancel()
         self._then(verdict)
+
+
+def as_expiry(error: MCPError) -> SessionNotFoundError:
+    """Why the session was lost. The refusal itself may look final, and so end the subscriptions that should go on."""
+    if isinstance(error, SessionNotFoundError):
+        return error
+    return SessionNotFoundError(f"The session has expired: {error.message}", error.status or 404)
 
 
 def is_check_id(id: object) -> bool:

@@ -26,7 +26,7 @@ from sansmcp_core.protocol.urls import Url, parse_url
 
 from .endpoint import ADVICE, EVENT_STREAM, Endpoint, ResponseReader
 from .eventstream import SKIPPED
-from .forgotten import is_check_id
+from .forgotten import as_expiry, is_check_id
 from .posts import URGENT, OneWayPost, Post, PostsInFlight
 
 ENDPOINT_WAIT = 10.0  # seconds from the stream's head
@@ -155,7 +155,7 @@ class _SseConnection(ResponseReader):
             self.expired = True
             if departure:
                 self.port.warn("session", departure, departure=True)
-            self.owner.expired(error)
+            self.owner.expired(as_expiry(error))
             self.port.soon(self._close_if_spent)
         if envelope.id is not None:
             self.failed(envelope.id, post.under_strict(error, departure))
