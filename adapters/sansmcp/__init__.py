@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Timeouts as Timeouts,
         ToolError as ToolError,
         ToolsListChanged as ToolsListChanged,
+        TransportCredentials as TransportCredentials,
         TransportError as TransportError,
         UnsupportedError as UnsupportedError,
         UsageError as UsageError,
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
         streamable_http_client as streamable_http_client,
         websocket_client as websocket_client,
     )
+    from .transports.schemes import register_transport as register_transport
 else:
     export_lazily(
         globals(),
@@ -100,12 +102,13 @@ else:
             ".server": "MCPServer",
             ".transports.built_in": "StdioServerParameters sse_client stdio_client streamable_http_client"
             " websocket_client",
+            ".transports.schemes": "register_transport",
             ".types": "types",
             "sansmcp_core": "AuthError CallCancelledError ConnectError ConnectionClosedError Extension Gap"
             " HttpError InputRequiredError LimitError Limits LocalError MCPError Method NotSentError"
             " ProcessError PromptsListChanged ProtocolError Ready RedirectError"
             " RequestTimeoutError ResourcesListChanged ResourceUpdated Retry ServerError"
             " SessionNotFoundError StateLost Timeouts ToolsListChanged ToolError TransportError"
-            " UnsupportedError UsageError Warned __version__",
+            " TransportCredentials UnsupportedError UsageError Warned __version__",
         },
     )

@@ -35,9 +35,10 @@ except ModuleNotFoundError as error:
 __all__ = ["WebSocket"]
 
 NORMAL_CLOSURE = 1000
+PING_INTERVAL = 30.0  # seconds of silence before a ping, and then for its answer
 OWNED_HEADERS = ("host", "upgrade", "connection", "content-length", "transfer-encoding")  # and sec-websocket-*
 ADVICE = {
-    401: "give credentials as a header, since OAuth does not sign in to a WebSocket",
+    401: "sign in or supply credentials",
     403: "check the path in the URL, and the credentials",
     404: "check the path in the URL",
 }
@@ -61,6 +62,7 @@ class WebSocket(Framed):
             partial(_ClientEnd, address, sent),
             connect_timeout=connect_timeout,
             secrets=find_secrets(url=url, headers=sent),
+            ping_interval=PING_INTERVAL,
         )
 
 
@@ -74,7 +76,7 @@ class _ClientEnd(Framing):
         self._close_code = NORMAL_CLOSURE
         encoded = [(name.encode(), value.encode()) for name, value in headers]
         request = events.Request(url.authority, url.target, extra_headers=encoded, subprotocols=["mcp"])
-        self._outgoing = self._socket.send(request)
+        self._outgoing, self._pong = self._socket.send(request), b""
 
     def encode(self, message: bytes) -> bytes:
         return self._socket.send(events.TextMessage(message.decode()))
@@ -94,13 +96,14 @@ class _ClientEnd(Framing):
                 case events.BytesMessage():
                     yield bytes(event.data), event.message_finished
                 case events.Ping():  # only the latest needs an answer (RFC 6455, section 5.5.3)
-                    self._outgoing = self._socket.send(event.response())
+                    self._pong = self._socket.send(event.response())
                     yield b"", False
                 case events.Pong():
                     yield b"", False
                 case events.AcceptConnection():  # many servers name no subprotocol, and speak this one all the same
                     self.ready = True
-                case events.RejectConnection():
+                # wsproto takes an interim response, such as 103, for a refusal too, but reads on (RFC 9110, 15.2).
+                case events.RejectConnection() if event.status_code >= 200:
                     raise self._refusal(event)
                 case events.CloseConnection():  # also how wsproto reports a frame that breaks the protocol
                     self._close_code = event.code
@@ -108,8 +111,11 @@ class _ClientEnd(Framing):
                     raise ConnectionClosedError(f"The WebSocket closed with code {event.code:d}{said}")
 
     def outgoing(self) -> bytes:
-        data, self._outgoing = self._outgoing, b""
+        data, self._pong, self._outgoing = self._pong + self._outgoing, b"", b""
         return data
+
+    def ping(self) -> None:
+        self._outgoing = self._socket.send(events.Ping())
 
     def close(self) -> None:
         if self._socket.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
@@ -122,4 +128,7 @@ class _ClientEnd(Framing):
             return ConnectError(f"{text}: if it serves Streamable HTTP, use http:// or https:// in the URL")
         advice = "redirects are not followed, so give the final URL" if status < 400 else ADVICE.get(status)
         retry_after = dict(response.headers).get(b"retry-after", b"").decode("latin-1") or None
-        return HttpError(f"{text}: {advice}" if advice else text, status, retry_after)
+        error = HttpError(f"{text}: {advice}" if advice else text, status, retry_after)
+        challenges = [value for name, value in response.headers if name == b"www-authenticate"]
+        error.challenge = b", ".join(challenges).decode("latin-1")
+        return error

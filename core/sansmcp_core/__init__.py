@@ -6,6 +6,7 @@ from .lazy import export_lazily
 
 if TYPE_CHECKING:
     from . import models as models, requests as requests
+    from .bindings.credentials import TransportCredentials as TransportCredentials
     from .bindings.framed import Framed as Framed, Framing as Framing
     from .bindings.messages import Messages as Messages
     from .bindings.relay import Connected as Connected, Lost as Lost, Relay as Relay, Relayed as Relayed
@@ -128,6 +129,7 @@ else:
     export_lazily(
         globals(),
         {
+            ".bindings.credentials": "TransportCredentials",
             ".bindings.framed": "Framed Framing",
             ".http.bearer": "Bearer",
             ".http.cookies": "Cookies",

@@ -76,7 +76,7 @@ OTHERS = {
     "registering": (["login", "http://{web}/locked"], 4, "--client-id"),
     "secret alone": (["login", "http://{web}/", "--client-secret", "hunter2!"], 2, "goes with --client-id"),
     "logout": (["logout", "{web}/mcp"], 2, "must start with http://"),
-    "login": (["login", "demo"], 2, "http(s) URL"),
+    "login": (["login", "demo"], 2, "at a URL"),
 }
 
 

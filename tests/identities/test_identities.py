@@ -158,11 +158,6 @@ def test_each_user_may_have_callbacks_of_their_own():
     assert [name in text for name in ("ann", "bob") for *_, text in server.requests if '"by"' in text] == [1, 0, 0, 1]
 
 
-def test_a_websocket_does_not_drop_a_token_function_in_silence():
-    with pytest.raises(UsageError, match="token function"):
-        Client("ws://127.0.0.1:1", auth=lambda: "secret")
-
-
 def test_a_new_token_voids_private_results_and_known_tools():
     server, tokens = Hosted(), ["user_ann-0"]
     client = lone(server, auth=lambda: tokens[-1])

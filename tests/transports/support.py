@@ -49,6 +49,8 @@ class WebSocketServerEnd(Framing):
                 self.own += self.answer(event)
             elif isinstance(event, events.TextMessage):
                 yield event.data.encode(), event.message_finished
+            elif isinstance(event, events.Ping):
+                self.own += self.socket.send(event.response())
             elif isinstance(event, events.CloseConnection):
                 raise ConnectionClosedError("The client left")
 

@@ -48,7 +48,7 @@ def test_the_handshake_pongs_and_the_close():
 @pytest.mark.parametrize(
     ("answer", "kind", "words"),
     [
-        (b"HTTP/1.1 401 No\r\ncontent-length: 0\r\n\r\n", HttpError, "HTTP 401 .*credentials as a header"),
+        (b"HTTP/1.1 401 No\r\ncontent-length: 0\r\n\r\n", HttpError, "HTTP 401 .*sign in or supply credentials"),
         (b"HTTP/1.1 307 Go\r\ncontent-length: 0\r\n\r\n", HttpError, "redirects are not followed"),
         (b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n", ConnectError, "use http://"),
         (b"HTTP/1.1 101 OK\r\n\r\n", ConnectError, "does not answer as a WebSocket"),
@@ -227,4 +227,4 @@ def test_the_command_line():
         url = f"ws://127.0.0.1:{port}"
         let_in, kept_out = run("tools", url, "--header", f"Authorization: Bearer {TOKEN}"), run("tools", url)
     assert let_in.returncode == 0, let_in.stderr
-    assert "HTTP 401" in kept_out.stderr and "login" not in kept_out.stderr
+    assert "HTTP 401" in kept_out.stderr and f"sansmcp login {url}" in kept_out.stderr

@@ -7,7 +7,8 @@ import click
 
 from sansmcp import AuthError, ConnectError, OAuth, ServerConfig, UsageError
 from sansmcp.oauth import FileStore
-from sansmcp_core import parse_url
+from sansmcp.transports import schemes
+from sansmcp_core.protocol.urls import server_url
 
 from . import options, screen, targets
 from .commands import offered
@@ -90,7 +91,7 @@ def login(target: str, settings: ConnectOptions, **oauth: Any) -> None:
     auth = _for_entry(auth, connection.server)
     with connection.open(auth=auth) as client:
         offered(client.iter_tools())  # some servers refuse only after the handshake
-    shown = connection.hide(str(parse_url(url)))
+    shown = connection.hide(targets.shown(url))
     screen.write(f"Signed in to {shown}." if auth.has_tokens(url) else f"{shown} asks for no sign-in.")
 
 
@@ -109,7 +110,7 @@ def logout(target: str, config: Path | None, dialect: str | None, local: bool, *
     """Revoke a hosted server's tokens at its provider, and remove them from this machine."""
     server = targets.resolve(target, config, dialect)
     url = _url_of(server)
-    shown = server.redact(str(parse_url(url)))
+    shown = server.redact(targets.shown(url))
     auth = _for_entry(OAuth(**oauth), server)
     try:
         was_signed_in = auth.forget(url) if local else auth.revoke(url)
@@ -126,9 +127,11 @@ def _for_entry(auth: OAuth, server: ServerConfig) -> OAuth:
 def _url_of(server: ServerConfig) -> str:
     server.target()  # a disabled or bad entry says so
     if server.url is None:
-        raise UsageError("Only a server at an http(s) URL has a sign-in; a command takes its keys with --env")
+        raise UsageError("Only a server at a URL has a sign-in; a command takes its keys with --env")
     try:
-        parse_url(server.url)
+        server_url(server.url)
+        if not schemes.is_http(server.url):
+            schemes.connector_for(server.url)
     except ConnectError as error:
         raise UsageError(server.redact(str(error))) from None
     return server.url

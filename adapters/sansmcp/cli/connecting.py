@@ -25,7 +25,8 @@ from sansmcp import (
     stdio_client,
     types,
 )
-from sansmcp_core import Redactor, find_secrets, parse_url
+from sansmcp_core import Redactor, find_secrets
+from sansmcp_core.protocol.urls import server_url
 
 from . import advice, screen, targets
 from .failures import Failure, exit_code, name_options, words_for
@@ -106,7 +107,7 @@ class ChosenServer:
 
     def _target(self, auth: OAuth | None) -> Any:
         server = self.server
-        if auth is None and server.url is not None and not self._has_credentials() and not self._is_websocket():
+        if auth is None and server.url is not None and not self._has_credentials():
             stored = OAuth(interactive=False)
             stored = stored.for_account(server.account) if server.account else stored
             try:
@@ -115,12 +116,8 @@ class ChosenServer:
                 screen.say(f"sansmcp: warning: {error}")
         return (server if server.url is None else server.updated(auth=auth)).target()
 
-    def _is_websocket(self) -> bool:
-        """Nobody signs in to one: its credentials are headers."""
-        return (self.server.url or "").lower().startswith(("ws:", "wss:"))
-
     def _has_credentials(self) -> bool:
-        in_url = self.server.url is not None and parse_url(self.server.url, websocket=True).user
+        in_url = self.server.url is not None and server_url(self.server.url).user
         return bool(in_url) or "authorization" in map(str.lower, self.server.headers)
 
     def _options(self, on_event: Callable[[Any], None]) -> dict[str, Any]:
@@ -164,11 +161,11 @@ class ChosenServer:
     def _login_command(self) -> list[str] | None:
         """None if the server has no URL that one could sign in to."""
         try:
-            url = parse_url(self.server.url or "")
+            url = server_url(self.server.url or "")
         except ConnectError:
             return None
         config, dialect = self._settings.config, self._settings.dialect
         # A sign-in belongs to the whole URL, but its query may hold a key.
-        shown = f"{url}?THE-SAME-QUERY" if "?" in url.target else str(url)
+        shown = targets.shown(self.server.url or "") + ("?THE-SAME-QUERY" if "?" in url.target else "")
         where = ["--config", str(config), self.server.name] if config else [shown]
         return ["sansmcp", "login", *where, *(["--dialect", dialect] if dialect else [])]

@@ -10,6 +10,7 @@ import click
 from attrs import fields_dict
 
 from sansmcp import ConfigError, load_config
+from sansmcp.transports.schemes import known_schemes
 from sansmcp_core import REVISIONS
 
 from .connecting import ConnectOptions
@@ -40,6 +41,8 @@ def _complete_target(context: click.Context, _argument: click.Parameter, typed: 
         names = [*load_config(path, context.params.get("dialect"))] if path else [DEMO]
     except ConfigError:
         return []
+    if typed and not path:
+        names += [f"{scheme}://" for scheme in known_schemes()]
     return [name for name in names if name.startswith(typed) and name.isprintable()]
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from sansmcp import ServerConfig, UsageError, load_config
-from sansmcp_core import redact_url
+from sansmcp.transports import schemes
+from sansmcp_core import parse_url, redact_url
 
 from . import screen
 from .failures import unknown
@@ -30,6 +31,11 @@ def resolve(target: str, config: Path | None, dialect: str | None) -> ServerConf
     if dialect is not None:
         raise UsageError("--dialect goes with --config FILE")
     return _from_text(target)
+
+
+def shown(url: str) -> str:
+    """A valid URL without its secrets."""
+    return str(parse_url(url)) if schemes.is_http(url) else redact_url(url)
 
 
 def _from_text(target: str) -> ServerConfig:

@@ -6,7 +6,9 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from sansmcp.links.options import HttpOptions
-from sansmcp_core import ConnectError, UsageError, parse_url
+from sansmcp.transports import schemes
+from sansmcp_core import ConnectError, UsageError
+from sansmcp_core.protocol.urls import server_url
 
 from . import dialects
 from .server import ConfigError, ServerConfig, TransportName
@@ -80,10 +82,13 @@ class _Entry:
             if self._rest.pop(key, harmless) != harmless:
                 raise ConfigError(f"only its host can apply {key}: remove that to use the server from here, unconfined")
         settings = self._process() if transport == "stdio" else self._endpoint()
-        if settings.get("url", "").lower().startswith(("ws:", "wss:")):  # whatever a dialect makes of a bare URL
+        url = settings.get("url", "")
+        if schemes.scheme_of(url) in ("ws", "wss"):  # whatever a dialect makes of a bare URL
             transport = "websocket"
         elif transport == "websocket":
             raise ConfigError("its type needs a URL that starts with ws:// or wss://")
+        elif not schemes.is_http(url):
+            transport = "auto"
         include_tools, exclude_tools = self._tool_filters()
         return ServerConfig(
             name=name,
@@ -113,7 +118,7 @@ class _Entry:
         if type_key := self._first(dialects.TYPE_KEYS):
             word = dialects.letters(str(self._rest.pop(type_key)))
             if word not in dialects.TYPES:
-                raise ConfigError(f"{type_key} must be stdio, http, sse or ws")
+                raise ConfigError(f"{type_key} must be stdio, http, sse or ws; for any other, the URL is enough")
             transport = self._dialect.type_http if word == "http" else dialects.TYPES[word]
             if not (has_command if transport == "stdio" else url_key):
                 raise ConfigError(f"its {type_key} needs a {'command' if transport == 'stdio' else 'url'}")
@@ -185,6 +190,9 @@ class _Entry:
         variables = self._variables
         url_key = self._first(dialects.URL_KEYS) or ""
         url = self._text(url_key, self._rest.pop(url_key)).strip()
+        if not schemes.is_http(url) and not schemes.is_known(schemes.scheme_of(url)):
+            starts = schemes.how_urls_start()
+            raise ConfigError(f"{url_key} must be a URL that starts with {starts}: no other transport is installed")
         if not _is_url(url):
             raise ConfigError(f"{url_key} must be a URL that starts with http:// or https://, with a valid host")
         headers = {
@@ -251,7 +259,7 @@ def _names(key: str, listed: list[Any]) -> list[str]:
 
 def _is_url(text: str) -> bool:
     try:
-        parse_url(text, websocket=True)
+        server_url(text)
     except ConnectError:  # whose message would quote the URL
         return False
     return True

@@ -15,6 +15,7 @@ from sansmcp.clients.base import BaseClient, ClientClosedError
 from sansmcp.links.options import Credentials, HttpOptions
 from sansmcp.runtime.engine import RT, Engine
 from sansmcp.runtime.reactor import Reactor
+from sansmcp.transports.schemes import is_http
 from sansmcp_core import Ready, UsageError
 from sansmcp_core.hosting.users import check_user_limits
 
@@ -102,7 +103,7 @@ class BaseIdentities(Generic[U, RT]):
         `options_for(name)` gives one user's own callbacks and handlers, and is asked whenever they connect. A plain
         function runs in a thread.
         """
-        if not isinstance(url, str) or url.strip().lower().startswith(("ws:", "wss:")):
+        if not isinstance(url, str) or not is_http(url):
             raise UsageError(f"{type(self).__name__} takes the http or https URL of a server")
         if not isinstance(http_client, HttpOptions | None):
             raise UsageError(f"With {type(self).__name__}, http_client must be an HttpOptions")

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from sansmcp.runtime.reactor import Link, Opener, Report, Runtime
-from sansmcp_core import EOF, Ended, How, Input, MCPError, NotSentError, Received, Writable
+from sansmcp_core import EOF, AuthError, Ended, How, Input, MCPError, NotSentError, Received, Writable
 
 from .stream_types import ReadStream, Transport, WriteStream
 
@@ -89,6 +89,9 @@ class StreamsLink:
     def _ended(self, _: object, error: BaseException | None) -> None:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, AuthError):
+            self._report(Ended(self._channel, error.message, refused=True))
+            return
         if isinstance(self._last_read, Exception):  # its last word is most likely the cause
             error = self._last_read
         reason = None if error is None else f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -77,6 +77,7 @@ class Engine(Generic[RT]):
         self.config = config
         self.session = Session(route.binding, config, route.pool)
         self.secrets = self.session._port.secrets
+        self.secrets.add(route.secrets)
         self.client = client
         self.middleware = callbacks.middleware
         self.signs_in = route.signs_in

@@ -15,6 +15,7 @@ from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.route import Route
 from sansmcp_core import Binding, UsageError
 
+from . import schemes
 from .openers import any_opener, plain_options, process_opener
 
 if TYPE_CHECKING:
@@ -130,18 +131,17 @@ def sse_client(url: str, *, http_client: HttpClient = None) -> BuiltInTransport:
 
 
 def websocket_client(url: str, *, http_client: HttpOptions | None = None) -> BuiltInTransport:
-    """A ws:// or wss:// URL, with the headers, TLS settings and proxy of `http_client`. Needs `sansmcp[websocket]`."""
+    """A ws:// or wss:// URL, with the credentials, TLS and proxy of `http_client`. Needs `sansmcp[websocket]`."""
+    return _by_scheme(str(url), lambda url: schemes.websocket, http_client)
+
+
+def _by_scheme(url: str, find: Callable[[str], schemes.Connector], http_client: HttpClient) -> BuiltInTransport:
     options = plain_options(http_client)
-    if not isinstance(options.auth, tuple | None):
-        raise UsageError("A WebSocket takes no OAuth or token function: give it an Authorization header")
 
     def route(blocking: bool) -> Route:
-        from sansmcp.websocket import WebSocket
+        from .by_scheme import route_by_scheme
 
-        from .http import headers_of, transport_of
-
-        binding = WebSocket(str(url), headers=headers_of(options), connect_timeout=options.connect_timeout)
-        return Route(binding, any_opener(options), transport=transport_of(options), url=str(url))
+        return route_by_scheme(url, find(url), options, blocking)
 
     return BuiltInTransport(route)
 
@@ -176,9 +176,9 @@ def with_settings(server: object, settings: HttpClient) -> BuiltInTransport:
 
 
 def http_client(url: str, *, http_client: HttpClient = None) -> BuiltInTransport:
-    """What a bare URL stands for: a WebSocket, or Streamable HTTP, or HTTP+SSE if the server offers nothing newer."""
-    if str(url).strip().lower().startswith(("ws:", "wss:")):
-        return websocket_client(url, http_client=plain_options(http_client))
+    """What a bare URL stands for: its scheme's transport. HTTP's is Streamable HTTP, or failing that HTTP+SSE."""
+    if not schemes.is_http(str(url)):
+        return _by_scheme(str(url).strip(), schemes.connector_for, http_client)
     return _over_http(url, http_client, streamable_or_sse)
 
 

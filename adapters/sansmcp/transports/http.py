@@ -97,15 +97,17 @@ def for_one_user(http: Http, url: str, options: HttpOptions) -> tuple[Http, Mapp
     """`http` with one user's cookies and tokens, their headers, and what answers its questions."""
     from sansmcp_core import Cookies
 
-    auth: Any = options.auth
-    http, answerer = Cookies(http), None
+    http, answerer = with_tokens(Cookies(http), url, options.auth)
+    return http, headers_of(options), answerer
+
+
+def with_tokens(http: Http, url: str, auth: Any) -> tuple[Http, Any]:
+    """`http` with the tokens of a function or an `OAuth`, if `auth` is either, and what answers its questions."""
     if is_token_function(auth):
         from sansmcp_core import Bearer
 
-        http, answerer = Bearer(http), lambda question, withdrawn: auth()
-    elif not isinstance(auth, tuple | None):
-        http, answerer = auth.attach(http, url)
-    return http, headers_of(options), answerer
+        return Bearer(http), lambda question, withdrawn: auth()
+    return (http, None) if isinstance(auth, tuple | None) else auth.attach(http, url)
 
 
 def _borrowed(url: str, client: Any, blocking: bool) -> Prepared:

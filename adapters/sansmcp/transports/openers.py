@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from sansmcp.runtime.reactor import Link, Opener, Report, Runtime
-from sansmcp_core import Ended, How, Process, Tcp, Unix, UsageError
+from sansmcp_core import Ended, How, Process, Tcp, Unix, Url, UsageError
 
 if TYPE_CHECKING:
     from sansmcp.links.options import HttpOptions
@@ -30,12 +30,12 @@ def plain_options(http_client: object) -> HttpOptions:
     from sansmcp.links.options import HttpOptions
 
     if not isinstance(http_client, HttpOptions | None):
-        raise UsageError("For a WebSocket or a binding, http_client must be an HttpOptions")
+        raise UsageError("For a binding or a URL that is not http(s), http_client must be an HttpOptions")
     return http_client or HttpOptions()
 
 
-def any_opener(options: HttpOptions) -> Opener:
-    """Opens a `Process`, a `Tcp` or a `Unix` target."""
+def any_opener(options: HttpOptions, server: Url | None = None) -> Opener:
+    """Opens a `Process`, a `Tcp` or a `Unix` target. With `server`, `unix_socket` stands for that address alone."""
 
     @cache
     def sockets() -> Opener:
@@ -43,7 +43,7 @@ def any_opener(options: HttpOptions) -> Opener:
             return partial(_refuse, "Pyodide has no sockets; use an http(s) URL")
         from sansmcp.links.tcp.link import TcpOpener
 
-        return TcpOpener(options, for_pool=False).open
+        return TcpOpener(options, for_pool=False, server=server).open
 
     def open_any(reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
         if isinstance(target, Tcp | Unix):

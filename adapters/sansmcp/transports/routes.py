@@ -13,6 +13,11 @@ def route_to(target: Any, runtime: Runtime, *, blocking: bool, shakes_hands: boo
     if isinstance(runtime.given, Simulation):
         virtual: Route = runtime.given.route_to(target, runtime)
         return virtual
+    return route_of(target, blocking=blocking, shakes_hands=shakes_hands)
+
+
+def route_of(target: Any, *, blocking: bool, shakes_hands: bool) -> Route:
+    """The same, outside a simulation."""
     if isinstance(target, str):
         target = http_client(target)
     elif isinstance(target, StdioServerParameters):

@@ -13,6 +13,7 @@ from sansmcp_core.protocol.config import MIB
 from sansmcp_core.protocol.errors import ConnectError, ConnectionClosedError, MCPError, UsageError
 from sansmcp_core.protocol.jsonrpc import dump
 
+from .heartbeat import Heartbeat
 from .lines import MAX_DISCARDED
 from .outbox import Outbox, describe_failure, refuse
 from .stdio import Pipe, Stdio
@@ -40,8 +41,12 @@ class Framing:
         raise NotImplementedError
 
     def outgoing(self) -> bytes:
-        """Hand over any bytes of the framing's own. It is asked on connecting, after `decode` and after `close`."""
+        """Hand over the framing's own bytes. It is asked on connecting, and after `decode`, `ping` or `close`."""
         return b""
+
+    def ping(self) -> None:
+        """The peer has been silent for `ping_interval`. Prepare for `outgoing` something that it must answer."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """The connection is ending. What `outgoing` gives next is the last that is written."""
@@ -51,6 +56,7 @@ class Framed(Stdio):
     """The binding for a `Framing`, over a `Process`, `Tcp` or `Unix` target. `framing()` is called for each connection.
 
     `connect_timeout` is seconds until the framing is `ready`. `secrets` are left out of errors and warnings.
+    After `ping_interval` seconds of silence the framing is asked to `ping`, and the peer has as long again to answer.
     """
 
     def __init__(
@@ -60,11 +66,14 @@ class Framed(Stdio):
         *,
         connect_timeout: float = inf,
         secrets: Iterable[str] = (),
+        ping_interval: float = inf,
     ) -> None:
         if not callable(framing):
             raise UsageError("Each connection needs a framing of its own: give the class, or a function that makes one")
         check_positive("connect_timeout", connect_timeout)
+        check_positive("ping_interval", ping_interval)
         super().__init__(target)
+        self._ping_interval = ping_interval
         self._framing = framing
         self._connect_timeout = connect_timeout
         self._secrets = [secrets] if isinstance(secrets, str) else list(secrets)
@@ -76,11 +85,16 @@ class Framed(Stdio):
         except Exception as error:
             port.soon(partial(owner.lost, ConnectError(f"The framing could not be made: {describe_failure(error)}")))
         else:
-            self._use(_FramedPipe(self._target, port, owner, framing, self._connect_timeout))
+            self._use(_FramedPipe(self._target, port, owner, framing, self._connect_timeout, self._ping_interval))
 
     def send(self, envelope: Envelope) -> None:
         """Send a message, or keep it until the channel has room."""
         self._outbox.put(envelope, dump(envelope.message))
+
+    def abandon(self, envelope: Envelope) -> bool:
+        if isinstance(self._pipe, _FramedPipe) and self._pipe.heartbeat is not None:
+            self._pipe.heartbeat.abandoned(envelope)
+        return super().abandon(envelope)
 
 
 class _Pieces:
@@ -133,12 +147,20 @@ class _FramedPipe(Pipe):
     """One connection. The framing is never called from inside itself, and nothing that it raises escapes."""
 
     def __init__(
-        self, target: Target, port: FullPort, owner: FullOwner, framing: Framing, connect_timeout: float
+        self,
+        target: Target,
+        port: FullPort,
+        owner: FullOwner,
+        framing: Framing,
+        connect_timeout: float,
+        ping_interval: float,
     ) -> None:
         self._pieces = _Pieces(port, owner)
         super().__init__(target, port, owner, self._pieces)
         self.outbox = Outbox(port, self._channel, self._encode)
         self._framing = framing
+        self._ping_interval = ping_interval
+        self.heartbeat: Heartbeat | None = None  # once the framing is ready
         self._writable = False
         self._hoarded = 0  # bytes given to the framing since it last yielded
         too_slow = f"Timed out after {connect_timeout:g} s connecting to {self._name} (connect_timeout)"
@@ -146,6 +168,8 @@ class _FramedPipe(Pipe):
 
     def close(self) -> None:
         self._connecting.cancel()
+        if self.heartbeat is not None:
+            self.heartbeat.stop()
         super().close()
 
     def _finish(self) -> None:
@@ -172,7 +196,17 @@ class _FramedPipe(Pipe):
         if data := self._framing.outgoing():
             self._port.write(self._channel, bytes(data))
 
+    def _ping(self) -> None:
+        try:
+            self._framing.ping()
+        except Exception as error:
+            self._lose(self._blame(error))
+        else:
+            self._feed(b"")
+
     def _set_writable(self, writable: bool) -> None:
+        if self.heartbeat is not None and not self._writable:  # the peer is reading, and a ping would wait its turn
+            self.heartbeat.heard()
         self._writable = writable
         self._feed(b"")
 
@@ -181,6 +215,8 @@ class _FramedPipe(Pipe):
             return
         pieces: list[tuple[bytes, bool]] = []
         failure = None
+        if data and self.heartbeat is not None:
+            self.heartbeat.heard()
         try:
             for piece, last in self._framing.decode(data) if data else ():
                 pieces.append((bytes(piece), last))
@@ -192,6 +228,8 @@ class _FramedPipe(Pipe):
         self._hoarded = 0 if pieces else self._hoarded + len(data)
         if self._framing.ready:
             self._connecting.cancel()
+            if self.heartbeat is None and self._ping_interval < inf:
+                self.heartbeat = Heartbeat(self._port, self._owner, self._ping_interval, self._ping, self._lose)
             super()._set_writable(self._writable)
         for piece, last in pieces:
             if not self._pieces.stopped:

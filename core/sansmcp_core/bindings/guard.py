@@ -1,6 +1,6 @@
 """Stands between a machine and a binding that someone else wrote, so that a slip in it breaks no promise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -166,6 +166,9 @@ class _DeferringOwner:
 
     def missed(self, reason: str) -> None:
         self._tell(self._owner.missed, reason)
+
+    def awaited(self) -> Collection[Envelope]:
+        return self._owner.awaited()
 
     def _tell(self, method: Callable[..., None], *arguments: object) -> None:
         def tell_later() -> None:

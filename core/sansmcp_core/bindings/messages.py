@@ -5,6 +5,7 @@ from sansmcp_core.machine.io import EOF, ChannelInput, Close, Ended, Peer, Recei
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.machine.timers import Timer
 from sansmcp_core.protocol.errors import (
+    AuthError,
     ConnectError,
     ConnectionClosedError,
     LimitError,
@@ -23,10 +24,12 @@ class Messages(FullBinding):
     """Each message is copied as JSON would copy it, so a test in memory behaves as on a wire.
 
     `reopens` says whether the driver can open its `Peer` more than once. `one_user` promises that the peer takes every
-    request to come from the same user; without it, nothing private is kept from one call to the next.
+    request to come from the same user; without it, nothing private is kept from one call to the next. `peer` is
+    the target to open, for a driver that has several.
     """
 
-    def __init__(self, *, reopens: bool = False, one_user: bool = False) -> None:
+    def __init__(self, *, reopens: bool = False, one_user: bool = False, peer: Peer | None = None) -> None:
+        self._peer = peer or Peer()
         self.reopens = reopens
         self.one_user = one_user
         self._channel: int | None = None
@@ -35,7 +38,7 @@ class Messages(FullBinding):
     def open(self, port: FullPort, owner: FullOwner) -> None:
         self._port, self._owner = port, owner
         self._connected = False
-        self._channel = port.open(Peer(), self._handle)
+        self._channel = port.open(self._peer, self._handle)
         self._outbox = Outbox(port, self._channel)
 
     def send(self, envelope: Envelope) -> None:
@@ -78,7 +81,9 @@ class Messages(FullBinding):
             self._channel = None
             self._outbox.shut()
             why = f": {excerpt(str(input.reason), 1000)}" if input.reason else ""
-            if self._connected:
+            if input.refused:
+                self._owner.lost(AuthError(why.removeprefix(": ") or "The transport's credentials were refused"))
+            elif self._connected:
                 self._owner.lost(ConnectionClosedError(f"The transport closed{why}"))
             else:
                 self._owner.lost(ConnectError(f"The transport could not be opened{why}"))

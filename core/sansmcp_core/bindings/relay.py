@@ -1,6 +1,7 @@
 """A binding with no `Session`, so that a built-in transport can be entered as two streams of messages."""
 
 from collections import deque
+from collections.abc import Collection
 from typing import Any
 
 from attrs import define, field
@@ -198,6 +199,9 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
             self._port.soon(lambda: self.close(self._port.now))
 
     expired = lost  # the handshake was the sender's, so only a new connection can renew it
+
+    def awaited(self) -> Collection[Envelope]:
+        return self._pending.values()
 
     def missed(self, reason: str) -> None:
         self._port.warn("stream", f"Notifications may have been missed: {reason}")

@@ -1,6 +1,6 @@
 """The life of a connection: negotiating, being ready, being lost, and starting again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from math import inf
 from typing import Any, NamedTuple
 
@@ -203,6 +203,9 @@ class Connection:
 
     def missed(self, reason: str) -> None:
         self._hooks.missed(self.port.secrets.hide(reason))
+
+    def awaited(self) -> Collection[Envelope]:
+        return self.router.pending.values()
 
     def era_was_wrong(self, error: MCPError) -> None:
         """The server has been replaced by one of the other era: negotiate again, from the probe."""

@@ -7,7 +7,7 @@ Only messages cross upward, so one binding serves a `Session`, a `Relay` or a `R
 and a `FullOwner`. bindings/guard.py makes a `FullBinding` of any other.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -169,6 +169,9 @@ class FullOwner(Reader, Owner, Protocol):
 
     def missed(self, reason: str) -> None:
         """The stream of notifications is back after a break, in which some may have been lost."""
+
+    def awaited(self) -> Collection[Envelope]:
+        """The requests whose answers it is still waiting for."""
 
 
 class Binding(Protocol):

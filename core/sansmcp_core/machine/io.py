@@ -163,12 +163,14 @@ class Ended:
     """The channel is gone. `reason` is a reaped process's exit code, a failure in words, or None.
 
     `unsent` says that a connection was found closed when it was to be written to, so none of the last `Write` left.
+    `refused` says that a `Peer` ended because the server would not take its credentials.
     """
 
     channel: int
     reason: int | str | None = None
     stderr: str = field(default="", repr=False)  # the tail of a process's
     unsent: bool = False
+    refused: bool = False
 
 
 @define

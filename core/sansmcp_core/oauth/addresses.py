@@ -5,7 +5,7 @@ from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from sansmcp_core.protocol.errors import AuthError, ConnectError, excerpt
-from sansmcp_core.protocol.urls import Url, parse_url
+from sansmcp_core.protocol.urls import Url, parse_url, server_url
 
 _ENDS_IN_A_NUMBER = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")
 _CARRY_IPV4 = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"), ip_network("::/96"))  # in their last 32 bits
@@ -41,7 +41,13 @@ def reach(host: str) -> Reach:
 
 
 def is_secure(url: Url) -> bool:
-    return url.scheme == "https" or reach(url.host) is Reach.LOOPBACK
+    """With a scheme that we do not know, it is for the transport to keep a token from being overheard."""
+    return url.scheme != "http" or reach(url.host) is Reach.LOOPBACK
+
+
+def speaks_http(url: Url) -> bool:
+    """Whether the server can be asked for its metadata."""
+    return url.scheme in ("http", "https")
 
 
 def endpoint(text: str, what: str, named_by: Url | None = None, allow_private: bool = False) -> Url:
@@ -80,7 +86,7 @@ def is_same_issuer(one: str, other: str) -> bool:
 def covers(resource: str, url: Url) -> bool:
     """Whether `resource` is `url` or one of its parents."""
     try:
-        parent = parse_url(resource)
+        parent = server_url(resource)
     except ConnectError:
         return False
     return parent.origin == url.origin and f"{url.path}/".startswith(parent.path.rstrip("/") + "/")

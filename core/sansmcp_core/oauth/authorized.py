@@ -15,7 +15,7 @@ from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Call, Steps
 from sansmcp_core.protocol.errors import AuthError, ConnectError, MCPError, excerpt
-from sansmcp_core.protocol.urls import Url, parse_url
+from sansmcp_core.protocol.urls import Url, server_url
 
 from .addresses import is_secure
 from .challenge import Challenge, read_challenge
@@ -62,7 +62,7 @@ class Authorized:
     def _gate_on(self, port: FullPort) -> _Gate:
         if self._gate is None:  # not sooner: a wrong URL is for the binding to report
             self._gate = _Gate(
-                port, self._inner, parse_url(self._url), self._settings, self._supplies, self._store_changes
+                port, self._inner, server_url(self._url), self._settings, self._supplies, self._store_changes
             )
         return self._gate
 

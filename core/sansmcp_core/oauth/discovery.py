@@ -10,7 +10,7 @@ from sansmcp_core.protocol.errors import AuthError
 from sansmcp_core.protocol.revisions import LATEST
 from sansmcp_core.protocol.urls import Url
 
-from .addresses import canonical, covers, endpoint, is_same_issuer
+from .addresses import canonical, covers, endpoint, is_same_issuer, speaks_http
 from .challenge import Challenge
 from .flow import Flow
 from .metadata import Fields, ResourceMetadata, read_fields, read_provider, read_resource
@@ -61,8 +61,12 @@ def discover(flow: Flow, server: Url, challenge: Challenge | None, known: Collec
             (each for each in found.issuers if any(is_same_issuer(each, ours) for ours in known)), found.issuers[0]
         )
         provider = yield from find_provider(flow, issuer, source)
-    else:
+    elif speaks_http(server):
         provider, guessed = yield from _at_the_origin(flow, server)
+    else:
+        error = AuthError(f"{server} needs a sign-in, and does not say where. To name its provider, set issuer=")
+        error.needs = "sign-in"
+        raise error
     parameter = found.resource if settings.resource is None else settings.resource or ""
     needs_dpop = found.needs_dpop or bool(challenge and challenge.needs_dpop)
     resource = found.resource if is_this_server else canonical(server)
@@ -71,7 +75,8 @@ def discover(flow: Flow, server: Url, challenge: Challenge | None, known: Collec
 
 def _find_resource(flow: Flow, server: Url, named: str) -> Steps[tuple[ResourceMetadata, Url]]:
     root = "/.well-known/oauth-protected-resource"
-    places = [server._replace(target=root + path, user="") for path in (server.path.rstrip("/"), "")]
+    paths = (server.path.rstrip("/"), "") if speaks_http(server) else ()
+    places = [server._replace(target=root + path, user="") for path in paths]
     if named:
         places.insert(0, endpoint(named, "resource metadata URL", server, flow.settings.allow_private))
     return (yield from _first(flow, places, read_resource, f"resource metadata for {server}"))

@@ -17,7 +17,7 @@ from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError, UsageError
 from sansmcp_core.protocol.urls import Url
 
-from .addresses import is_same_issuer, is_secure
+from .addresses import is_same_issuer, is_secure, speaks_http
 from .challenge import Challenge, read_challenge, split_scopes
 from .clients import configured_client
 from .credentials import bind_credentials, bind_secret, check_provider
@@ -150,9 +150,11 @@ def _find_source(flow: Flow, store: StoreView, records: Records) -> Steps[tuple[
     server = store.server
     if not is_secure(server):
         raise AuthError(f"A token is never sent to {server}, over plain http: use https://")
-    head, _ = yield from flow.fetch(server, lambda _: ([("content-type", "application/json")], PING))
     # A server may let anyone ping it. Then what it publishes must do, unless the user has named the issuer.
-    challenge = read_challenge(head.headers) if head.status == 401 else Challenge() if flow.settings.issuer else None
+    challenge = Challenge() if flow.settings.issuer or not speaks_http(server) else None
+    if speaks_http(server):
+        head, _ = yield from flow.fetch(server, lambda _: ([("content-type", "application/json")], PING))
+        challenge = read_challenge(head.headers) if head.status == 401 else challenge
     source = yield from discover(flow, server, challenge, [each.provider.issuer for each in store.ours(records)])
     yield from bind_credentials(flow, source.provider, store.owner.url, records.values(), "oauth-update-shared")
     return source, challenge.scopes if challenge else ()

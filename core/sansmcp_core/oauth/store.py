@@ -9,7 +9,7 @@ from sansmcp_core.machine.port import FullPort
 from sansmcp_core.machine.timers import back_off
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError, ConnectError, UsageError
-from sansmcp_core.protocol.urls import Url, parse_url
+from sansmcp_core.protocol.urls import Url, server_url
 
 from .addresses import covers, is_same_issuer
 from .flow import Flow, StartFlow
@@ -26,7 +26,7 @@ FIRST_RETRY, LONGEST_RETRY = 0.5, 15.0  # seconds between tries of a save that f
 
 def parse_server(url: str) -> Url:
     try:
-        return parse_url(url)
+        return server_url(url)
     except ConnectError as error:
         raise UsageError(error.message) from None
 

@@ -182,6 +182,7 @@ class HttpError(TransportError):
     NOT_RUN = "not run"
     status: int
     retry_after_seconds: float | None = None  # what `retry_after` comes to, if it can be read
+    challenge = ""  # WWW-Authenticate, where a transport's handshake was refused: a sign-in starts from it
 
     def __init__(self, message: str, status: int, retry_after: str | None = None, body: str = "") -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""HTTP and WebSocket URLs, parsed once and shown without their secrets."""
+"""URLs, parsed once and shown without their secrets."""
 
 import re
 from base64 import b64encode
@@ -12,6 +12,9 @@ from .redaction import redact_path, redact_url
 DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 MAX_URL_LENGTH = 64 * 1024
 _HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?|[0-9a-f]*:[0-9a-f:.]+")
+_ANY_URL = re.compile(
+    r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*):/(?:/(?:(?P<user>[^/?#]*)@)?)?(?P<host>[^/?#]*)(?P<target>[^#]*)(?:#.*)?"
+)
 _KEPT = "%/?:@!$&'()*+,;=[]"  # all else in a path or query is percent-encoded
 
 
@@ -33,7 +36,7 @@ class Url(NamedTuple):
     def authority(self) -> str:
         """The host and any unusual port, as in a Host header."""
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
+        return host if self.port == DEFAULT_PORTS.get(self.scheme, 0) else f"{host}:{self.port}"
 
     @property
     def path(self) -> str:
@@ -82,3 +85,17 @@ def parse_url(text: str, base: Url | None = None, *, websocket: bool = False) ->
         return Url(parts.scheme, host, port, target, quote(parts.netloc.rpartition("@")[0], _KEPT))
     except ValueError:
         raise ConnectError(f"The URL {redact_url(text)!r} is not valid: check its host and port") from None
+
+
+def server_url(text: str) -> Url:
+    """The server that a URL of any scheme names, for signing in. A WebSocket goes by the http URL of its handshake."""
+    found = _ANY_URL.fullmatch(text.strip())
+    if found is None or found["scheme"].lower() in DEFAULT_PORTS:
+        url = parse_url(text, websocket=True)
+        return url._replace(scheme=url.scheme.replace("ws", "http"))
+    # Only its transport knows what such a URL means. It may name several hosts, or none.
+    host, port = found["host"].lower(), 0
+    if plain := re.fullmatch(r"(?:([^:\[\]]+)|\[([0-9a-f:.]+)\])(?::([0-9]{1,5}))?", host):
+        host, port = plain[1] or plain[2], int(plain[3] or 0)
+    target = "/" + quote(found["target"].removeprefix("/"), _KEPT)
+    return Url(found["scheme"].lower(), quote(host, ":%" if plain else "%"), port, target, found["user"] or "")

@@ -167,6 +167,9 @@ class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
     def connected(self) -> None:
         """The client speaks first."""
 
+    def awaited(self) -> tuple[Envelope, ...]:
+        return ()
+
     def expired(self, error: MCPError) -> None:
         """Only an HTTP client's binding says so."""
 

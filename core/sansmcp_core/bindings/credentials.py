@@ -1,0 +1,304 @@
+"""Tokens for a transport that is not HTTP, and that shows its credentials once, as it connects.
+
+`Bearer` and `Authorized` already decide when to ask for a token, to refresh it or to sign in, and whose account it is.
+They work on HTTP exchanges, so each connection is put to them as one long exchange:
+
+| The exchange                          | The connection                                                  |
+|---------------------------------------|-----------------------------------------------------------------|
+| is started, with the headers they add | The transport is made with those credentials, and opened        |
+| is answered with 401, or 403          | The transport says that it was refused. They may start it again |
+| is answered with 200                  | A message has come, or one has left that may not be sent twice  |
+| has more of a body                    | Another message has come                                        |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from copy import copy
+from typing import Any
+
+from attrs import define, field, frozen
+
+from sansmcp_core.http.exchanges import Http, Listener, Running
+from sansmcp_core.machine.account import Account
+from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, has_one_user
+from sansmcp_core.machine.io import HttpExchange, HttpHead
+from sansmcp_core.machine.port import FullPort
+from sansmcp_core.protocol.errors import AuthError, ConnectError, ConnectionClosedError, HttpError, MCPError
+from sansmcp_core.protocol.jsonrpc import dump
+from sansmcp_core.protocol.secrets import find_secrets
+from sansmcp_core.protocol.urls import server_url
+
+from .guard import guarded
+from .outbox import describe_failure
+
+NEGOTIATION = ("server/discover", "initialize")  # they reach no tool, so they may be sent again after a refusal
+
+
+@frozen
+class TransportCredentials:
+    """What one connection is to be made with. `headers` have names in lower case, and include any token's."""
+
+    headers: Mapping[str, str] = field(factory=dict, hash=False, repr=lambda given: str([*given]))
+
+    @property
+    def token(self) -> str | None:
+        """The bearer token alone, if there is one."""
+        kind, _, token = self.headers.get("authorization", "").strip().partition(" ")
+        return token.strip() if kind.lower() == "bearer" else None
+
+
+@define
+class _Opening(HttpExchange):
+    """The exchange that stands for a connection."""
+
+    connect: Callable[[HttpExchange, Listener], Running] = field(kw_only=True, repr=False)
+
+
+class Openings:
+    """The innermost `Http` of a `WithCredentials`. The requests of a sign-in are real ones, and go to `http`."""
+
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    def start(self, port: FullPort, exchange: HttpExchange, listener: Listener) -> Running:
+        if isinstance(exchange, _Opening):
+            return exchange.connect(exchange, listener)
+        return self._http.start(port, exchange, listener)
+
+    def release(self) -> None:
+        self._http.release()
+
+
+class WithCredentials(FullBinding):
+    """Has `make` give a new binding for each connection. `http` is a `Bearer` or an `Authorized` around `Openings`.
+
+    With `is_exposed`, the connection is known to be neither encrypted nor local, so it is given no token.
+    """
+
+    reopens = True
+
+    def __init__(
+        self,
+        url: str,
+        make: Callable[[TransportCredentials], Binding],
+        http: Http,
+        *,
+        headers: Mapping[str, str] | None = None,
+        is_exposed: bool = False,
+    ) -> None:
+        self.url, self.make, self.http, self.is_exposed = server_url(url), make, http, is_exposed
+        self.headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self.secrets = find_secrets(url=url, headers=self.headers.items())
+        self.identify = getattr(http, "identify", None)
+        self.account: Account | None = None
+        self.latest: list[FullBinding] = []  # the last that was made, by this one or by a twin
+        self.late_refusal: tuple[TransportCredentials, MCPError] | None = None  # of a connection that had been accepted
+        self._connection: _Connection | None = None
+
+    def one_user(self) -> bool:
+        """Only a transport can say whether it adds credentials of its own. Before the first, nothing has been kept."""
+        return all(vouches() if callable(vouches) else vouches for vouches in map(has_one_user, self.latest))
+
+    def speak_as(self, account: Account) -> None:
+        self.account = account
+
+    def unopened_twin(self) -> WithCredentials:
+        twin = copy(self)
+        twin._connection = twin.late_refusal = None
+        return twin
+
+    def open(self, port: FullPort, owner: FullOwner) -> None:
+        port.secrets.add(list(self.secrets))
+        self._connection = _Connection(self, port, owner)
+
+    def send(self, envelope: Envelope) -> None:
+        assert self._connection is not None
+        self._connection.send(envelope)
+
+    def abandon(self, envelope: Envelope) -> bool:
+        assert self._connection is not None
+        return self._connection.abandon(envelope)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self.http.release()
+
+
+class _Connection:
+    """One connection as its owner sees it, through as many refused attempts as it takes. The exchange's `Listener`."""
+
+    def __init__(self, binding: WithCredentials, port: FullPort, owner: FullOwner) -> None:
+        self.binding, self.port, self.owner = binding, port, owner
+        self._attempt: _Attempt | None = None
+        self._kept: list[Envelope] = []  # for the next attempt, until one is accepted
+        self._is_connected = self._is_closed = False
+        headers = list(binding.headers.items())
+        opening = _Opening("GET", binding.url, headers, patient=True, account=binding.account, connect=self._connect)
+        self._running = binding.http.start(port, opening, self)
+
+    def send(self, envelope: Envelope) -> None:
+        attempt = self._attempt
+        if attempt is None or attempt.transport is None:
+            dump(envelope.message)  # which raises for a value that JSON cannot carry
+            envelope.written = envelope.settled = False
+            self._kept.append(envelope)
+            return
+        attempt.transport.send(envelope)
+        if not attempt.is_accepted:
+            if envelope.method in NEGOTIATION:
+                self._kept.append(envelope)
+            else:
+                attempt.accept()
+
+    def abandon(self, envelope: Envelope) -> bool:
+        if envelope in self._kept:
+            self._kept.remove(envelope)
+        transport = self._attempt and self._attempt.transport
+        return envelope.written if transport is None else transport.abandon(envelope)
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self._running.stop()
+            if self._attempt is not None:
+                self._attempt.stop()
+
+    def lose(self, error: MCPError) -> None:
+        if not self._is_closed:
+            self.close()
+            self.owner.lost(error)
+
+    def connected(self) -> None:
+        """An attempt can carry messages."""
+        if not self._is_connected:
+            self._is_connected = True
+            self.owner.connected()
+
+    def send_kept(self) -> None:
+        kept, self._kept = self._kept, []
+        for envelope in kept:
+            envelope.written = envelope.settled = True  # as a binding expects to find it
+            self.send(envelope)
+
+    def _connect(self, exchange: HttpExchange, listener: Listener) -> Running:
+        self._attempt = _Attempt(self, TransportCredentials(dict(exchange.headers)), listener)
+        return self._attempt
+
+    def on_sent(self) -> None:
+        pass
+
+    def on_head(self, head: HttpHead) -> None:
+        if head.status < 300:
+            self._kept.clear()
+            return
+        refusal = self._attempt and self._attempt.refusal
+        assert refusal is not None
+        error = AuthError(f"The server refuses the token: {refusal.message}")
+        error.status = refusal.status
+        self.lose(error)
+
+    def on_body(self, data: bytes) -> None:
+        pass
+
+    def on_end(self, error: MCPError | None) -> None:
+        assert error is not None
+        self.lose(error)
+
+
+class _Attempt:
+    """One transport, made with one set of credentials. It is that transport's owner, and the exchange's `Running`."""
+
+    def __init__(self, connection: _Connection, credentials: TransportCredentials, listener: Listener) -> None:
+        self._connection, self._credentials, self._listener = connection, credentials, listener
+        self._binding, self._owner = connection.binding, connection.owner
+        self._starting = connection.port.after(0, self._start)
+        self._is_stopped = False
+        self.transport: FullBinding | None = None
+        self.is_accepted = False
+        self.refusal: MCPError | None = None
+
+    def _start(self) -> None:
+        binding, credentials = self._binding, self._credentials
+        self._connection.port.secrets.add(list(find_secrets(headers=credentials.headers.items())), passing=True)
+        late, binding.late_refusal = binding.late_refusal, None
+        if binding.is_exposed and credentials.headers != binding.headers:
+            self._connection.lose(self._exposed())
+        elif late is not None and late[0].headers.get("authorization") == credentials.headers.get("authorization"):
+            self.lost(late[1])
+        else:
+            try:
+                transport = guarded(binding.make(credentials))
+            except Exception as error:
+                failure = ConnectError(f"The transport could not be made: {describe_failure(error)}")
+                self.lost(error if isinstance(error, MCPError) else failure)
+                return
+            self.transport, binding.latest[:] = transport, [transport]
+            transport.open(self._connection.port, self)
+            self._connection.send_kept()
+
+    def stop(self, drain: bool = False) -> None:
+        self._starting.cancel()
+        self._is_stopped = True
+        transport, self.transport = self.transport, None
+        if transport is not None:
+            transport.close()
+
+    def accept(self) -> None:
+        self.is_accepted = True
+        self._listener.on_head(HttpHead(200, []))
+
+    def _exposed(self) -> AuthError:
+        return AuthError(f"A token is never sent to {self._binding.url.authority} unencrypted: use wss://")
+
+    # What the transport says
+
+    def connected(self) -> None:
+        self._connection.connected()
+
+    def deliver(self, message: Any, via: Envelope | None = None) -> None:
+        if not self.is_accepted:
+            self.accept()
+        self._listener.on_body(b"")  # so that a client which only listens hears of a sign-out too
+        self._owner.deliver(message, via)
+
+    def lost(self, error: MCPError) -> None:
+        if self._is_stopped:
+            return
+        self.stop()
+        if (head := _as_refusal(error)) is None:
+            self._connection.lose(error)
+        elif self.is_accepted:  # calls may have run, so only the next connection can have a better token
+            self._binding.late_refusal = self._credentials, error
+            self._connection.lose(ConnectionClosedError(f"The server no longer takes the credentials: {error.message}"))
+        elif self._binding.is_exposed:
+            self._connection.lose(self._exposed())
+        else:
+            self.refusal = error
+            self._listener.on_head(head)
+
+    def failed(self, id: Any, error: MCPError) -> None:
+        self._owner.failed(id, error)
+
+    def broke_rule(self, kind: str, text: str, id: Any = None) -> None:
+        self._owner.broke_rule(kind, text, id)
+
+    def expired(self, error: MCPError) -> None:
+        self._owner.expired(error)
+
+    def missed(self, reason: str) -> None:
+        self._owner.missed(reason)
+
+    def awaited(self) -> Collection[Envelope]:
+        return self._owner.awaited()
+
+
+def _as_refusal(error: MCPError) -> HttpHead | None:
+    """The response that says what `error` does, if that is a refusal of the credentials."""
+    if isinstance(error, AuthError):
+        return HttpHead(401, [("www-authenticate", "Bearer")])
+    if isinstance(error, HttpError):
+        if error.status == 401 or (error.status == 403 and "insufficient_scope" in error.challenge):
+            return HttpHead(error.status, [("www-authenticate", error.challenge)])
+    return None
