@@ -169,7 +169,8 @@ def test_another_token_is_another_account_and_the_last_session_is_ended(modern):
 @BOTH_ERAS
 def test_callers_whose_contexts_give_other_tokens_can_call_at_once(modern):
     server, token = Trusting(modern), ContextVar("token", default=GUEST)
-    client = connected(server, auth=token.get)
+    traced = []
+    client = connected(server, auth=token.get, trace=lambda way, message: way == "sent" and traced.append(message))
 
     def call(name):
         token.set(name)
@@ -177,6 +178,8 @@ def test_callers_whose_contexts_give_other_tokens_can_call_at_once(modern):
 
     calls = [copy_context().run(call, name) for name in (ANN, BOB, ANN)]
     assert [server.wait(each).text for each in calls] == [f"{ANN}|", f"{BOB}|", f"{ANN}|"]
+    ids = [message["id"] for message in traced if "id" in message]
+    assert len(set(ids)) == len(ids)
 
 
 @BOTH_ERAS

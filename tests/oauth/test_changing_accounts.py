@@ -4,6 +4,7 @@ import pytest
 
 from sansmcp_core import AuthError, Supervised, Supervisor, requests
 from sansmcp_core.oauth import forget_tokens
+from sansmcp_core.testing import steps
 from tests.oauth.hosted import ECHO, URL, Hosted, Program, header
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
@@ -47,6 +48,21 @@ def test_a_call_that_is_refused_does_not_take_up_a_sign_in_that_it_did_not_ask_f
     first.fails("account has changed")
     assert len(first.server.ran) == 1
     first.echo().finish()
+
+
+@BOTH_ERAS
+def test_a_task_is_not_polled_as_the_next_account(revision):
+    program = Program(hosted := Hosted(), transport="http", revision=revision)
+    program.server.tools = {"slow": [steps.Task(poll_seconds=5), steps.Delay(60), steps.Reply("done")]}
+    call = program.submit(requests.call_tool("slow"))
+    program.advance(20)
+    assert not call.done and b"tasks/get" in program.requests[-1].body
+    forget_tokens(URL)(program.store)
+    Program(hosted, program.store).echo()
+    sent = len(program.requests)
+    program.advance(100)
+    assert isinstance(call.error, AuthError) and call.error.may_have_run and len(program.requests) == sent
+    program.finish()
 
 
 @pytest.mark.parametrize("transport", ["http", "sse"])

@@ -60,7 +60,7 @@ class Router:
         self, method: str, params: dict[str, Any] | None, waiter: Waiter | None, common: CommonMeta | None = None
     ) -> Envelope:
         """An envelope with a new id, for `send` once the caller has added its hints."""
-        self._last_id += 1
+        self._last_id = next(self._port.request_ids)
         envelope = request_envelope(self._last_id, method, params, common)
         envelope.waiter = waiter
         return envelope

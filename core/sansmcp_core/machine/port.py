@@ -1,5 +1,6 @@
 """What a machine shares with its binding: the time, timers, channels, open questions and the queue of outputs."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ class FullPort:
         self.channels: dict[int, Callable[[ChannelInput], None]] = {}
         self.opening: set[int] = set()  # the channels for which the driver has yet to report `Writable`
         self.questions: dict[Question, Callable[[Any], None]] = {}
+        self.request_ids = itertools.count(1)  # one series for all accounts, so that a trace can pair up replies
         self.arrivals = Arrivals()
         self.any_question = Pause()
         self.question_of_no_call = Pause()  # such as a sign-in, or a request on stdio, which may be any call's
