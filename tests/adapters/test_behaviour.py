@@ -1,4 +1,4 @@
-"""One suite, on every driver and over every transport. The server is the official SDK's, but for "memory"."""
+"""One suite, on every driver and transport. The server is the official SDK's, but for "memory" and "fastmcp"."""
 
 import threading
 import uuid
@@ -12,6 +12,7 @@ import pytest
 
 import sansmcp
 from sansmcp import Client, types
+from sansmcp.transports.asgi import asgi_client
 from tests import referees
 from tests.adapters import shop
 from tests.adapters.loops import OnTwisted, twisted_in_a_thread
@@ -24,6 +25,10 @@ pytestmark = pytest.mark.anyio
 TRANSPORTS = ["stdio", "http", "http-legacy", "httpx2", "sse", "websocket", "memory", "memory-legacy"]
 TRANSPORTS += ["custom", "official-memory"]
 SETTINGS = [(driver, transport) for driver in ("asyncio", "trio", "sync", "twisted") for transport in TRANSPORTS]
+# In process, each app meets each era both on the client's loop and in a thread. FastMCP needs asyncio.
+SETTINGS += [("asyncio", "asgi"), ("trio", "asgi-legacy"), ("sync", "asgi-legacy"), ("twisted", "asgi")]
+SETTINGS += [("asyncio", "asgi-fastmcp"), ("asyncio", "asgi-fastmcp-legacy")]
+SETTINGS += [("sync", "asgi-fastmcp"), ("twisted", "asgi-fastmcp-legacy")]
 
 
 @pytest.fixture(scope="module", params=SETTINGS, ids="-".join)
@@ -81,6 +86,12 @@ async def connect(setting, url_of, twisted, **options):
                 target = wrapped(sansmcp.streamable_http_client(url_of("http")))
             case "official-memory":
                 target = official_server.build()
+            case "asgi":
+                target = asgi_client(official_server.build().streamable_http_app())
+            case "asgi-fastmcp":
+                from tests.adapters import fastmcp_shop  # the other Pythons and Wine have no FastMCP
+
+                target = asgi_client(fastmcp_shop.build().http_app())
         mode = "legacy" if transport.endswith("-legacy") else "auto"
         make = Threaded if driver == "sync" else Client
         if driver == "twisted":

@@ -1,0 +1,66 @@
+"""An ASGI app in this process as a client's target."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urljoin
+
+from sansmcp.links.options import HttpOptions
+from sansmcp.runtime.route import Route
+from sansmcp_core import Exchanges, Question, UsageError
+
+from .auth import oauth_of
+from .built_in import BuiltInTransport, streamable_or_sse
+from .http import for_one_user
+
+if TYPE_CHECKING:
+    from threading import Event
+
+    from sansmcp.links.asgi.calling import App
+
+USUAL_URL = "http://127.0.0.1:8000/mcp"  # the official SDK's Host check wants a loopback address with a port
+
+
+def asgi_client(app: App, url: str = USUAL_URL, *, http_client: HttpOptions | None = None) -> BuiltInTransport:
+    """Run an ASGI app and its lifespan in this process, and speak HTTP to it with no socket.
+
+    `url` is where the app believes itself to be, or only the path. `http_client` has the headers and `auth`.
+    """
+    if not callable(app):
+        raise UsageError(
+            f"asgi_client takes an ASGI app, not {type(app).__name__}: "
+            "give it what the server's streamable_http_app() or http_app() returns"
+        )
+    if not isinstance(http_client, HttpOptions | None):
+        raise UsageError("For an ASGI app, http_client must be an HttpOptions")
+    url, options = urljoin(USUAL_URL, str(url)), http_client or HttpOptions()
+
+    def route(blocking: bool) -> Route:
+        from sansmcp.links.asgi.serving import AppOpener
+
+        exchanges = Exchanges(one_user=True, pool_size=options.pool_size, pool_timeout=options.pool_timeout)
+        http, headers, answerer = for_one_user(exchanges, url, options)
+        oauth, opener = oauth_of(options), AppOpener(app, blocking=blocking)
+        return Route(
+            streamable_or_sse(url, http, headers=headers),
+            opener,
+            answerer if oauth is None else _without_a_browser(oauth, answerer),
+            getattr(oauth, "extensions", ()),
+            url=url,
+            signs_in=oauth is not None,
+            close_opener=opener.close,
+        )
+
+    return BuiltInTransport(route)
+
+
+def _without_a_browser(oauth: Any, answerer: Any) -> Any:
+    """A browser would go to the app's address, where there is nothing, or some other program."""
+    from sansmcp.oauth.browser import open_browser
+
+    def answer(question: Question, withdrawn: Event) -> Any:
+        if question.kind == "oauth-sign-in" and oauth.redirect_handler is None and oauth.open_browser is open_browser:
+            raise UsageError("No browser can reach an app in this process: give OAuth a redirect_handler that calls it")
+        return answerer(question, withdrawn)
+
+    return answer
