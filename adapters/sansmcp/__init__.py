@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from .runtime.callbacks import RequestContext as RequestContext
     from .runtime.reactor import Reactor as Reactor
     from .server import MCPServer as MCPServer
+    from .transports.asgi import asgi_client as asgi_client
     from .transports.built_in import (
         StdioServerParameters as StdioServerParameters,
         sse_client as sse_client,
@@ -100,6 +101,7 @@ else:
             ".runtime.callbacks": "RequestContext",
             ".runtime.reactor": "Reactor",
             ".server": "MCPServer",
+            ".transports.asgi": "asgi_client",
             ".transports.built_in": "StdioServerParameters sse_client stdio_client streamable_http_client"
             " websocket_client",
             ".transports.schemes": "register_transport",

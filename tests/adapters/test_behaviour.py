@@ -12,7 +12,6 @@ import pytest
 
 import sansmcp
 from sansmcp import Client, types
-from sansmcp.transports.asgi import asgi_client
 from tests import referees
 from tests.adapters import shop
 from tests.adapters.loops import OnTwisted, twisted_in_a_thread
@@ -87,11 +86,11 @@ async def connect(setting, url_of, twisted, **options):
             case "official-memory":
                 target = official_server.build()
             case "asgi":
-                target = asgi_client(official_server.build().streamable_http_app())
+                target = sansmcp.asgi_client(official_server.build().streamable_http_app())
             case "asgi-fastmcp":
                 from tests.adapters import fastmcp_shop  # the other Pythons and Wine have no FastMCP
 
-                target = asgi_client(fastmcp_shop.build().http_app())
+                target = sansmcp.asgi_client(fastmcp_shop.build().http_app())
         mode = "legacy" if transport.endswith("-legacy") else "auto"
         make = Threaded if driver == "sync" else Client
         if driver == "twisted":

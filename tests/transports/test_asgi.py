@@ -18,9 +18,8 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 
 import sansmcp
-from sansmcp import Client, ClientGroup, HttpOptions, Limits, OAuth, SyncClient, SyncClientGroup, Timeouts
+from sansmcp import Client, ClientGroup, HttpOptions, Limits, OAuth, SyncClient, SyncClientGroup, Timeouts, asgi_client
 from sansmcp.oauth import MemoryStore
-from sansmcp.transports.asgi import asgi_client
 from tests.adapters.threaded import Threaded
 from tests.oauth.official_provider import Provider
 from tests.referees import official_server
