@@ -218,7 +218,7 @@ async def test_a_full_disk_under_errlog_stops_nothing(connect):
 
 @pytest.mark.parametrize("driver", ["sync"])
 async def test_callbacks_that_ignore_their_withdrawal_cannot_pile_up(monkeypatch):
-    monkeypatch.setattr("sansmcp.runtime.reactor.MAX_ABANDONED", 3)
+    monkeypatch.setattr("sansmcp.runtime.runtime.MAX_ABANDONED", 3)
     reactor, release, outcomes = on_thread.ThreadReactor(), threading.Event(), []
 
     def abandon_three_and_start_another():

@@ -101,7 +101,7 @@ def test_a_users_calls_share_one_lookup_in_the_first_callers_context():
 def test_a_call_that_waits_for_its_options_ends_like_any_other(end):
     async def options_for(name):
         try:
-            await users._hub().reactor.outcome_of(Future())
+            await users._hub().runtime.outcome_of(Future())
         finally:
             left.append(name)
 

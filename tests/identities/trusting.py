@@ -39,7 +39,7 @@ class Trusting(Hosted):
 
     def sleep(self, client, seconds):
         """For middleware to await."""
-        return client._open_engine().reactor.outcome_of(self.later(seconds))
+        return client._open_engine().runtime.outcome_of(self.later(seconds))
 
     def sent_since(self, count):
         """The accounts in each request after the first `count`."""

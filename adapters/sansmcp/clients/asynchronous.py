@@ -77,7 +77,7 @@ class Client(BaseClient[TaskRuntime]):
     async def aclose(self) -> None:
         """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that."""
         if self._engine is not None:
-            await shut_down(self._engine, self._engine.reactor)
+            await shut_down(self._engine, self._engine.runtime)
 
     @property
     def session(self) -> ClientSession:
@@ -119,19 +119,19 @@ class Client(BaseClient[TaskRuntime]):
 
 async def connect(engine: Engine[TaskRuntime]) -> None:
     """Wait for the negotiation, and raise what it fails with."""
-    waker = engine.reactor.waker()
+    waker = engine.runtime.waker()
     call = engine.connect(waker.wake)
     while not call.done:
         await waker.wait()
     call.result()
 
 
-async def shut_down(engine: Closable, reactor: TaskRuntime) -> None:
+async def shut_down(engine: Closable, runtime: TaskRuntime) -> None:
     """Close it and stop its jobs."""
-    if inside_callback(reactor):
-        engine.close(lambda: reactor.stop(lambda: None))
+    if inside_callback(runtime):
+        engine.close(lambda: runtime.stop(lambda: None))
     else:
-        await reactor.shielded(lambda then: engine.close(lambda: reactor.stop(then)))
+        await runtime.shielded(lambda then: engine.close(lambda: runtime.stop(then)))
 
 
 def perform(engine: Engine[TaskRuntime], request: Request[R]) -> Coroutine[Any, Any, R]:
@@ -152,11 +152,11 @@ async def items_of(client: BaseClient[TaskRuntime], pages: Pages[R]) -> AsyncIte
 async def _send(engine: Engine[TaskRuntime], request: Request[R]) -> R:
     if request.progress_callback is not None:
         return await _perform_with_progress(_Watched(engine, request), request.progress_callback)
-    reactor = engine.reactor
-    waker = reactor.waker()
+    runtime = engine.runtime
+    waker = runtime.waker()
     call = engine.submit(request, waker.wake)
     try:
-        await (reactor.checkpoint() if call.done else waker.wait())  # even an answer from the cache lets others run
+        await (runtime.checkpoint() if call.done else waker.wait())  # even an answer from the cache lets others run
     except BaseException:
         engine.cancel(call)
         raise
@@ -179,7 +179,7 @@ class _Watched(Generic[R]):
 
     def __init__(self, engine: Engine[TaskRuntime], request: Request[R]) -> None:
         self._engine, self._request = engine, request
-        self._waker = engine.reactor.waker()
+        self._waker = engine.runtime.waker()
         self._inbox = engine.new_inbox()
         self._call: Call[R] | None = None
 
@@ -191,7 +191,7 @@ class _Watched(Generic[R]):
         assert self._call is not None
         while (event := self._engine.next_event(self._inbox)) is None and self._engine.is_waiting(self._call):
             await self._waker.wait()
-            await self._engine.reactor.checkpoint()  # anyio cannot cancel a task that is woken on every turn
+            await self._engine.runtime.checkpoint()  # anyio cannot cancel a task that is woken on every turn
         return event
 
     def result(self) -> R:

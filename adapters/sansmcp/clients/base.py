@@ -11,9 +11,10 @@ from attrs import evolve
 
 from sansmcp.runtime.callbacks import Callbacks
 from sansmcp.runtime.engine import RT, Engine, Log
-from sansmcp.runtime.reactor import Reactor, check_reactor_type, simulation_among
+from sansmcp.runtime.reactor import Reactor, check_reactor_type
 from sansmcp.runtime.reporting import logger, shortage_as
 from sansmcp.runtime.route import Route
+from sansmcp.runtime.runtime import simulation_among
 from sansmcp.transports import built_in as transports
 from sansmcp.transports.routes import route_to
 from sansmcp_core import (
@@ -171,13 +172,13 @@ class BaseClient(Generic[RT]):
         return ready
 
     @shortage_as(ConnectError)
-    def _start(self, reactor: RT, log: Log = logger) -> Engine[RT]:  # type: ignore[misc]
+    def _start(self, runtime: RT, log: Log = logger) -> Engine[RT]:  # type: ignore[misc]
         """A new connection on `reactor`, not yet opened."""
         if self._engine is not None and not self._engine.closing:
             raise RuntimeError(f"This {type(self).__name__} is already entered")
         shakes_hands = self._config.mode in ("legacy", *LEGACY)
-        route = route_to(self._server, reactor, blocking=not self._HAS_ASYNC_LOOP, shakes_hands=shakes_hands)
-        self._engine = Engine(route, self._config_for(route), self._callbacks, reactor, self, log)
+        route = route_to(self._server, runtime, blocking=not self._HAS_ASYNC_LOOP, shakes_hands=shakes_hands)
+        self._engine = Engine(route, self._config_for(route), self._callbacks, runtime, self, log)
         return self._engine
 
     def _config_for(self, route: Route) -> Config:

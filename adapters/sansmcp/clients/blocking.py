@@ -12,7 +12,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from sansmcp.runtime.callbacks import SharedInbox, inside_callback
 from sansmcp.runtime.engine import Closable, Engine
 from sansmcp.runtime.loops.on_thread import BlockingRuntime, blocking_runtime
-from sansmcp.runtime.reactor import Callback, wait_for
+from sansmcp.runtime.reactor import Callback
+from sansmcp.runtime.threads import wait_for
 from sansmcp_core import Call, Change, MCPError, Pages, Request, requests
 
 from .base import BaseClient, ClientClosedError, built, named_after
@@ -62,12 +63,12 @@ class SyncClient(BaseClient[BlockingRuntime]):
     _BLOCKS = True
 
     def __enter__(self) -> Self:
-        reactor = blocking_runtime(self._given_reactor)
+        runtime = blocking_runtime(self._given_reactor)
         try:
-            engine = self._start(reactor)
+            engine = self._start(runtime)
         except BaseException:
-            reactor.stop()
-            reactor.join()
+            runtime.stop()
+            runtime.join()
             raise
         try:
             atexit.register(self.close)  # the child is in a group of its own, and would outlive a careless program
@@ -83,7 +84,7 @@ class SyncClient(BaseClient[BlockingRuntime]):
     def close(self) -> None:
         """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that."""
         if self._engine is not None:
-            shut_down(self._engine, self._engine.reactor, self.close)
+            shut_down(self._engine, self._engine.runtime, self.close)
 
     list_tools = _blocking(requests.list_tools)
     call_tool = _blocking(requests.call_tool)
@@ -121,20 +122,20 @@ def connect(engine: Engine[BlockingRuntime]) -> None:
     _PostedCall(engine, lambda wake: context.run(engine.connect, wake)).wait()
 
 
-def shut_down(engine: Closable, reactor: BlockingRuntime, at_exit: Callback) -> None:
+def shut_down(engine: Closable, runtime: BlockingRuntime, at_exit: Callback) -> None:
     """Close it and end its reactor. `at_exit` is what was registered to do this."""
     engine.closing = True
-    close = partial(engine.close, reactor.stop)
-    if inside_callback(reactor) or reactor.is_current():
-        reactor.post(close)
+    close = partial(engine.close, runtime.stop)
+    if inside_callback(runtime) or runtime.is_current():
+        runtime.post(close)
         return
     try:
-        reactor.post(close)
-        reactor.join()
+        runtime.post(close)
+        runtime.join()
     except BaseException:  # Ctrl-C: the user will not wait for a server to leave by itself
-        reactor.post(close)  # it may have struck before the first
-        reactor.post(engine.kill)
-        reactor.join()
+        runtime.post(close)  # it may have struck before the first
+        runtime.post(engine.kill)
+        runtime.join()
         raise
     finally:
         atexit.unregister(at_exit)
@@ -162,7 +163,7 @@ class _PostedCall(Generic[R]):
         self, engine: Engine[BlockingRuntime], start: Callable[[Callback], Call[R]], inbox: SharedInbox | None = None
     ) -> None:
         self._engine = engine
-        self._reactor = engine.reactor
+        self._runtime = engine.runtime
         self._submit = start
         self._inbox = inbox
         self._wakeups: SimpleQueue[None] = SimpleQueue()
@@ -182,10 +183,10 @@ class _PostedCall(Generic[R]):
         return self.result()
 
     def start(self) -> None:
-        if self._reactor.is_current():
+        if self._runtime.is_current():
             raise RuntimeError("A trace hook cannot use the client: it would wait for itself")
-        if not self._reactor.post(self._begin):
-            if self._reactor.is_forked():
+        if not self._runtime.post(self._begin):
+            if self._runtime.is_forked():
                 raise RuntimeError("A SyncClient works in the process that entered it; enter a new one after a fork")
             raise ClientClosedError("The client is closed")
 
@@ -196,7 +197,7 @@ class _PostedCall(Generic[R]):
             event = None if self._inbox is None else self._engine.next_event(self._inbox)
             if event is not None or finished:
                 return event
-            self._reactor.take(self._wakeups)
+            self._runtime.take(self._wakeups)
 
     def result(self) -> R:
         if self.call is None:
@@ -205,7 +206,7 @@ class _PostedCall(Generic[R]):
         return self.call.result()
 
     def cancel(self) -> None:
-        self._reactor.post(lambda: self._engine.cancel(self.call) if self.call else None)
+        self._runtime.post(lambda: self._engine.cancel(self.call) if self.call else None)
 
     def _begin(self) -> None:
         try:

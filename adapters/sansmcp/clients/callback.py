@@ -98,12 +98,12 @@ class CallbackClient(BaseClient[SteppedRuntime]):
         """Fail what is pending and shut down, in bounded time. Keep the loop running until the future is done."""
         if (engine := self._engine) is None:
             return already_done()
-        return self._begin(lambda: closed(engine, engine.reactor))
+        return self._begin(lambda: closed(engine, engine.runtime))
 
     def _runtime(self) -> SteppedRuntime:
         if self._engine is None:
             raise RuntimeError(self._OUTSIDE)
-        return self._engine.reactor
+        return self._engine.runtime
 
     def _begin(self, run: Callable[[], Awaitable[R]]) -> Future[R]:
         return self._runtime().start(run)

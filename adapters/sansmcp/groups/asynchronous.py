@@ -49,7 +49,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     async def aclose(self) -> None:
         """Close every server at once, in bounded time. From inside a callback it only starts that."""
         if self._roster is not None:
-            await shut_down(self._roster, self._roster.reactor)
+            await shut_down(self._roster, self._roster.runtime)
 
     @copying_arguments
     async def call_tool(
@@ -113,16 +113,16 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         return bool(await self._run(self._waiting(seconds)))
 
     async def _run(self, start: Operation) -> Any:
-        return await outcome_of(start, self._entered().reactor)
+        return await outcome_of(start, self._entered().runtime)
 
     async def _run_shielded(self, start: Operation) -> None:
-        await self._entered().reactor.shielded(start)
+        await self._entered().runtime.shielded(start)
 
 
-async def outcome_of(start: Operation, reactor: TaskRuntime) -> Any:
+async def outcome_of(start: Operation, runtime: TaskRuntime) -> Any:
     """Call `start(then)`, and wait for `then`."""
     outcomes = list[Any]()
-    waker = reactor.waker()  # refuses another loop before anything has changed
+    waker = runtime.waker()  # refuses another loop before anything has changed
 
     def end(outcome: Any = None) -> None:
         outcomes.append(outcome)
@@ -130,7 +130,7 @@ async def outcome_of(start: Operation, reactor: TaskRuntime) -> Any:
 
     cancel = start(end)
     try:
-        await (reactor.checkpoint() if outcomes else waker.wait())
+        await (runtime.checkpoint() if outcomes else waker.wait())
     finally:
         if cancel is not None:
             cancel()

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, Un
 
 from sansmcp.runtime.callbacks import inside_callback
 from sansmcp.runtime.engine import RT
-from sansmcp.runtime.reactor import Cancel, Reactor, check_reactor_type, simulation_among
+from sansmcp.runtime.reactor import Cancel, Reactor, check_reactor_type
+from sansmcp.runtime.runtime import simulation_among
 from sansmcp_core import ConnectError, UnsupportedError, UsageError
 
 from .member import C, Followed, Member, ServerStatus, renamed
@@ -83,12 +84,12 @@ class BaseGroup(Generic[C, RT]):
             raise ConnectError(str(member.status))
         return member.client
 
-    def _entering(self, make_reactor: Callable[[Reactor | None], RT]) -> Operation:
+    def _entering(self, make_runtime: Callable[[Reactor | None], RT]) -> Operation:
         """A mistake in the options is raised here, before anything has started."""
         if self._roster is not None and not self._roster.closing:
             raise RuntimeError(f"This {type(self).__name__} is already entered")
         members = [self._member(name, server, {}) for name, server in self._servers.items()]
-        self._roster = roster = Roster[C, RT](make_reactor(self._given_reactor), self._on_change)
+        self._roster = roster = Roster[C, RT](make_runtime(self._given_reactor), self._on_change)
 
         def start(then: Then) -> Cancel:
             for member in members:
@@ -114,7 +115,7 @@ class BaseGroup(Generic[C, RT]):
 
     def _removing(self, name: str) -> Operation:
         roster = self._open()
-        hasty = inside_callback(roster.reactor)  # closing waits for the callback
+        hasty = inside_callback(roster.runtime)  # closing waits for the callback
 
         def start(then: Then) -> None:
             roster.remove(name, (lambda: None) if hasty else then)

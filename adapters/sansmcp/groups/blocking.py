@@ -65,7 +65,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     def close(self) -> None:
         """Close every server at once, in bounded time. From inside a callback it only starts that."""
         if self._roster is not None:
-            shut_down(self._roster, self._roster.reactor, self.close)
+            shut_down(self._roster, self._roster.runtime, self.close)
 
     call_tool = _blocking(ClientGroup.call_tool)
     list_prompts = _blocking(ClientGroup.list_prompts)
@@ -80,7 +80,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
 
     async def _run(self, start: Operation) -> Any:
         """Call `start(then)` on the reactor's thread, and block until `then`."""
-        reactor = self._entered().reactor
+        runtime = self._entered().runtime
         outcomes: SimpleQueue[Any] = SimpleQueue()
 
         def begin() -> None:
@@ -89,13 +89,13 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
             except Exception as error:
                 outcomes.put(error)
 
-        if reactor.is_current():
+        if runtime.is_current():
             raise RuntimeError("A trace hook or a logging handler cannot use the group: it would wait for itself")
-        if not reactor.post(begin):
-            if reactor.is_forked():
+        if not runtime.post(begin):
+            if runtime.is_forked():
                 raise RuntimeError("A group works in the process that entered it; enter a new one after a fork")
             raise ClientClosedError("The group is closed")
-        if isinstance(outcome := reactor.take(outcomes), Exception):
+        if isinstance(outcome := runtime.take(outcomes), Exception):
             raise outcome
         return outcome
 

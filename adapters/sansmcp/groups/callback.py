@@ -31,7 +31,7 @@ def _starting(
 ) -> Callable[Concatenate[CallbackClientGroup, P], Future[R]]:
     @wraps(method, assigned=("__name__", "__doc__"), updated=())  # not its mark as a coroutine function
     def start(self: Any, /, *args: P.args, **options: P.kwargs) -> Future[R]:
-        runtime: SteppedRuntime = self._entered().reactor
+        runtime: SteppedRuntime = self._entered().runtime
         return runtime.start(lambda: method(self, *args, **options))
 
     return start
@@ -52,17 +52,17 @@ class CallbackClientGroup(BaseGroup[CallbackClient, SteppedRuntime]):
             try:
                 await self._run(start)
             except BaseException:
-                await closed(roster, roster.reactor)
+                await closed(roster, roster.runtime)
                 raise
             return self
 
-        return roster.reactor.start(enter)
+        return roster.runtime.start(enter)
 
     def close(self) -> Future[None]:
         """Close every server at once, in bounded time. Keep the loop running until the future is done."""
         if (roster := self._roster) is None:
             return already_done()
-        return roster.reactor.start(lambda: closed(roster, roster.reactor))
+        return roster.runtime.start(lambda: closed(roster, roster.runtime))
 
     call_tool = _starting(ClientGroup.call_tool)
     list_prompts = _starting(ClientGroup.list_prompts)
@@ -76,7 +76,7 @@ class CallbackClientGroup(BaseGroup[CallbackClient, SteppedRuntime]):
     wait = _starting(ClientGroup.wait)
 
     async def _run(self, start: Operation) -> Any:
-        return await outcome_of(start, self._entered().reactor)
+        return await outcome_of(start, self._entered().runtime)
 
     async def _run_shielded(self, start: Operation) -> None:
-        await self._entered().reactor.shielded(start)
+        await self._entered().runtime.shielded(start)

@@ -13,8 +13,9 @@ from sansmcp.clients.base import BaseClient
 from sansmcp.configs.server import ServerConfig
 from sansmcp.runtime.callbacks import SharedInbox
 from sansmcp.runtime.engine import Engine
-from sansmcp.runtime.reactor import Callback, Cancel, Runtime
+from sansmcp.runtime.reactor import Callback, Cancel
 from sansmcp.runtime.reporting import logger
+from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import Call, ConnectError, LimitError, MCPError, Supervised, Supervisor, UsageError, models
 
 from .names import exposed_name, exposed_uri
@@ -85,8 +86,8 @@ class Member(Generic[C]):
         self._followed: list[Followed] = []
         self._cancel_retry: Cancel = lambda: None
 
-    def start(self, reactor: Runtime, on_news: Callable[[Member[C]], None]) -> None:
-        self._reactor, self._on_news = reactor, on_news
+    def start(self, runtime: Runtime, on_news: Callable[[Member[C]], None]) -> None:
+        self._runtime, self._on_news = runtime, on_news
         on_news(self)
         self.refresh()
 
@@ -99,7 +100,7 @@ class Member(Generic[C]):
             self.engine.submit(self._supervisor.refresh(), lambda: None)
             return
         try:
-            self.engine = self.engine or self.client._start(self._reactor, _Log(self.name))
+            self.engine = self.engine or self.client._start(self._runtime, _Log(self.name))
         except Exception as error:  # a bad target fails its own server alone
             self._fail_unsupervised(error)
         else:
@@ -134,7 +135,7 @@ class Member(Generic[C]):
     def _fail_unsupervised(self, error: Exception | None) -> None:
         """The supervision could not begin, or was stopped. A shortage passes, but a mistake or a bug does not."""
         if isinstance(error, ConnectError | LimitError):
-            self._cancel_retry = self._reactor.call_at(self._reactor.now() + SHORTAGE_RETRY, self.refresh)
+            self._cancel_retry = self._runtime.call_at(self._runtime.now() + SHORTAGE_RETRY, self.refresh)
         self._become("failed", error)
 
     def when_caught_up(self, then: Callback) -> Cancel:

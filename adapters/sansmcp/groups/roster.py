@@ -20,8 +20,8 @@ from .member import C, Followed, Member, ServerStatus
 class Roster(Generic[C, RT]):
     """Use it on the reactor's thread. Others may look up `members` and `routes`, or copy them."""
 
-    def __init__(self, reactor: RT, on_change: Callable[[ServerStatus], Any] | None) -> None:
-        self.reactor = reactor
+    def __init__(self, runtime: RT, on_change: Callable[[ServerStatus], Any] | None) -> None:
+        self.runtime = runtime
         self.members: dict[str, Member[C]] = {}
         self.routes: dict[str, tuple[Member[C], str]] = {}  # the group's name for a tool: its server, and its own
         self.followed: dict[Followed, bool] = {}  # each list that was asked for, and whether the first wait is over
@@ -33,7 +33,7 @@ class Roster(Generic[C, RT]):
             return on_change(event) if on_change and isinstance(event, ServerStatus) else None
 
         callbacks = Callbacks({}, None, None, None if on_change is None else tell, None)
-        self._worker = Worker(reactor, callbacks, Limits().max_queued_notifications)
+        self._worker = Worker(runtime, callbacks, Limits().max_queued_notifications)
 
     def add(self, member: Member[C]) -> None:
         self.check_open()
@@ -43,7 +43,7 @@ class Roster(Generic[C, RT]):
         self._known[member] = None, {}
         for capability in self.followed:
             member.follow(capability)
-        member.start(self.reactor, self._hear)
+        member.start(self.runtime, self._hear)
 
     def follow(self, capability: Followed, seconds: float, then: Callback) -> Cancel | None:
         """Have every server keep that list current. Only the first listing is waited for, as with the tools."""
@@ -105,7 +105,7 @@ class Roster(Generic[C, RT]):
         if not awaited:
             finish()
         elif seconds != inf:
-            cancels.append(self.reactor.call_at(self.reactor.now() + seconds, finish))
+            cancels.append(self.runtime.call_at(self.runtime.now() + seconds, finish))
         return cancel
 
     def close(self, then: Callback) -> None:

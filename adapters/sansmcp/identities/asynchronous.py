@@ -28,10 +28,10 @@ class UserClient(User[TaskRuntime], Client):
         """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
         if (hub := self._hub_for_closing()) is None:
             return
-        if inside_callback(hub.reactor):  # closing waits for the callback
+        if inside_callback(hub.runtime):  # closing waits for the callback
             hub.remove(self.name, lambda: None)
         else:
-            await hub.reactor.shielded(partial(hub.remove, self.name))
+            await hub.runtime.shielded(partial(hub.remove, self.name))
 
 
 class Identities(BaseIdentities[UserClient, TaskRuntime]):
@@ -49,7 +49,7 @@ class Identities(BaseIdentities[UserClient, TaskRuntime]):
     async def aclose(self) -> None:
         """Close every user and connection, in bounded time. Calls then fail, until it is entered again."""
         if (hub := self._to_close()) is not None:
-            await shut_down(hub, hub.reactor)
+            await shut_down(hub, hub.runtime)
 
     def _new_runtime(self, reactor: Reactor | None) -> TaskRuntime:
         return current_reactor(reactor)

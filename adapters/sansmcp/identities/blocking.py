@@ -29,9 +29,9 @@ class SyncUserClient(User[BlockingRuntime], SyncClient):
         """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
         if (hub := self._hub_for_closing()) is None:
             return
-        gone, reactor = Event(), hub.reactor
-        if reactor.post(partial(hub.remove, self.name, gone.set)):
-            if not (inside_callback(reactor) or reactor.is_current()):  # closing waits for the callback
+        gone, runtime = Event(), hub.runtime
+        if runtime.post(partial(hub.remove, self.name, gone.set)):
+            if not (inside_callback(runtime) or runtime.is_current()):  # closing waits for the callback
                 gone.wait()
 
 
@@ -50,7 +50,7 @@ class SyncIdentities(BaseIdentities[SyncUserClient, BlockingRuntime]):
     def close(self) -> None:
         """Close every user and connection, in bounded time. Calls then fail, until it is entered again."""
         if (hub := self._to_close()) is not None:
-            shut_down(hub, hub.reactor, self.close)
+            shut_down(hub, hub.runtime, self.close)
 
     def _new_runtime(self, reactor: Reactor | None) -> BlockingRuntime:
         runtime = blocking_runtime(reactor)

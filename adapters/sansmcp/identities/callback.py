@@ -30,10 +30,10 @@ class CallbackUserClient(User[SteppedRuntime], CallbackClient):
         """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
         if (hub := self._hub_for_closing()) is None:
             return already_done()
-        return self._begin(lambda: hub.reactor.shielded(partial(hub.remove, self.name)))
+        return self._begin(lambda: hub.runtime.shielded(partial(hub.remove, self.name)))
 
     def _runtime(self) -> SteppedRuntime:
-        return self._owner._hub().reactor
+        return self._owner._hub().runtime
 
 
 class CallbackIdentities(BaseIdentities[CallbackUserClient, SteppedRuntime]):
@@ -45,7 +45,7 @@ class CallbackIdentities(BaseIdentities[CallbackUserClient, SteppedRuntime]):
         """Close every user and connection, in bounded time. Keep the loop running until the future is done."""
         if (hub := self._to_close()) is None:
             return already_done()
-        return hub.reactor.start(lambda: closed(hub, hub.reactor))
+        return hub.runtime.start(lambda: closed(hub, hub.runtime))
 
     def _new_runtime(self, reactor: Reactor | None) -> SteppedRuntime:
         return SteppedRuntime(reactor)

@@ -11,10 +11,11 @@ from typing import Any, Generic
 from sansmcp.clients.base import BaseClient, ClientClosedError
 from sansmcp.links.options import HttpOptions, is_token_function
 from sansmcp.runtime.engine import RT, Engine
-from sansmcp.runtime.reactor import Callback, Cancel, Link, Report, Runtime
+from sansmcp.runtime.reactor import Callback, Cancel, Link, Report
 from sansmcp.runtime.reporting import logger
 from sansmcp.runtime.route import Route
 from sansmcp.runtime.running import RunningMachine
+from sansmcp.runtime.runtime import Runtime
 from sansmcp.transports.built_in import streamable_or_sse
 from sansmcp.transports.http import connections, for_one_user, transport_of
 from sansmcp_core import Call, Config, How, MCPError, Request, Tick, UserPool
@@ -55,22 +56,22 @@ class Hub(Generic[RT]):
         limits: dict[str, Any],
         options_for: Callable[[str], Any] | None,
         template_with: Callable[[Any], BaseClient[Any]],
-        reactor: RT,
+        runtime: RT,
     ) -> None:
-        self.reactor = reactor
+        self.runtime = runtime
         self.config = config
         self.closing = False
-        self.lookups = None if options_for is None else Lookups(options_for, reactor)
+        self.lookups = None if options_for is None else Lookups(options_for, runtime)
         self.network = {"transport": transport_of(options), "url": url}  # these two are those of every engine
         self.observers: dict[Request[Any], Callable[[Call[Any]], None]] = {}
         self._url, self._options, self._template_with = url, options, template_with
         http, self._opener = connections(url, options)
         self._pool = UserPool(http, config, **limits)
-        self._running = RunningMachine(self._pool, reactor, self._open_connection, self._take)
+        self._running = RunningMachine(self._pool, runtime, self._open_connection, self._take)
         self._exchanges = _Exchanges(self._running)
         self._seats: dict[Hashable, _Seat] = {}
         self._leaving: set[Engine[Any]] = set()
-        self._late_saves = LateSaves(reactor)
+        self._late_saves = LateSaves(runtime)
 
     def engine_of(self, user: Any) -> Engine[RT] | None:
         """For any thread."""
@@ -82,13 +83,13 @@ class Hub(Generic[RT]):
         return is_oauth(user._auth or self._options.auth)
 
     def limit_lookup(self, request: Request[Any] | None, on_late: Callable[[MCPError], object]) -> Cancel:
-        cancel = self._pool._limit_lookup(request, on_late, self.reactor.now())
-        self.reactor.call_soon(self._running.pump)
+        cancel = self._pool._limit_lookup(request, on_late, self.runtime.now())
+        self.runtime.call_soon(self._running.pump)
         return cancel
 
     def has_seat(self, user: Any) -> bool:
         """Not if they have been told to make room, though their engine may still be here."""
-        return self._pool.use(user._key, self.reactor.now())
+        return self._pool.use(user._key, self.runtime.now())
 
     def seat(self, user: Any, context: Context, own_options: Any) -> Engine[RT]:
         """The user's engine, for a call that is to run in `context`. A new one gets what `options_for` has given."""
@@ -107,20 +108,20 @@ class Hub(Generic[RT]):
             user = copy(user)
             user._auth = seat.token
         options = settings_for(user.name, dict(user._headers), user._auth, self._options)
-        lent = self._pool.admit(key, lambda: seat.engine.is_busy, partial(self._dismiss, key, seat), self.reactor.now())
+        lent = self._pool.admit(key, lambda: seat.engine.is_busy, partial(self._dismiss, key, seat), self.runtime.now())
         try:
             http, headers, answerer = for_one_user(lent, url, options)
             seat.auth, answerer = options.auth, kept_to_one_user(answerer, user.name, options.auth, url)
             binding = streamable_or_sse(url, http, headers=headers)
             extensions = getattr(options.auth, "extensions", ())
             route = Route(binding, self._open_exchange, answerer, extensions, self._pool, transport_of(options), url)
-            seat.engine = Engine(route, template._config_for(route), template._callbacks, self.reactor, user, logger)
+            seat.engine = Engine(route, template._config_for(route), template._callbacks, self.runtime, user, logger)
         except BaseException:
             self._pool.remove(key)
             raise
         seat.engine.observers = self.observers
         self._seats[key] = seat
-        self.reactor.call_soon(self._running.pump)  # whoever had to make room is closed, outside this user's call
+        self.runtime.call_soon(self._running.pump)  # whoever had to make room is closed, outside this user's call
         return seat
 
     def remove(self, name: str, then: Callback) -> None:
@@ -182,10 +183,10 @@ class Hub(Generic[RT]):
         if callable(event):
             event()
 
-    def _open_connection(self, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
-        return reactor.open_link(channel, target, report) or self._opener(reactor, channel, target, report)
+    def _open_connection(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
+        return runtime.open_link(channel, target, report) or self._opener(runtime, channel, target, report)
 
-    def _open_exchange(self, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
+    def _open_exchange(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
         self._running.command(self._pool.begin, target, report)
         return self._exchanges
 

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from sansmcp.runtime.callbacks import Questions
-from sansmcp.runtime.reactor import Callback, Cancel, Runtime
+from sansmcp.runtime.reactor import Callback, Cancel
+from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import Question
 from sansmcp_core.machine.timers import back_off
 

@@ -10,7 +10,9 @@ from typing import Any
 
 from attrs import Factory, define
 
-from sansmcp.runtime.reactor import Cancel, Done, Runtime, in_thread
+from sansmcp.runtime.reactor import Cancel, Done
+from sansmcp.runtime.runtime import Runtime
+from sansmcp.runtime.threads import in_thread
 
 
 @define

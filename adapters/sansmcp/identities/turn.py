@@ -20,7 +20,7 @@ class Turn:
     """
 
     def __init__(self, hub: Hub[Any], user: Any) -> None:
-        self._hub, self.client, self.reactor = hub, user, hub.reactor
+        self._hub, self.client, self.runtime = hub, user, hub.runtime
         self.middleware = user._callbacks.middleware
         self.network, self.observers = hub.network, hub.observers
         self._visit = user._visit  # its own, since the client may be closed and entered again meanwhile

@@ -9,7 +9,8 @@ from typing import Any
 
 import anyio
 
-from sansmcp.runtime.reactor import Link, Opener, Report, Runtime
+from sansmcp.runtime.reactor import Link, Report
+from sansmcp.runtime.runtime import Opener, Runtime
 from sansmcp_core import EOF, AuthError, Ended, How, Input, MCPError, NotSentError, Received, Writable
 
 from .stream_types import ReadStream, Transport, WriteStream
@@ -18,8 +19,8 @@ from .stream_types import ReadStream, Transport, WriteStream
 def streams_opener(make: Callable[[], Transport], own_loop: bool = False) -> Opener:
     """`own_loop` is for a reactor that runs no coroutines."""
 
-    def open_streams(reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
-        return (_StreamsInThread if own_loop else StreamsLink)(reactor, channel, report, make)
+    def open_streams(runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
+        return (_StreamsInThread if own_loop else StreamsLink)(runtime, channel, report, make)
 
     return open_streams
 
@@ -27,8 +28,8 @@ def streams_opener(make: Callable[[], Transport], own_loop: bool = False) -> Ope
 class StreamsLink:
     """The link. It holds one unsent message at a time, and reads the next only when the last has been handled."""
 
-    def __init__(self, reactor: Runtime, channel: int, report: Report, make: Callable[[], Transport]) -> None:
-        self._reactor = reactor
+    def __init__(self, runtime: Runtime, channel: int, report: Report, make: Callable[[], Transport]) -> None:
+        self._runtime = runtime
         self._channel = channel
         self._report = report
         self._unsent: deque[Any] = deque()  # ends with None once the core has said all
@@ -47,7 +48,7 @@ class StreamsLink:
             self._cancel()
 
     def _start(self, make: Callable[[], Transport]) -> Callable[[], object]:
-        return self._reactor.spawn(lambda: self._run(make), self._ended)
+        return self._runtime.spawn(lambda: self._run(make), self._ended)
 
     def _hand_over(self, data: Any) -> None:
         self._unsent.append(data)
@@ -131,7 +132,7 @@ class _StreamsInThread(StreamsLink):
             for scope in scopes:
                 scope.cancel()
 
-        self._reactor.spawn(run, ended)
+        self._runtime.spawn(run, ended)
         return partial(self._post, kill)
 
     def _post(self, action: Callable[[], object]) -> None:
@@ -142,10 +143,10 @@ class _StreamsInThread(StreamsLink):
         self._post(partial(super()._hand_over, data))
 
     def _tell(self, input: Input) -> None:
-        self._reactor.call_soon(partial(self._report, input))
+        self._runtime.call_soon(partial(self._report, input))
 
     async def _handled(self) -> None:
         """Wait for the reactor, so that a flood cannot pile up between the two threads."""
         caught_up = anyio.Event()
-        self._reactor.call_soon(partial(self._post, caught_up.set))
+        self._runtime.call_soon(partial(self._post, caught_up.set))
         await caught_up.wait()

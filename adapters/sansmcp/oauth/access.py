@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sansmcp.runtime.reactor import last_at_exit
+from sansmcp.runtime.runtime import last_at_exit
 from sansmcp_core import AuthError, UsageError
 from sansmcp_core.oauth.kept_change import KeptChange
 

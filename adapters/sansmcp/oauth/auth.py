@@ -33,7 +33,7 @@ from .access import StoreAccess
 from .stores import FileStore, MemoryStore, TokenStore
 
 if TYPE_CHECKING:
-    from sansmcp.runtime.reactor import Opener
+    from sansmcp.runtime.runtime import Opener
     from sansmcp_core import Http
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from sansmcp.runtime.callbacks import Answerer
-from sansmcp.runtime.reactor import Callback, Opener
+from sansmcp.runtime.reactor import Callback
 from sansmcp.runtime.running import RunningMachine
+from sansmcp.runtime.runtime import Opener
 from sansmcp_core import AuthError, ConnectError, Revocation, SignInStep
 
 Errand = Revocation | SignInStep
@@ -17,23 +18,23 @@ def run(errand: Errand, start: Start, opener: Opener, answerer: Answerer) -> Any
     from sansmcp.runtime.loops.on_thread import ThreadReactor
 
     try:
-        reactor = ThreadReactor()
+        runtime = ThreadReactor()
     except ConnectError as error:  # no descriptor or thread is left
         raise AuthError(error.message) from None
     try:
-        running = RunningMachine(errand, reactor, opener, answerer=answerer)
-        running.when_closed(reactor.stop)
-        start(reactor.now())  # in this thread, which is to hear of a wrong argument; the reactor has nothing to do yet
+        running = RunningMachine(errand, runtime, opener, answerer=answerer)
+        running.when_closed(runtime.stop)
+        start(runtime.now())  # in this thread, which is to hear of a wrong argument; the reactor has nothing to do yet
     except BaseException:
-        reactor.stop()
-        reactor.join()
+        runtime.stop()
+        runtime.join()
         raise
     try:
-        reactor.post(running.pump)
-        reactor.join()
+        runtime.post(running.pump)
+        runtime.join()
     except BaseException:  # Ctrl-C
-        reactor.post(running.close)
-        reactor.join()
+        runtime.post(running.close)
+        runtime.join()
         raise
     return errand.result()
 
@@ -42,13 +43,13 @@ async def run_async(errand: Errand, start: Start, opener: Opener, answerer: Answ
     """On the caller's event loop, to which an async store's connections may belong."""
     from sansmcp.runtime.loops.event_loop import current_reactor
 
-    reactor = current_reactor()
-    waker = reactor.waker()
-    running = RunningMachine(errand, reactor, opener, answerer=answerer)
+    runtime = current_reactor()
+    waker = runtime.waker()
+    running = RunningMachine(errand, runtime, opener, answerer=answerer)
     running.when_closed(waker.wake)
 
     def leave(then: Callback) -> None:
-        running.when_closed(lambda: reactor.stop(then))
+        running.when_closed(lambda: runtime.stop(then))
         running.close()  # if the caller is cancelled, tokens that are on their way are still saved
 
     try:
@@ -56,5 +57,5 @@ async def run_async(errand: Errand, start: Start, opener: Opener, answerer: Answ
         while not running.closed:
             await waker.wait()
     finally:
-        await reactor.shielded(leave)
+        await runtime.shielded(leave)
     return errand.result()

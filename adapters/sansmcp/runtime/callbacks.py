@@ -17,17 +17,19 @@ from attrs import field, frozen
 from sansmcp_core import Inbox, LimitError, Notified, Question, UnsupportedError, Warned
 from sansmcp_core.protocol.copying import snapshot
 
-from .reactor import Callback, Cancel, Runtime, in_thread
+from .reactor import Callback, Cancel
 from .reporting import log_failure, logger
+from .runtime import Runtime
+from .threads import in_thread
 
 Answerer: TypeAlias = Callable[[Question, Event], Any]  # answers a binding's own question; the event says "withdrawn"
 THREAD_RETRY = 0.1  # seconds between attempts to start a thread for the handlers
 _serving: ContextVar[Runtime | None] = ContextVar("sansmcp_serving", default=None)
 
 
-def inside_callback(reactor: Runtime) -> bool:
+def inside_callback(runtime: Runtime) -> bool:
     """Whether this code was called back from that reactor, and so must not wait for it to stop."""
-    return _serving.get() is reactor
+    return _serving.get() is runtime
 
 
 @frozen
@@ -93,13 +95,13 @@ class Questions:
 
     def __init__(
         self,
-        reactor: Runtime,
+        runtime: Runtime,
         client: Any,
         callbacks: Callbacks | None,
         answerer: Answerer | None,
         answer: Callable[[Question, Any], None],
     ) -> None:
-        self._reactor = reactor
+        self._runtime = runtime
         self._client = client
         self._callbacks = callbacks.answers if callbacks else {}
         self._answerer = answerer
@@ -107,11 +109,11 @@ class Questions:
         self._open: dict[Question, tuple[Event, Cancel]] = {}
 
     def ask(self, question: Question, context: Context | None = None) -> None:
-        withdrawn, reactor = Event(), self._reactor
+        withdrawn, runtime = Event(), self._runtime
 
         def done(reply: Any, error: BaseException | None) -> None:
             if error is None and isawaitable(reply):  # from the thread of an answerer, for the loop to finish
-                self._open[question] = withdrawn, reactor.spawn(lambda: reply, done, context)
+                self._open[question] = withdrawn, runtime.spawn(lambda: reply, done, context)
                 return
             del self._open[question]
             if error is not None and not isinstance(error, Exception):
@@ -120,11 +122,11 @@ class Questions:
             self._answer(question, error or reply)
 
         if question.kind in self._callbacks or self._answerer is None:
-            cancel = reactor.call_back(partial(self._call_back, question, withdrawn), done, context)
+            cancel = runtime.call_back(partial(self._call_back, question, withdrawn), done, context)
         elif question.kind == "token":  # the application's function, which may look at the caller's context
-            cancel = reactor.call_back(partial(self._answerer, question, withdrawn), done, context)
+            cancel = runtime.call_back(partial(self._answerer, question, withdrawn), done, context)
         else:
-            cancel = in_thread(reactor, partial(self._answerer, question, withdrawn), done)
+            cancel = in_thread(runtime, partial(self._answerer, question, withdrawn), done)
         self._open[question] = withdrawn, cancel
 
     def withdraw(self, question: Question) -> None:
@@ -135,7 +137,7 @@ class Questions:
     def _call_back(self, question: Question, withdrawn: Event) -> Any:
         if (callback := self._callbacks.get(question.kind)) is None:
             raise UnsupportedError(f"The server asked for {question.kind}, and no callback for it was given")
-        _serving.set(self._reactor)
+        _serving.set(self._runtime)
         context = RequestContext(self._client, question.id, question.params.meta, withdrawn)
         reply = callback(context) if question.kind == "roots" else callback(context, question.params)
         return _copied(reply)
@@ -164,8 +166,8 @@ def _copied(reply: Any) -> Any:
 class Worker:
     """Gives notifications and events to their handlers, in order and one at a time."""
 
-    def __init__(self, reactor: Runtime, callbacks: Callbacks, limit: int) -> None:
-        self._reactor = reactor
+    def __init__(self, runtime: Runtime, callbacks: Callbacks, limit: int) -> None:
+        self._runtime = runtime
         self._callbacks = callbacks
         self._inbox = SharedInbox(limit)
         self._cancel: Cancel | None = None
@@ -190,7 +192,7 @@ class Worker:
         if self._cancel is None:
             then()
         else:
-            cancel_timer = self._reactor.call_at(self._reactor.now() + seconds, stop)
+            cancel_timer = self._runtime.call_at(self._runtime.now() + seconds, stop)
             self._when_idle = stop
 
     def _handlers(self, event: Any) -> list[tuple[Callable[[Any], Any], Any]]:
@@ -203,12 +205,12 @@ class Worker:
 
     def _start(self) -> None:
         if self._cancel is None:
-            self._cancel = self._reactor.call_each(self._deliveries(), self._done)
+            self._cancel = self._runtime.call_each(self._deliveries(), self._done)
 
     def _done(self, _: object, error: BaseException | None) -> None:
         self._cancel = None
         if isinstance(error, LimitError):  # it got no thread, since a handler's own exceptions do not come this far
-            self._cancel = self._reactor.call_at(self._reactor.now() + THREAD_RETRY, partial(self._done, None, None))
+            self._cancel = self._runtime.call_at(self._runtime.now() + THREAD_RETRY, partial(self._done, None, None))
             return
         if error is not None:
             log_failure("A handler", error)
@@ -218,7 +220,7 @@ class Worker:
             self._when_idle()
 
     def _deliveries(self) -> Iterator[Callback]:
-        _serving.set(self._reactor)
+        _serving.set(self._runtime)
         while not self._stopped and (event := self._inbox.get()) is not None:
             if type(event) is Warned and event.error is None and not self._callbacks.event:
                 logger.warning("%s", event.text)  # with no handler to queue it for, it is the inbox's own: of a loss

@@ -7,37 +7,38 @@ from typing import Any, cast
 
 from sansmcp_core import KILL, Close, Closed, Ended, Input, Machine, Open, Process, Tcp, Tick, Unix, Write, shortage_in
 
-from .reactor import Callback, Cancel, Link, Opener, Runtime
+from .reactor import Callback, Cancel, Link
 from .reporting import guarded, report_bug
+from .runtime import Opener, Runtime
 
 JOINED = 64 * 1024  # bytes; what a machine has handed over, it can no longer hold back from a full channel
 LOOK_AFTER = 0.01  # seconds since the last input or look; sooner, a look costs more than it could save
 _ON_DESCRIPTORS = Process, Tcp, Unix
 
 
-class _LinkReactor:
-    """The reactor as the link of a process or a socket sees it. What one of its callbacks raises goes to `failed`."""
+class _LinkRuntime:
+    """The runtime as the link of a process or a socket sees it. What one of its callbacks raises goes to `failed`."""
 
-    def __init__(self, reactor: Runtime, failed: Callable[[Exception], None]) -> None:
-        self._reactor = reactor
+    def __init__(self, runtime: Runtime, failed: Callable[[Exception], None]) -> None:
+        self._runtime = runtime
         self._failed = failed
-        self.now = reactor.now
+        self.now = runtime.now
         self.readers: dict[int, Callback] = {}
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._reactor, name)
+        return getattr(self._runtime, name)
 
     def call_soon(self, callback: Callback) -> None:
-        self._reactor.call_soon(partial(self._run, callback))
+        self._runtime.call_soon(partial(self._run, callback))
 
     def call_at(self, when: float, callback: Callback) -> Cancel:
-        return self._reactor.call_at(when, partial(self._run, callback))
+        return self._runtime.call_at(when, partial(self._run, callback))
 
     def watch(self, fd: int, on_readable: Callback | None, on_writable: Callback | None) -> None:
         self.readers.pop(fd, None)
         if on_readable is not None:
             self.readers[fd] = partial(self._run, on_readable)
-        self._reactor.watch(fd, self.readers.get(fd), on_writable and partial(self._run, on_writable))
+        self._runtime.watch(fd, self.readers.get(fd), on_writable and partial(self._run, on_writable))
 
     def _run(self, callback: Callback) -> None:
         try:
@@ -53,14 +54,14 @@ class Driver:
     """
 
     def __init__(
-        self, machine: Machine[object], reactor: Runtime, opener: Opener, on_event: Callable[[Any], object]
+        self, machine: Machine[object], runtime: Runtime, opener: Opener, on_event: Callable[[Any], object]
     ) -> None:
         self._machine = machine
-        self._reactor = reactor
+        self._runtime = runtime
         self._opener = opener
         self._on_event = on_event
         self._links: dict[int, Link | None] = {}  # None while it is being opened
-        self._newest: _LinkReactor | None = None
+        self._newest: _LinkRuntime | None = None
         self._looked_at = -inf
         self._pumping = False
         self._armed = inf
@@ -69,7 +70,7 @@ class Driver:
     def feed(self, input: Input) -> None:
         if type(input) is Ended:
             self._links.pop(input.channel, None)
-        self._looked_at = now = self._reactor.now()
+        self._looked_at = now = self._runtime.now()
         self._machine.handle(input, now)
         self.pump()
 
@@ -124,12 +125,12 @@ class Driver:
 
     def _open(self, action: Open) -> None:
         self._links[action.channel] = None
-        reactor = self._reactor
+        runtime = self._runtime
         if isinstance(action.target, _ON_DESCRIPTORS):
-            self._newest = _LinkReactor(reactor, partial(self._break, action.channel))
-            reactor = cast(Runtime, self._newest)
+            self._newest = _LinkRuntime(runtime, partial(self._break, action.channel))
+            runtime = cast(Runtime, self._newest)
         try:
-            link = self._opener(reactor, action.channel, action.target, self.feed)
+            link = self._opener(runtime, action.channel, action.target, self.feed)
         except Exception as error:
             self._break(action.channel, error)
         else:
@@ -175,10 +176,10 @@ class Driver:
         if self._disarm is not None:
             self._disarm()
         self._armed = when
-        self._disarm = None if when == inf else self._reactor.call_at(when, self._tick)
+        self._disarm = None if when == inf else self._runtime.call_at(when, self._tick)
 
     def _tick(self) -> None:
-        now = max(self._reactor.now(), self._armed)  # on a coarse clock, or this would spin
+        now = max(self._runtime.now(), self._armed)  # on a coarse clock, or this would spin
         self._armed, self._disarm = inf, None
         self._machine.handle(Tick(unread=True), now)
         self.pump()

@@ -31,10 +31,11 @@ from sansmcp_core import (
 )
 
 from .callbacks import Callbacks, SharedInbox, Worker
-from .reactor import Callback, Link, Report, Runtime
+from .reactor import Callback, Link, Report
 from .reporting import guarded, log_failure
 from .route import Route
 from .running import RunningMachine
+from .runtime import Runtime
 from .tracing import TracedMessage
 
 if TYPE_CHECKING:  # with a default, so that a bare `Engine` is a complete annotation; Python has this from 3.13
@@ -72,8 +73,8 @@ class _Caller:
 class Engine(Generic[RT]):
     """Use it on the reactor's thread. `wake` is called when the call has finished or its `inbox` has news."""
 
-    def __init__(self, route: Route, config: Config, callbacks: Callbacks, reactor: RT, client: Any, log: Log) -> None:
-        self.reactor = reactor
+    def __init__(self, route: Route, config: Config, callbacks: Callbacks, runtime: RT, client: Any, log: Log) -> None:
+        self.runtime = runtime
         self.config = config
         self.session = Session(route.binding, config, route.pool)
         self.secrets = self.session._port.secrets
@@ -90,7 +91,7 @@ class Engine(Generic[RT]):
         self._trace = callbacks.trace
         self._running = RunningMachine(
             self.session,
-            reactor,
+            runtime,
             route.opener if route.pool else self._open,
             self._take,
             answerer=route.answerer,
@@ -100,7 +101,7 @@ class Engine(Generic[RT]):
             on_unhandled=self._give_up,
         )
         seconds = config.timeouts.shutdown
-        self._worker = Worker(reactor, callbacks, config.limits.max_queued_notifications)
+        self._worker = Worker(runtime, callbacks, config.limits.max_queued_notifications)
         finish = partial(self._worker.finish, seconds, self._finish)
         self._running.when_closed(partial(route.close_opener, seconds, finish))
         self._waiting: dict[Call[Any], _Caller] = {}
@@ -140,7 +141,7 @@ class Engine(Generic[RT]):
         return SharedInbox(self.config.limits.max_queued_notifications)
 
     def connect(self, wake: Callback) -> Call[Ready]:
-        call = self.session.connect(self.reactor.now())
+        call = self.session.connect(self.runtime.now())
         self._waiting[call] = _Caller(wake, None, self._context)
         self._running.pump()
         return call
@@ -149,13 +150,13 @@ class Engine(Generic[RT]):
         self, request: Request[R], wake: Callback, inbox: SharedInbox | None = None, context: Context | None = None
     ) -> Call[R]:
         """User code that runs for the call sees `context`, by default the present one."""
-        self._running.look(now := self.reactor.now())
+        self._running.look(now := self.runtime.now())
         call = self.session.submit(request, now)
         self._waiting[call] = _Caller(wake, inbox, copy_context() if context is None else context)
         # Callers who were woken together are likely to call again together, and can then share one write.
         if self._woken > 1 and not self._holding and self._shares_writes:
             self._holding = True
-            self.reactor.call_soon(self._release)
+            self.runtime.call_soon(self._release)
         self._woken = 0
         if not self._holding:
             self._running.pump()
@@ -163,7 +164,7 @@ class Engine(Generic[RT]):
 
     def next_event(self, inbox: SharedInbox) -> Any:
         """The next of a call's events or None, for any thread. A slow callback gets no progress that is out of date."""
-        while type(event := inbox.get()) is Progressed and (self.closing or self.reactor.now() >= inbox.expires):
+        while type(event := inbox.get()) is Progressed and (self.closing or self.runtime.now() >= inbox.expires):
             pass
         return event
 
@@ -193,10 +194,10 @@ class Engine(Generic[RT]):
         caller = self._waiting.get(call)
         return self._context if caller is None else caller.context
 
-    def _open(self, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
+    def _open(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
         context = self._context_of(getattr(target, "call", None)).copy()
-        link = context.run(reactor.open_link, channel, target, report)
-        return context.run(self._opener, reactor, channel, target, report) if link is None else link
+        link = context.run(runtime.open_link, channel, target, report)
+        return context.run(self._opener, runtime, channel, target, report) if link is None else link
 
     def _release(self) -> None:
         self._holding = False
@@ -215,7 +216,7 @@ class Engine(Generic[RT]):
         self._woken += 1
         caller = self._waiting[event.call]
         if caller.inbox is not None:
-            caller.inbox.expires = self.reactor.now() + event.seconds_left
+            caller.inbox.expires = self.runtime.now() + event.seconds_left
         if self.observers and (observer := self.observers.get(event.call.request)) is not None:
             observer(event.call)
         del self._waiting[event.call]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from sansmcp_core import Binding, Extension, Question
 
-from .reactor import Callback, Opener
+from .reactor import Callback
+from .runtime import Opener
 
 
 class Route(NamedTuple):

@@ -8,7 +8,8 @@ from sansmcp_core import Call, Closed, Machine, Question, Withdrawn
 
 from .callbacks import Answerer, Callbacks, Questions
 from .driver import Driver
-from .reactor import Callback, Opener, Runtime
+from .reactor import Callback
+from .runtime import Opener, Runtime
 
 R = TypeVar("R")
 
@@ -43,7 +44,7 @@ class RunningMachine(Driver):
 
     def command(self, method: Callable[..., R], *arguments: Any) -> R:
         """Call a method of the machine, with the time as its last argument, and carry out what follows."""
-        result = method(*arguments, self._reactor.now())
+        result = method(*arguments, self._runtime.now())
         self.pump()
         return result
 

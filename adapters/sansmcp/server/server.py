@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
-from sansmcp.runtime.reactor import Link, Report, Runtime
+from sansmcp.runtime.reactor import Link, Report
+from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import REVISIONS, Change, ResourceUpdated, UsageError, __version__, models
 from sansmcp_core.server import Offer, Offered
 
@@ -99,9 +100,9 @@ class MCPServer:
 
         serve(self._offer, self._servings)
 
-    def open_peer(self, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
+    def open_peer(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
         """How a client connects in memory."""
-        return InMemory(self._offer, self._servings, reactor, channel, report)
+        return InMemory(self._offer, self._servings, runtime, channel, report)
 
     def _decorator(
         self, name: str | None, fields: dict[str, Any], describe: Callable[[Handler, dict[str, Any]], Any]

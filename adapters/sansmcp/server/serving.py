@@ -6,9 +6,10 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
-from sansmcp.runtime.reactor import Callback, Cancel, Done, EventLoop, Link, Opener, Report, Runtime
+from sansmcp.runtime.reactor import Callback, Cancel, Done, Link, Report
 from sansmcp.runtime.reporting import SpooledLogger, report_bug
 from sansmcp.runtime.running import RunningMachine
+from sansmcp.runtime.runtime import EventLoop, Opener, Runtime
 from sansmcp_core import Binding, Change, Ended, How, Messages, Received, UsageError, Warned, Writable
 from sansmcp_core.server import Abandoned, Invoke, Offer, Responder
 
@@ -27,18 +28,18 @@ class Serving:
         offer: Offer,
         servings: set["Serving"],
         binding: Binding,
-        reactor: Runtime,
+        runtime: Runtime,
         opener: Opener,
         on_closed: Callback = lambda: None,
     ) -> None:
-        self._servings, self._reactor = servings, reactor
+        self._servings, self._runtime = servings, runtime
         self._responder = Responder(binding, offer)
-        self._running = RunningMachine(self._responder, reactor, opener, self._on_event)
+        self._running = RunningMachine(self._responder, runtime, opener, self._on_event)
         self._running.when_closed(self._release)
         self._running.when_closed(on_closed)
         self._posted: deque[tuple[Command, tuple[Any, ...]]] = deque()
         self._handlers: dict[Invoke, tuple[Context, Cancel]] = {}
-        self._threads = reactor.threads or Threads(reactor)
+        self._threads = runtime.threads or Threads(runtime)
         self._loop: EventLoop | None = None
         self._reactor_thread = get_ident()
         servings.add(self)
@@ -51,7 +52,7 @@ class Serving:
     def post(self, command: Command, *arguments: Any) -> None:
         """`do`, from any thread."""
         self._posted.append((command, arguments))
-        self._reactor.call_soon(self._drain)
+        self._runtime.call_soon(self._drain)
 
     def announce(self, change: Change) -> None:
         self.post(Responder.changed, change)
@@ -60,7 +61,7 @@ class Serving:
         for _ in range(len(self._posted)):  # no more, or a handler that keeps posting would starve the reactor
             command, arguments = self._posted.popleft()
             try:
-                command(self._responder, *arguments, self._reactor.now())
+                command(self._responder, *arguments, self._runtime.now())
             except UsageError as mistake:  # such as a log message that is not JSON
                 logger.warning("A handler's notification was not sent: %s", mistake)
             except Exception as bug:  # the commands behind it, such as its call's reply, must still be carried out
@@ -88,11 +89,11 @@ class Serving:
             self._loop.close()
 
     def _start(self, invoke: Invoke) -> None:
-        handler, reactor = invoke.entry.handler, self._reactor
+        handler, runtime = invoke.entry.handler, self._runtime
 
         def post(command: Command, *arguments: Any) -> None:
             # A reactor that lends its threads stands still while one of them runs.
-            while len(self._posted) > MAX_POSTED and get_ident() != self._reactor_thread and not reactor.threads:
+            while len(self._posted) > MAX_POSTED and get_ident() != self._reactor_thread and not runtime.threads:
                 if context.cancelled.wait(0.005):
                     return
             self.post(command, *arguments)
@@ -108,9 +109,9 @@ class Serving:
         spawn: Callable[[Callable[[], Any], Done], Cancel] = self._threads.spawn
         if handler.is_async:
             try:
-                self._loop = self._loop or reactor.event_loop()
+                self._loop = self._loop or runtime.event_loop()
             except (OSError, RuntimeError) as error:  # the system allows no more descriptors or threads
-                reactor.call_soon(partial(done, None, error))
+                runtime.call_soon(partial(done, None, error))
                 return
             spawn = self._loop.spawn
         call = handler.call_async if handler.is_async else handler.call
@@ -120,13 +121,13 @@ class Serving:
 class InMemory:
     """The client's link. Each side's binding copies the dicts that pass, as JSON would."""
 
-    def __init__(self, offer: Offer, servings: set[Serving], reactor: Runtime, channel: int, report: Report) -> None:
+    def __init__(self, offer: Offer, servings: set[Serving], runtime: Runtime, channel: int, report: Report) -> None:
         self._client = _End(channel, report, None)
-        serving = Serving(offer, servings, Messages(), reactor, self._accept)
+        serving = Serving(offer, servings, Messages(), runtime, self._accept)
         serving.do(Responder.connect)
         report(Writable(channel))
 
-    def _accept(self, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
+    def _accept(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
         self._server = self._client.other = _End(channel, report, self._client)
         report(Writable(channel))
         return self._client

@@ -18,15 +18,15 @@ from .serving import Serving
 
 def serve(offer: Offer, servings: set[Serving]) -> None:
     with _private(0, os.devnull) as source, _private(1, 2) as sink, redirect_stdout(sys.stderr):
-        reactor, closed = ThreadReactor(), Event()
+        runtime, closed = ThreadReactor(), Event()
         opener = partial(_Streams, source, sink, lambda: serving.post(Responder.finish))
-        serving: Serving = Serving(offer, servings, Stdio(Peer()), reactor, opener, closed.set)
+        serving: Serving = Serving(offer, servings, Stdio(Peer()), runtime, opener, closed.set)
         serving.post(Responder.connect)
         with suppress(KeyboardInterrupt):
             while not closed.wait(0.5):  # on Windows, Ctrl-C cannot interrupt a wait that has no timeout
                 pass
         serving.post(Responder.close)
-        reactor.stop()
+        runtime.stop()
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from typing import Any
 from attrs import evolve, frozen
 
 from sansmcp.links.options import HttpOptions, is_token_function
-from sansmcp.runtime.reactor import Link, Opener, Report, Runtime
+from sansmcp.runtime.reactor import Link, Report
 from sansmcp.runtime.route import Route
+from sansmcp.runtime.runtime import Opener, Runtime
 from sansmcp_core import (
     Binding,
     ConnectError,

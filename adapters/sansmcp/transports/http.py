@@ -14,7 +14,7 @@ from sansmcp_core import ConnectError, UsageError
 from .auth import oauth_of
 
 if TYPE_CHECKING:
-    from sansmcp.runtime.reactor import Opener
+    from sansmcp.runtime.runtime import Opener
     from sansmcp_core import Http, Http1, Url
 
 

@@ -6,7 +6,8 @@ import sys
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from sansmcp.runtime.reactor import Link, Opener, Report, Runtime
+from sansmcp.runtime.reactor import Link, Report
+from sansmcp.runtime.runtime import Opener, Runtime
 from sansmcp_core import Ended, How, Process, Tcp, Unix, Url, UsageError
 
 if TYPE_CHECKING:
@@ -45,25 +46,25 @@ def any_opener(options: HttpOptions, server: Url | None = None) -> Opener:
 
         return TcpOpener(options, for_pool=False, server=server).open
 
-    def open_any(reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
+    def open_any(runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
         if isinstance(target, Tcp | Unix):
-            return sockets()(reactor, channel, target, report)
+            return sockets()(runtime, channel, target, report)
         if isinstance(target, Process):
             from sansmcp.links.process.environment import describe
 
             if isinstance(target.argv, str):
-                return _refuse("`argv` must be a list of strings, not one string", reactor, channel, target, report)
+                return _refuse("`argv` must be a list of strings, not one string", runtime, channel, target, report)
             if target.env is None:  # a client's child gets the short environment, however it is described
                 target = describe(target.argv[0], target.argv[1:], None, target.cwd)
-            return process_opener(None)(reactor, channel, target, report)
+            return process_opener(None)(runtime, channel, target, report)
         reason = f"a client opens a binding's Process, Tcp or Unix, not its {type(target).__name__}"
         reason += "; any other needs a reactor with `open_link`"
-        return _refuse(reason, reactor, channel, target, report)
+        return _refuse(reason, runtime, channel, target, report)
 
     return open_any
 
 
-def _refuse(reason: str, reactor: Runtime, channel: int, target: Any, report: Report) -> Link:
+def _refuse(reason: str, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
     report(Ended(channel, reason))
     return _Unopened()
 

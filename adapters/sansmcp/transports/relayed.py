@@ -19,10 +19,10 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
     """The writing side itself. The reading side yields what went wrong as exceptions, and ends with the connection."""
 
     def __init__(self, route: Route) -> None:
-        self._reactor = current_reactor()
+        self._runtime = current_reactor()
         self._relay = Relay(route.binding)
         self._close_opener = route.close_opener
-        self._running = RunningMachine(self._relay, self._reactor, route.opener, self._take, answerer=route.answerer)
+        self._running = RunningMachine(self._relay, self._runtime, route.opener, self._take, answerer=route.answerer)
         self._inbound, self._read = anyio.create_memory_object_stream[dict[str, Any] | Exception](inf)
         self._verdict = anyio.Event()
         self._error: MCPError | None = None
@@ -49,10 +49,10 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
     async def aclose(self) -> None:
         def close(then: Callback) -> None:
             self._closing = True
-            self._running.when_closed(lambda: self._close_opener(Timeouts().shutdown, lambda: self._reactor.stop(then)))
+            self._running.when_closed(lambda: self._close_opener(Timeouts().shutdown, lambda: self._runtime.stop(then)))
             self._running.close()
 
-        await self._reactor.shielded(close)
+        await self._runtime.shielded(close)
 
     async def leave(self) -> None:
         try:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sansmcp.runtime.reactor import Runtime, Simulation, simulation_among
 from sansmcp.runtime.route import Route
+from sansmcp.runtime.runtime import Runtime, Simulation, simulation_among
 from sansmcp_core import UsageError
 
 from .built_in import BuiltInTransport, StdioServerParameters, binding_client, http_client, is_binding, stdio_client

@@ -15,8 +15,9 @@ from typing import TypeAlias
 import anyio
 
 from sansmcp.runtime.loops.event_loop import current_reactor
-from sansmcp.runtime.reactor import JOBS_WAIT, Callback, Report, Runtime
+from sansmcp.runtime.reactor import Callback, Report
 from sansmcp.runtime.reporting import logger, report_bug
+from sansmcp.runtime.runtime import JOBS_WAIT, Runtime
 from sansmcp_core import HttpExchange
 
 from .calling import App, Changes

@@ -18,7 +18,7 @@ class AsyncExchange(ExchangeLink):
     _http2: tuple[Any, Any, int] | None = None  # a connection, a request and its stream
 
     def start(self) -> None:
-        self.reactor.spawn(self._run, lambda _, error: self.end(error), self.context)
+        self.runtime.spawn(self._run, lambda _, error: self.end(error), self.context)
 
     def interrupt(self) -> None:
         # Not by cancelling the task: httpcore2's clean-up is shielded from a scope, but not from asyncio's own cancel.

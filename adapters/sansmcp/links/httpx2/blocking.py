@@ -27,7 +27,7 @@ class BlockingExchange(ExchangeLink):
         self._http2: tuple[Any, Any, int] | None = None  # a connection, a request and its stream
 
     def start(self) -> None:
-        self.reactor.spawn(self._run, lambda _, error: self.end(error), self.context)
+        self.runtime.spawn(self._run, lambda _, error: self.end(error), self.context)
 
     def interrupt(self) -> None:
         self._credit.release()
@@ -37,19 +37,19 @@ class BlockingExchange(ExchangeLink):
                     self._socket.shutdown(socket.SHUT_RDWR)  # unlike closing, this wakes a blocked read
             stream, self._http2 = self._http2, None
         if stream is not None:  # an error means that it has ended already
-            self.reactor.spawn(partial(httpcore.interrupt_stream, *stream), lambda _, error: None)
+            self.runtime.spawn(partial(httpcore.interrupt_stream, *stream), lambda _, error: None)
 
     def _run(self) -> None:
         if self.closed:
             return
         try:
             with closing(self.send(self._trace)) as response:
-                self.reactor.call_soon(partial(self.receive, self.head_of(response)))
+                self.runtime.call_soon(partial(self.receive, self.head_of(response)))
                 for chunk in response.iter_bytes():
                     self._credit.acquire()
                     if self.closed:
                         break
-                    self.reactor.call_soon(partial(self._take, chunk))
+                    self.runtime.call_soon(partial(self._take, chunk))
         finally:
             self._hold(None)
 

@@ -17,7 +17,8 @@ from attrs import evolve
 
 from sansmcp.links.options import HttpOptions
 from sansmcp.links.tcp import dial, proxies, tls
-from sansmcp.runtime.reactor import Report, Runtime
+from sansmcp.runtime.reactor import Report
+from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import KILL, Ended, Exchanges, How, HttpExchange, HttpHead, Received, Writable, redact_url
 from sansmcp_core.machine.account import Account
 
@@ -51,8 +52,8 @@ class Borrowed:
         self.timeouts = {patient: timeouts(client, patient) for patient in (False, True)}
         self._link = link
 
-    def __call__(self, reactor: Runtime, channel: int, target: HttpExchange, report: Report) -> ExchangeLink:
-        link = self._link(self, reactor, channel, target, report)
+    def __call__(self, runtime: Runtime, channel: int, target: HttpExchange, report: Report) -> ExchangeLink:
+        link = self._link(self, runtime, channel, target, report)
         link.start()
         return link
 
@@ -109,9 +110,9 @@ def _insisting(headers: Mapping[str, str], *, is_async: bool) -> Callable[[httpx
 class ExchangeLink:
     """The link for one `HttpExchange`. A subclass runs it, in a task or a thread."""
 
-    def __init__(self, owner: Borrowed, reactor: Runtime, channel: int, target: HttpExchange, report: Report) -> None:
+    def __init__(self, owner: Borrowed, runtime: Runtime, channel: int, target: HttpExchange, report: Report) -> None:
         self.client = owner.client
-        self.reactor = reactor
+        self.runtime = runtime
         self.closed = False
         self.context = copy_context()  # that of its call, for the client's auth and hooks
         self._owner = owner

@@ -9,7 +9,9 @@ from subprocess import PIPE, Popen, TimeoutExpired
 from time import monotonic
 from typing import IO
 
-from sansmcp.runtime.reactor import Link, Reactor, Report, in_thread, last_at_exit
+from sansmcp.runtime.reactor import Link, Reactor, Report
+from sansmcp.runtime.runtime import last_at_exit
+from sansmcp.runtime.threads import in_thread
 from sansmcp_core import EOF, KILL, Ended, Exited, How, Process, Received, Timeouts, Writable
 
 from .starting import ErrLog, Stderr, why_not_started

@@ -14,7 +14,8 @@ from subprocess import Popen
 from threading import Semaphore, Thread
 from typing import IO, NamedTuple, TypeAlias
 
-from sansmcp.runtime.reactor import Link, Reactor, Report, in_thread
+from sansmcp.runtime.reactor import Link, Reactor, Report
+from sansmcp.runtime.threads import in_thread
 from sansmcp_core import EOF, KILL, Ended, How, Process, Received, Writable
 
 from .starting import ErrLog, Stderr, why_not_started

@@ -17,7 +17,8 @@ from pydantic import TypeAdapter
 
 from sansmcp.links.stream_types import Streams
 from sansmcp.links.streams import StreamsLink
-from sansmcp.runtime.reactor import Report, Runtime
+from sansmcp.runtime.reactor import Report
+from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import Received
 
 from .messages import as_json, failure

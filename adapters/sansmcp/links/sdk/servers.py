@@ -10,7 +10,7 @@ import anyio
 
 from sansmcp.links.stream_types import Streams
 from sansmcp.links.streams import streams_opener
-from sansmcp.runtime.reactor import Opener
+from sansmcp.runtime.runtime import Opener
 
 from .messages import Translator
 

@@ -10,7 +10,8 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
-from sansmcp.runtime.reactor import Cancel, Done, Reactor, in_thread
+from sansmcp.runtime.reactor import Cancel, Done, Reactor
+from sansmcp.runtime.threads import in_thread
 from sansmcp_core import ConnectError, printable, shortage_in
 
 from .proxies import CannotConnect

@@ -11,7 +11,8 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sansmcp.links.options import HttpOptions
-from sansmcp.runtime.reactor import Cancel, Link, Reactor, Report, in_thread
+from sansmcp.runtime.reactor import Cancel, Link, Reactor, Report
+from sansmcp.runtime.threads import in_thread
 from sansmcp_core import EOF, KILL, Ended, How, Received, Tcp, Tunnel, Unix, Url, Writable
 
 from .dial import Dial, explain

@@ -6,7 +6,8 @@ from functools import partial
 from threading import Thread
 from typing import Any
 
-from sansmcp.runtime.reactor import JOBS_WAIT, Cancel, Done, Reactor
+from sansmcp.runtime.reactor import Cancel, Done, Reactor
+from sansmcp.runtime.runtime import JOBS_WAIT
 
 
 class LoopBeside:

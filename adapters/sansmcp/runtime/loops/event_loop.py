@@ -11,8 +11,9 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
-from sansmcp.runtime.reactor import Cancel, Done, EventLoop, Reactor, Simulation
+from sansmcp.runtime.reactor import Cancel, Done, Reactor
 from sansmcp.runtime.reporting import shortage_as
+from sansmcp.runtime.runtime import EventLoop, Simulation
 from sansmcp_core import ConnectError
 
 from .tasks import TaskRuntime

@@ -17,8 +17,9 @@ from threading import Thread, current_thread
 from time import monotonic
 from typing import Any, TypeVar
 
-from sansmcp.runtime.reactor import Callback, Cancel, Reactor, Runtime, Simulation
+from sansmcp.runtime.reactor import Callback, Cancel, Reactor
 from sansmcp.runtime.reporting import guarded, shortage_as
+from sansmcp.runtime.runtime import Runtime, Simulation
 from sansmcp_core import ConnectError, UsageError
 
 from .selecting import BatchSelector, WakeUpSockets, Watched

@@ -7,8 +7,9 @@ from contextvars import Context
 from inspect import isawaitable
 from typing import Any, Protocol
 
-from sansmcp.runtime.reactor import Callback, Cancel, Done, Runtime
+from sansmcp.runtime.reactor import Callback, Cancel, Done
 from sansmcp.runtime.reporting import log_failure
+from sansmcp.runtime.runtime import Runtime
 
 
 class Waker(Protocol):

@@ -20,8 +20,9 @@ from typing import Any
 
 from attrs import define
 
-from sansmcp.runtime.reactor import Callback, Cancel, Done, Reactor, wait_for
+from sansmcp.runtime.reactor import Callback, Cancel, Done, Reactor
 from sansmcp.runtime.reporting import guarded, logger
+from sansmcp.runtime.threads import wait_for
 from sansmcp_core import UsageError
 from sansmcp_core.testing import World
 

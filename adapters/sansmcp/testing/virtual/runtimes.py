@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from sansmcp.runtime.loops.event_loop import LoopReactor, current_reactor
 from sansmcp.runtime.loops.on_thread import BlockingRuntime
-from sansmcp.runtime.reactor import Callback, Cancel, Done, EventLoop, Runtime
+from sansmcp.runtime.reactor import Callback, Cancel, Done
+from sansmcp.runtime.runtime import EventLoop, Runtime
 
 from .clock import LOOK_AGAIN, Clock, Job, Wait
 

@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeVar
 
 from attrs import evolve
 
-from sansmcp.runtime.reactor import Link, Reactor, Report, Runtime, Simulation
+from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.route import Route
+from sansmcp.runtime.runtime import Runtime, Simulation
 from sansmcp_core import Close, Ended, How, Input, Open, Peer, Tick, UsageError, Write, testing
 
 from .clock import Clock, Wait
@@ -24,7 +25,7 @@ T = TypeVar("T")
 class InMemoryServer(Protocol):
     """An `MCPServer` or a `Replay`."""
 
-    def open_peer(self, reactor: Runtime, channel: int, target: Any, report: Report, /) -> Link: ...
+    def open_peer(self, runtime: Runtime, channel: int, target: Any, report: Report, /) -> Link: ...
 
 
 class World(testing.World):
