@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sansmcp import StdioServerParameters
-from sansmcp.check.run import Options, Run
+from sansmcp.check.options import Options
+from sansmcp.check.run import Run
 
 SCRIPT = Path(__file__).with_name("planted.py")
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
@@ -27,6 +28,8 @@ BUGS = {
     "fails once it is full": ("internal-error", LEGACY, ['tool create_note {"title": ""}'] * 6),
     "a prompt needs its optional argument": ("internal-error", LEGACY, ['prompt review {"topic": ""}']),
     "cannot complete nothing": ("internal-error", MODERN, None),
+    "wraps an AttributeError": ("exception", LEGACY, ['tool divide {"a": -1, "b": 1}']),
+    "wraps a bad result": ("output-schema", MODERN, ['tool search {"query": "", "limit": 2}']),
     "breaks its output schema": ("output-schema", MODERN, ['tool search {"query": "", "limit": 50}']),
     "omits structured content": ("output-schema", LEGACY, ['tool search {"query": ""}']),
     "gives a number as text": ("malformed", LEGACY, None),
@@ -54,8 +57,8 @@ BUGS = {
 }
 # tool: words of the bugs that lie in it. A test calls no other tool, which saves most of its time.
 WHERE = {
-    "search": "Unicode|empty text|enum member|without an optional|output schema|structured|to stdout",
-    "divide": "invalid arguments|by zero|number as text|answers|result and an error|logs undeclared",
+    "search": "Unicode|empty text|enum member|without an optional|output schema|structured|to stdout|bad result",
+    "divide": "Attribute|invalid arguments|by zero|number as text|answers|result and an error|logs undeclared",
     "export": "overlapping|cancellation|progress",
     "picture": "base64|tool that it lacks",
     "greet": "declined|reuses|capability|modern era",

@@ -103,6 +103,8 @@ def search(id, params, query, limit=None, order="new"):
         print("searching...", flush=True)
     if BUG == "logs JSON to stdout" and order == "old":
         print(json.dumps({"level": "info", "msg": "searching"}), flush=True)
+    if BUG == "wraps a bad result" and limit == 2:
+        return said("Output validation error: 'many' is not of type 'integer'", isError=True)
     if BUG == "omits structured content" and query == "":
         return said("none")
     return said(
@@ -113,6 +115,8 @@ def search(id, params, query, limit=None, order="new"):
 def divide(id, params, a, b):
     if b == 0 and BUG != "divides by zero":
         return said("b is 0", isError=True)
+    if BUG == "wraps an AttributeError" and (a, b) == (-1, 1):
+        return said("Error executing tool divide: 'NoneType' object has no attribute 'sign'", isError=True)
     if BUG == "answers twice" and a < 0:
         answer(id, said("early"))
     if BUG == "answers nobody" and b < 0:

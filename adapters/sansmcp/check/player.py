@@ -1,6 +1,7 @@
 """Plays cases on a server under the judge's eye, and starts the server again whenever it must."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -12,6 +13,8 @@ from attrs import Factory, define, evolve
 
 from sansmcp import Client, MCPError, StdioServerParameters, UnsupportedError, UsageError, stdio_client, types
 from sansmcp_core import Judge, Traced, Violation, what_is_missing
+from sansmcp_core.inspection.failures import failure_in
+from sansmcp_core.inspection.verdicts import Tally
 
 from .feeding import feed, find_ids
 from .steps import Step, expand
@@ -37,6 +40,7 @@ class Played:
     violations: list[Violation] = Factory(list)
     ids: Json = Factory(dict)
     succeeded: bool = False  # its last step had a result that is no error
+    refusal: str | None = None  # or else what the server said to that step
     was_asked: bool = False  # the server had a question
     denial: MCPError | None = None  # the server wants better credentials
     stderr: str = ""
@@ -81,6 +85,7 @@ class Player:
         self._answer = ""
         self.listed: dict[str, list[Any]] = {}
         self.history: list[Step] = []  # since the server was started
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)  # by tool, over all connections
 
     async def start(self, *, bare: bool = False) -> Played:
         """Connect anew and list everything, so that the judge knows it. A `bare` client declares no capability."""
@@ -146,13 +151,13 @@ class Player:
                     await anyio.lowlevel.checkpoint()
                 elif not any(each.rule in FATAL for each in failures):
                     await self._attempt(step, failures)
-        succeeded = played.succeeded
+        outcome = played.succeeded, played.refusal
         if settles and not any(each.rule in FATAL for each in failures):
             await anyio.sleep(linger)
             if "ping" not in self._fatal_at_start:  # by its answer, all that the case caused has had time to arrive
                 await self._attempt(Step("ping"), failures)
         await anyio.lowlevel.checkpoint()  # the client's events come by a task of their own
-        played.succeeded = succeeded
+        played.succeeded, played.refusal = outcome
         events, self._events[:] = self._events[:], []
         told = [violation for event in events for violation in self._judge.observe(event)]
         # The client refuses much of what the judge does, and the judge says it better.
@@ -169,13 +174,14 @@ class Player:
     async def _attempt(self, step: Step, failures: list[Violation]) -> None:
         played, values = self._played, self._values_of(step)
         arguments = feed(values, step.arguments, played.ids) if step.feed and values else step.arguments
-        self._answer, played.succeeded, result = step.answer, False, None
+        self._answer, played.succeeded, result, refusal = step.answer, False, None, None
         patience = 2 * self._timeout if step.cancel_after is None else step.cancel_after
         with anyio.move_on_after(patience) as waiting:
             try:
                 result = await self._perform(step, arguments)
             except MCPError as error:
                 failures += self._judge.observe_error(error, step.label)
+                refusal = str(error)
                 if what_is_missing(error)[0] == "credentials":
                     played.denial = error
             except UsageError:  # the client will not send it, as when a header cannot carry an argument
@@ -184,11 +190,16 @@ class Player:
             failures.append(
                 Violation("slow", "", f"It was still at work after {patience:g} s, and was cancelled", True)
             )
+        wire = {} if result is None else result.to_wire()
+        played.refusal = refusal or failure_in(wire)
+        played.succeeded = result is not None and played.refusal is None
+        if step.do == "tool":
+            is_valid = values is None or values.fits(arguments) is not False
+            self.tallies[step.name].count(is_valid=is_valid, has_succeeded=played.succeeded, refusal=played.refusal)
         if result is None:
             return
-        played.succeeded = not getattr(result, "is_error", False)
         if played.succeeded:
-            played.ids |= find_ids([arguments, result.to_wire()])
+            played.ids |= find_ids([arguments, wire])
         if step.do == "tool" and step.name in self._properties and values and values.fits(arguments):
             try:
                 self._properties[step.name](arguments, result)

@@ -44,9 +44,22 @@ class Finding:
         return "\n".join(map(printable, [heading, f"  {self.text}", *(f"  {key:6}  {text}" for key, text in details)]))
 
 
+@frozen
+class ToolReport:
+    """`succeeded` counts the valid calls that were not refused, and `refusal` is the commonest answer to the rest."""
+
+    calls: int
+    succeeded: int
+    refusal: str
+
+
 @define
 class CheckReport:
-    """`covered` has the number of cases that each check played, and `skipped` the reason for each that was left out."""
+    """`covered` has the number of cases that each check played, and `skipped` the reason for each that was left out.
+
+    `tools` has each tool that was to be called. `incomplete` has the checks that keep the run from being a pass even
+    with no finding, and says of each what to do.
+    """
 
     seed: int
     server: str = ""
@@ -57,6 +70,18 @@ class CheckReport:
     covered: dict[str, int] = Factory(dict)
     skipped: dict[str, str] = Factory(dict)
     cut_short: dict[str, str] = Factory(dict)  # the reason for each check that began and did not finish
+    tools: dict[str, ToolReport] = Factory(dict)
+    incomplete: dict[str, str] = Factory(dict)
+
+    @property
+    def passed(self) -> bool:
+        """There is no finding, and the run is complete."""
+        return not (self.findings or self.incomplete)
+
+    @property
+    def not_tested(self) -> list[str]:
+        """The tools that were to be called, and never succeeded."""
+        return [name for name, tool in self.tools.items() if not tool.succeeded]
 
     def _changed(self, change: Callable[[str], str]) -> "CheckReport":
         """A copy in which `change` has been applied to each text that a server or a user may have had a hand in."""
@@ -74,26 +99,35 @@ class CheckReport:
             covered={change(check): cases for check, cases in self.covered.items()},
             skipped={change(check): change(reason) for check, reason in self.skipped.items()},
             cut_short={change(check): change(reason) for check, reason in self.cut_short.items()},
+            tools={change(name): evolve(tool, refusal=change(tool.refusal)) for name, tool in self.tools.items()},
+            incomplete={change(check): change(reason) for check, reason in self.incomplete.items()},
         )
 
     def to_json(self) -> dict[str, Any]:
         """As `sansmcp check --json` writes it."""
-        return asdict(self)
+        return {**asdict(self), "not_tested": self.not_tested, "passed": self.passed}
 
     def to_junit(self) -> str:
-        """A test case for each check."""
+        """A test case for each check. Only one that tested its subject to the end is a plain pass."""
         suite = ElementTree.Element("testsuite", name="sansmcp check", time=f"{self.seconds:.3f}")
-        for check in dict.fromkeys([*self.covered, *self.skipped]):
+        tools = {f"tool {name}": tool for name, tool in self.tools.items()}
+        for check in dict.fromkeys([*self.covered, *self.skipped, *self.incomplete]):
+            tool = tools.get(check)
+            gaps = [_outcome(tool)] if tool is not None and not tool.succeeded else []
+            gaps += [reasons[check] for reasons in (self.incomplete, self.skipped, self.cut_short) if check in reasons]
             case = ElementTree.SubElement(suite, "testcase", classname=printable(self.server), name=printable(check))
             if found := [each for each in self.findings if each.check == check]:
                 ElementTree.SubElement(case, "failure", message=printable(found[0].text)).text = "\n\n".join(
                     map(str, found)
                 )
-            elif check in self.skipped:
-                ElementTree.SubElement(case, "skipped", message=printable(self.skipped[check]))
-            if warned := [each for each in self.warnings if each.check == check]:
-                ElementTree.SubElement(case, "system-out").text = "\n\n".join(map(str, warned))
-        for attribute, path in {"tests": "testcase", "failures": "*/failure", "skipped": "*/skipped"}.items():
+            elif gaps:
+                kind = "error" if check in self.incomplete else "skipped"
+                ElementTree.SubElement(case, kind, message=printable("; ".join(dict.fromkeys(gaps))))
+            notes = [] if tool is None else [printable(_outcome(tool))]
+            if notes := notes + [str(each) for each in self.warnings if each.check == check]:
+                ElementTree.SubElement(case, "system-out").text = "\n\n".join(notes)
+        counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+        for attribute, path in counted.items():
             suite.set(attribute, str(len(suite.findall(path))))
         return ElementTree.tostring(suite, "unicode", xml_declaration=True) + "\n"
 
@@ -103,23 +137,38 @@ class CheckReport:
         )
 
     def _summary(self) -> Iterator[str]:
+        width = max(map(len, self.tools), default=0)
+        yield from (f"tool        {name:{width}}  {_outcome(tool)}" for name, tool in self.tools.items())
         kinds = {
             kind: [each for each in self.covered if each.startswith(f"{kind} ")]
             for kind in ("tool", "prompt", "template")
         }
-        counted = [_count(len(checks), kind) for kind, checks in kinds.items() if checks]
+        sizes = {kind: len(checks) for kind, checks in kinds.items()} | {"tool": len(self.tools) - len(self.not_tested)}
+        counted = [_count(size, kind) for kind, size in sizes.items() if size]
         others = [each for each in self.covered if not any(each in checks for checks in kinds.values())]
-        yield f"covered    {', '.join([*counted, *others])}"
-        for heading, reasons in ("skipped", self.skipped), ("cut short", self.cut_short):
+        yield f"covered     {', '.join([*counted, *others])}"
+        for heading, reasons in (
+            ("skipped", self.skipped),
+            ("cut short", self.cut_short),
+            ("INCOMPLETE", self.incomplete),
+        ):
+            if heading != "INCOMPLETE":
+                reasons = {check: reason for check, reason in reasons.items() if check not in self.incomplete}
             for reason in dict.fromkeys(reasons.values()):
                 names = [name for name in reasons if reasons[name] == reason]
                 named = ", ".join(names[:MOST_NAMED]) + ", ..." * (len(names) > MOST_NAMED)
-                yield f"{heading:9}  {len(names)} ({reason}): {named}"
+                yield f"{heading:10}  {len(names)} ({reason}): {named}"
+        untested = f"; {_count(len(self.not_tested), 'tool')} not tested" * bool(self.not_tested)
         yield (
             f"{_count(len(self.findings), 'finding')} and {_count(len(self.warnings), 'warning')} in"
-            f" {_count(sum(self.covered.values()), 'case')}, {self.seconds:.1f} s"
+            f" {_count(sum(self.covered.values()), 'case')}, {self.seconds:.1f} s{untested}"
             f" ({self.server}, revision {self.revision}, seed {self.seed})"
         )
+
+
+def _outcome(tool: ToolReport) -> str:
+    counts = f"{tool.succeeded:,} of {_count(tool.calls, 'call')} succeeded"
+    return "not tested: " * (not tool.succeeded) + counts + f"; commonest refusal: {tool.refusal}" * bool(tool.refusal)
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,72 +1,36 @@
 """One run: shares the time among the checks, and turns each broken rule into one small finding."""
 
-import json
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Iterator
 from functools import partial
 from math import inf
 from typing import Any
 
 import anyio
-from attrs import Factory, evolve, frozen
 
 from sansmcp import MCPError, UsageError
 from sansmcp_core import Redactor, Violation
+from sansmcp_core.inspection.verdicts import weigh_hang
 
-from .faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
+from .options import Options
 from .plans import Cases, Plan
-from .player import FATAL, Played, Player, Property
-from .report import CheckReport, Finding
+from .player import FATAL, Played, Player
+from .report import CheckReport, Finding, ToolReport
 from .shrinking import shrink
 from .steps import Step, read_case, write_case
-from .values import CannotDrawError, Supplied
+from .values import CannotDrawError, warm_up
 
 CONNECTING = "connecting"  # the check that every start of the server is
-NOT_READ_ONLY = "not marked read-only; all_tools=True calls them"
 MOST_CRASHES = 3  # in one check, before it gives way to the others
 MOST_HISTORY = 200  # earlier steps that are searched for the cause of a finding
 SHRINKING_SHARE = 0.25  # of the run's time, for one finding
-SMALL = 10  # no tool may take long over a number as small as this
-
-
-@frozen(kw_only=True)
-class Options:
-    """Those of `check_server`, and some that only the command line and the pytest face have."""
-
-    all_tools: bool = False
-    tools: Collection[str] | None = None
-    seed: int | None = None
-    max_time: float = MAX_TIME
-    max_examples: int = MAX_EXAMPLES
-    timeout: float = TIMEOUT
-    values: Mapping[str, Supplied] = Factory(dict)
-    properties: Mapping[str, Property] = Factory(dict)
-    replay: str | None = None
-    client_options: Mapping[str, Any] = Factory(dict)
-    allows: Callable[[str], bool] = lambda tool: True  # a server file's filter
-    only_tool: str | None = None  # check this one by itself, and nothing else
-    on_progress: Callable[[float, float | None, str | None], None] | None = None
-    reword: Callable[[str], str] = str  # a finding's text, as for the command line
-
-    def __attrs_post_init__(self) -> None:
-        if isinstance(self.tools, str):
-            raise UsageError("`tools` must be a list of names, not one string")
-        if not (self.max_time > 0 and self.timeout > 0 and self.max_examples > 0):
-            raise UsageError("The time, the timeout and the number of examples must each be more than 0")
-
-    def why_not(self, step: Step, offer: Any) -> str | None:
-        """None if it is to be checked. The reason is empty if it is not worth telling."""
-        if self.only_tool is not None and step != Step("tool", self.only_tool):
-            return ""
-        if step.do != "tool":
-            return None
-        if not self.allows(step.name):
-            return "left out by the file's tool filter"
-        if self.tools is not None:
-            return None if step.name in self.tools else "not among the tools named"
-        return None if self.all_tools or (offer.annotations and offer.annotations.read_only_hint) else NOT_READ_ONLY
+# Why a check ends early or never begins, and what the user can do about it.
+OUT_OF_TIME = "the time ran out; raise `max_time`, or lower `max_examples`"
+UNENDING = "a call did not end; raise `timeout`, or pass `values` that ask for less work"
+DENIED = "the server wants better credentials"
+CRASHING = "the server kept crashing"
 
 
 class Run:
@@ -80,15 +44,33 @@ class Run:
         self._secrets: Redactor = options.client_options.get("secrets") or Redactor()  # every connection adds to it
         client_options = {**options.client_options, "secrets": self._secrets}
         self._player = Player(server, client_options, options.timeout, options.properties, self._plan.values_of)
-        self._told: set[tuple[str, str]] = set()
+        self._told: set[tuple[str, str, bool]] = set()
+        self._chosen: list[str] = []  # the tools to be called
         self._began = time.monotonic()
-        self._starting = 0.0  # seconds that the first start took, which `max_time` leaves out
+        self._starting = 0.0  # seconds that the server and Hypothesis took to start, which `max_time` leaves out
 
     @property
     def report(self) -> CheckReport:
         """So far, which is of use after Ctrl-C."""
         self._report.seconds = round(self._starting + self._elapsed(), 3)
+        for name in self._chosen:
+            tally = self._player.tallies[name]
+            self._report.tools[name] = ToolReport(tally.calls, tally.succeeded, tally.commonest_refusal)
+        self._report.incomplete = {} if self._replayed is not None else dict(self._gaps())
         return self._report._changed(self._redactor().hide)
+
+    def _gaps(self) -> Iterator[tuple[str, str]]:
+        """Each check that keeps the run from being a pass, and why."""
+        report, named = self._report, self._options.tools
+        has_success = any(each.succeeded for each in report.tools.values())
+        if self._player.listed.get("tools") and not self._chosen and named is None:
+            yield "tools", "no tool was called; pass all_tools=True, or choose some with `tools`"
+        for name, tool in report.tools.items():
+            check = Step("tool", name).label
+            if reason := report.cut_short.get(check) or report.skipped.get(check):
+                yield check, reason
+            elif not tool.succeeded and (named is not None or not has_success):
+                yield check, "no call succeeded; pass `values` that the server accepts"
 
     def _redactor(self) -> Redactor:
         """For the connections' secrets and the user's `values`. A `password` that was drawn stays, to be replayed."""
@@ -117,6 +99,7 @@ class Run:
     async def _prepare(self) -> None:
         player, plan, options, report = self._player, self._plan, self._options, self._report
         played = await player.start()
+        warm_up()
         self._starting = self._elapsed()
         about, report.revision = player.client.server_info, player.client.protocol_version
         report.server = f"{about.name} {about.version}".strip() if about else "a server with no name"
@@ -128,6 +111,8 @@ class Run:
             if name not in known:
                 raise UsageError(f"The server has no tool {name!r}; it has {', '.join(known) or 'none'}")
         plan.add_offers(player.listed, options.why_not)
+        if self._replayed is None:
+            self._chosen = [name for name in dict.fromkeys(known) if Step("tool", name).label in plan.singles]
         if options.only_tool is None:
             plan.add_server(player.listed, player.client.server_capabilities.to_wire())
             plan.add_combinations()
@@ -149,7 +134,7 @@ class Run:
         spent = dict.fromkeys(plan.singles, 0.0) | dict.fromkeys(plan.combined, head_start)
         latest: dict[str, Played] = {}
         crashes: Counter[str] = Counter()
-        reason = "the time ran out"
+        reason = OUT_OF_TIME
         while spent and (began := self._elapsed()) < max_time:
             name = min(spent, key=spent.__getitem__)
             if self._options.on_progress is not None:
@@ -165,9 +150,9 @@ class Run:
                 rules = {each.rule for each in played.violations}
                 crashes[name] += "crash" in rules
                 if crashes[name] == MOST_CRASHES or rules & {"hang", "slow"}:
-                    report.cut_short[name] = "the server kept crashing" if "crash" in rules else "a call did not end"
+                    report.cut_short[name] = CRASHING if "crash" in rules else UNENDING
                 elif played.denial is not None:
-                    report.cut_short[name] = "the server wants better credentials"
+                    report.cut_short[name] = DENIED
             if played is None or name in report.cut_short:
                 del spent[name]
         for name in spent:
@@ -181,14 +166,14 @@ class Run:
             return None
         except CannotDrawError as error:
             reasons = self._report.cut_short if name in self._report.covered else self._report.skipped
-            reasons[name] = f"no arguments can be drawn: {error}"
+            reasons[name] = f"no arguments can be drawn: {error}; pass `values`"
             return None
         played = await self._player.play(case)
         self._report.covered[name] = self._report.covered.get(name, 0) + 1
         self._plan.remember(name, case, played)
         history = self._player.history[-MOST_HISTORY:]
         for violation in played.violations:
-            if (violation.rule, violation.subject) not in self._told:
+            if _key(violation) not in self._told:
                 await self._investigate(violation, name, case, played, history)
         return played
 
@@ -200,14 +185,14 @@ class Run:
         If that fails, the cause lies in earlier steps. Then those are shrunk, with a new server for each try.
         """
         until = min(self._options.max_time, self._elapsed() + SHRINKING_SHARE * self._options.max_time)
-        first_subject = violation.subject
+        first_key = _key(violation)
         best, is_confirmed = case, False
 
         async def fails(steps: list[Step], afresh: bool = False) -> bool:
             nonlocal violation, played, best, is_confirmed
             again = await self._player.play(steps, afresh=afresh)
             for each in again.violations:
-                if each.rule == violation.rule and (each.rule in FATAL or each.subject == violation.subject):
+                if _key(each) == _key(violation) or (each.rule == violation.rule and each.rule in FATAL):
                     violation, played, best, is_confirmed = each, again, steps, self._player.history == steps
                     return True
             return False
@@ -229,14 +214,15 @@ class Run:
                             break
         finally:  # even if the server cannot be started again
             self._tell(violation, check, best, played, is_confirmed)
-            self._told.add((violation.rule, first_subject))
+            self._told.add(first_key)
 
     def _tell(self, violation: Violation, check: str, case: list[Step], played: Played, is_confirmed: bool) -> None:
-        if (key := (violation.rule, violation.subject)) in self._told:
+        if (key := _key(violation)) in self._told:
             return
         self._told.add(key)
-        if violation.rule == "hang" and any(map(_may_ask_for_long_work, case)):
-            violation = evolve(violation, rule="slow", is_warning=True)
+        if violation.rule == "hang":
+            tallies = self._player.tallies
+            violation = weigh_hang(violation, [(each.arguments, tallies[each.name]) for each in case])
         text = self._options.reword(violation.text)
         stderr = self._redactor().hide(played.stderr, cut=True)  # only its end was kept
         finding = Finding(
@@ -253,7 +239,6 @@ class Run:
         (self._report.warnings if finding.is_warning else self._report.findings).append(finding)
 
 
-def _may_ask_for_long_work(step: Step) -> bool:
-    numbers: list[str] = []
-    json.loads(json.dumps(step.arguments), parse_int=numbers.append, parse_float=numbers.append)
-    return any(abs(float(each)) > SMALL for each in numbers)
+def _key(violation: Violation) -> tuple[str, str, bool]:
+    """Each is told once. A warning does not stand in for a finding."""
+    return violation.rule, violation.subject, violation.is_warning

@@ -9,8 +9,9 @@ import anyio
 import pytest
 from attrs import evolve
 
+from .options import Options
 from .player import Player
-from .run import CONNECTING, Options, Run
+from .run import CONNECTING, Run
 from .steps import Step
 
 THE_REST = "(server)"  # no tool's name should have brackets
@@ -38,6 +39,8 @@ def make_test(server: Any, options: dict[str, Any]) -> Callable[..., None]:
                 warnings.warn(str(each), stacklevel=1)
         if found := [each for each in own if not each.is_warning]:
             pytest.fail("\n\n".join(map(str, found)), pytrace=False)
+        if ("tools" if tool is None else f"tool {tool}") in report.incomplete:  # each tool has a test of its own
+            pytest.fail(str(evolve(report, findings=[], warnings=[])), pytrace=False)
         if (reason := report.skipped.get(f"tool {tool}")) is not None:
             pytest.skip(reason)
 

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import hypothesis
@@ -55,6 +55,12 @@ def draw(strategy: st.SearchStrategy[T], seed: int, count: int) -> list[T]:
     with warnings.catch_warnings(action="ignore"):
         keep()
     return drawn
+
+
+@cache
+def warm_up() -> None:
+    """Hypothesis builds its tables at the first draw, which can take seconds."""
+    Values({"properties": {"a": {"type": "string", "pattern": "a"}}}).draw(0, 2, full=True)
 
 
 def size(value: Any) -> tuple[int, str]:

@@ -15,14 +15,23 @@ from sansmcp.testing.recording import create_private
 
 from . import options, screen
 from .connecting import ChosenServer, ConnectOptions
-from .failures import REPORTED, name_options
+from .failures import INCOMPLETE, REPORTED, name_options
 
 SECONDS = click.FloatRange(0, min_open=True)
+# A report's advice names a setting of `check_server`. Here it is an option.
+OPTIONS = {
+    "all_tools=True": "--all-tools",
+    "`tools`": "--tool NAME",
+    "`values`": "--value NAME=VALUE",
+    "`max_time`": "--max-time",
+    "`max_examples`": "--max-examples",
+    "`timeout`": "--timeout",
+}
 
 
 @click.command()
 @options.target()
-@click.option("--all-tools", is_flag=True, help="Call every tool, and not only those marked read-only.")
+@click.option("--all-tools", is_flag=True, help="Call every tool, even if it may write or is marked open-world.")
 @click.option(
     "--tool",
     "tools",
@@ -57,14 +66,16 @@ def check(
     """Test a server with cases drawn from its own schemas.
 
     It looks for crashes, hangs, internal errors, results that break a schema, and broken rules of the protocol. It
-    calls only the tools marked read-only, unless told otherwise. Here a call may be silent for 10 s by default.
+    calls only the tools marked read-only and not open-world, unless told otherwise. Here a call may be silent for 10 s
+    by default. The exit code is 1 with a finding, and 9 if too little could be tested.
     """
     if settings.record is not None:
         raise UsageError("--record takes one connection, and check makes many: use --trace")
     # Or Hypothesis would leave a folder of its tables in the working directory.
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(user_cache_path("sansmcp") / "hypothesis"))
     try:
-        from sansmcp.check.run import Options, Run
+        from sansmcp.check.options import Options
+        from sansmcp.check.run import Run
     except ImportError as error:
         raise UsageError("check needs the extra `testing`: pip install 'sansmcp[cli,testing]'") from error
     connection = ChosenServer(target, evolve(settings, timeout=None))  # --timeout is for calls, not for starting
@@ -91,7 +102,7 @@ def check(
                     _write(run.report, _command(connection, target, settings), as_json, junit)
             raise
     _write(report, _command(connection, target, settings), as_json, junit)
-    return REPORTED if report.findings else 0
+    return REPORTED if report.findings else INCOMPLETE if report.incomplete else 0
 
 
 def _command(connection: ChosenServer, target: str, settings: ConnectOptions) -> str:
@@ -114,9 +125,18 @@ def _write(report: CheckReport, command: str, as_json: bool, junit: Path | None)
     def with_commands(found: list[Finding]) -> list[Finding]:
         return [evolve(each, command=f"{command} --replay {shlex.quote(each.case)}") for each in found]
 
-    skipped = {name: reason.replace("all_tools=True", "--all-tools") for name, reason in report.skipped.items()}
+    def with_options(reasons: dict[str, str]) -> dict[str, str]:
+        for setting, option in OPTIONS.items():
+            reasons = {check: reason.replace(setting, option) for check, reason in reasons.items()}
+        return reasons
+
     report = evolve(
-        report, findings=with_commands(report.findings), warnings=with_commands(report.warnings), skipped=skipped
+        report,
+        findings=with_commands(report.findings),
+        warnings=with_commands(report.warnings),
+        skipped=with_options(report.skipped),
+        cut_short=with_options(report.cut_short),
+        incomplete=with_options(report.incomplete),
     )
     if as_json:
         screen.write_json(report.to_json())

@@ -19,7 +19,7 @@ from sansmcp_core.client.negotiation.findings import USE_LEGACY_MODE
 
 from .advice import with_login_options
 
-REPORTED, USAGE, UNREACHABLE, UNAUTHORIZED, TIMED_OUT, REFUSED, MALFORMED, UNWRITTEN = range(1, 9)
+REPORTED, USAGE, UNREACHABLE, UNAUTHORIZED, TIMED_OUT, REFUSED, MALFORMED, UNWRITTEN, INCOMPLETE = range(1, 10)
 # The first that fits decides.
 EXIT_CODES: list[tuple[type[Exception], int]] = [
     (UsageError, USAGE),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from attrs import define
+from attrs import define, evolve
 
 from sansmcp_core.client.negotiation.findings import wants_handshake
 from sansmcp_core.jsonschema.schema import Schema
@@ -14,6 +14,7 @@ from sansmcp_core.protocol.jsonrpc import Json, server_error
 from sansmcp_core.protocol.refusals import what_is_missing
 from sansmcp_core.protocol.revisions import MODERN, SINCE_2025_06
 
+from .failures import BAD_OUTPUT, failure_in, judge_failure
 from .listings import LISTED_BY, NAMED_BY, Standing
 from .rules import Violation, broke
 from .shapes import judge_base64
@@ -34,12 +35,18 @@ class Sent:
     standing: Standing
     why_invalid: str
     output_schema: Schema | None
+    is_cancelled: bool = False
 
 
 def judge_content(sent: Sent, result: Json) -> Iterator[Violation]:
     """The final result, which may have come by way of a task."""
     if sent.method in LISTED_BY:
         yield from judge_base64(result, sent.subject)
+    failure = failure_in(result) if sent.method == "tools/call" else None
+    if failure is not None and sent.standing == "valid" and not sent.is_cancelled:
+        for each in judge_failure(failure, sent.params, sent.subject):
+            # A result that is not marked as a failure may only be quoting one, from a log or a file.
+            yield each if result.get("isError") else evolve(each, is_warning=True)
     if result.get("isError"):  # a tool's own failure is an answer like any other, and need fit no schema
         return
     if sent.standing in ("invalid", "unlisted"):
@@ -59,7 +66,8 @@ def judge_error(sent: Sent, raw: Any, is_declared: bool) -> Iterator[Violation]:
     """`is_declared` says that the server declared the capability which the method belongs to."""
     error, method = server_error(raw), sent.method
     told = f"error {error.code}: {excerpt(error.message)}"
-    if what_is_missing(error)[0] in ("visit", "capability"):
+    # A cancelled request should get no answer, but one may cross the notice, and `mcp` 1.x always sends error 0.
+    if sent.is_cancelled or what_is_missing(error)[0] in ("visit", "capability"):
         return
     if sent.revision in MODERN and wants_handshake(error):
         yield broke("wants-handshake", "", f"The server offers {sent.revision}, and wants a handshake: {told}")
@@ -79,6 +87,8 @@ def judge_error(sent: Sent, raw: Any, is_declared: bool) -> Iterator[Violation]:
             yield broke("unfetchable", sent.subject, f"{excerpt(sent.name)} is listed, and got {told}")
         elif error.code in INTERNAL:
             yield broke("internal-error", sent.subject, f"A valid request got {told}")
+        elif method == "tools/call" and BAD_OUTPUT.search(error.message):
+            yield from judge_failure(error.message, sent.params, sent.subject)
     elif method == "resources/read" and error.code in INTERNAL:
         # Either it failed, or it is missing and has the wrong code. Only the modern era demands the right one.
         is_modern = sent.revision in MODERN

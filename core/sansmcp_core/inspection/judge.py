@@ -101,6 +101,8 @@ class Judge:
 
     def _send(self, message: Json) -> None:
         method, params, meta = message.get("method"), members(message, "params"), members(message, "params", "_meta")
+        if method == "notifications/cancelled" and (cancelled := self._pending.get(_key(params.get("requestId")))):
+            cancelled.is_cancelled = True
         if not isinstance(method, str) or (id := _key(message.get("id"))) is None:
             return
         if method == "initialize":

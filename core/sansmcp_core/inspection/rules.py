@@ -8,6 +8,7 @@ DEMANDED = {
     "crash",  # the process died, or the connection broke
     "hang",  # a request had neither an answer nor progress in time
     "internal-error",  # in answer to a request that is valid by all that the server has said
+    "exception",  # the same, but wrapped as a tool's own failure
     "unfetchable",  # something is declared or listed, and cannot be had
     "endless-list",  # a cursor leads back to a page that was given
     "malformed",  # a result, notification or request does not fit the revision's schema
