@@ -13,6 +13,7 @@ from pkgutil import resolve_name
 import attrs
 
 from sansmcp_core import models
+from sansmcp_core.models.codec import fields_of
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
@@ -68,9 +69,11 @@ def parameters(function):
 
 def describe_class(name, cls):
     if issubclass(cls, models.Model) and cls is not models.Model:
-        yield f"{name}: {' '.join(cls._fields)}".strip()
-        fields = {*cls._named, *dir(models.Model)}  # `Model`'s own members have their lines once, under its name
-        yield from describe_members(name, cls, {each for each in dir(cls) if each[0] != "_"} - fields)
+        fields = [field.name for field in attrs.fields(cls) if field.name != "extra"]
+        yield f"{name}: {' '.join(fields)}".strip()
+        # `Model`'s own members have their lines once, under its name. A wire name is only another way to a field.
+        shown = {*fields, *fields_of(cls), *dir(models.Model)}
+        yield from describe_members(name, cls, {each for each in dir(cls) if each[0] != "_"} - shown)
         return
     if issubclass(cls, Enum):
         yield f"{name}: {' '.join(cls.__members__)}"

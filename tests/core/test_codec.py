@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from sansmcp_core import models as m
-from sansmcp_core.models.codec import ShapeError, departures, shapes, structure, unstructure
+from sansmcp_core.models.codec import ShapeError, departures, fields_of, shapes, structure, unstructure
+from sansmcp_core.models.codec.rules import by_either_name
 from sansmcp_core.protocol.errors import UnsupportedError, UsageError
 from sansmcp_core.protocol.revisions import REVISIONS
 
@@ -175,7 +176,7 @@ def nearly(shape, random, depth=0):
     if shapes.is_literal(shape):
         return random.choice(get_args(shape))
     if shapes.is_model(shape):
-        fields = [field for field in shape._fields.values() if random.random() < (0.97 if field.required else 0.4)]
+        fields = [each for each in fields_of(shape).values() if random.random() < (0.97 if each.required else 0.4)]
         return {field.key: nearly(field.type, random, depth + 1) for field in fields}
     if shapes.is_list(shape) or shapes.is_dict(shape):
         items = [nearly(shapes.item_of(shape), random, depth + 1) for _ in range(random.randrange(3))]
@@ -201,7 +202,8 @@ def check(raw, shape, revision):
         assert found or sent == raw
 
 
-KEYS = st.sampled_from(sorted({key for shape in SHAPES for key in getattr(shape, "_named", ())} | {"extra", "_nulls"}))
+NAMES = {name for shape in SHAPES if shapes.is_model(shape) for name in by_either_name(shape)}
+KEYS = st.sampled_from(sorted(NAMES | {"extra", "_nulls"}))
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=5),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),

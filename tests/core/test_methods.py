@@ -1,6 +1,7 @@
 import pytest
 
 from sansmcp_core import models
+from sansmcp_core.models.codec import fields_of
 from sansmcp_core.protocol import methods
 from sansmcp_core.protocol.methods import Method
 from sansmcp_core.protocol.revisions import REVISIONS, Span
@@ -27,8 +28,8 @@ def test_the_tables_equal_the_published_list():
 @pytest.mark.parametrize("table", [methods.CLIENT_NOTIFICATIONS, methods.SERVER_NOTIFICATIONS])
 def test_a_notification_has_the_model_of_its_method(table):
     for name, method in table.items():
-        assert method.result_type.method == name
-        assert method.result_type._fields["params"].type in (method.params_type, method.params_type | None)
+        assert fields_of(method.result_type)["method"].default == name
+        assert fields_of(method.result_type)["params"].type in (method.params_type, method.params_type | None)
 
 
 def test_traits_agree_with_the_models():
@@ -36,8 +37,8 @@ def test_traits_agree_with_the_models():
         assert method.cacheable == issubclass(method.result_type, models.CacheableResult)
         assert method.takes_input == issubclass(method.params_type, models.InputResponseRequestParams)
         assert bool(method.items) == issubclass(method.result_type, models.PaginatedResult)
-        assert method.items is None or method.items in method.result_type._named
-        assert method.named_by is None or method.named_by in method.params_type._named
+        assert method.items is None or method.items in fields_of(method.result_type)
+        assert method.named_by is None or method.named_by in fields_of(method.params_type)
 
 
 def test_only_what_may_change_something_is_unsafe():

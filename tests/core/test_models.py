@@ -4,6 +4,9 @@ import json
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from threading import Barrier
 
 import attrs
 import pytest
@@ -31,7 +34,7 @@ def test_models_are_frozen_attrs_classes():
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         block.text = "b"
     assert attrs.evolve(block, text="b").to_wire() == {"type": "text", "text": "b", "vendor": 1}
-    assert repr(block) == "TextContent(type='text', text='a', extra={'vendor': 1})"
+    assert repr(block) == "TextContent(annotations=None, meta=None, type='text', text='a', extra={'vendor': 1})"
     assert block != TextContent(text="a")
     assert len({TextContent(text="a"), TextContent(text="a")}) == 1
 
@@ -96,6 +99,82 @@ def test_an_extension_declares_its_own_models():
         SearchResult.from_wire(raw)
 
 
+class Deck(enum.StrEnum):
+    UPPER = "upper"
+
+
+@model
+class Seat(models.Result):
+    seat_number: int = attrs.field(validator=attrs.validators.ge(1))
+    holder: str = attrs.field(default="", converter=str.title)
+    booked_on: date | None = attrs.field(default=None, converter=attrs.converters.optional(date.fromisoformat))
+    deck: Deck = Deck.UPPER
+    label: str = attrs.Factory(lambda seat: f"Seat {seat.seat_number}", takes_self=True)
+
+
+@model
+class Booking(Model):
+    seats: list[Seat]
+
+
+def test_a_validator_runs_however_a_model_is_made():
+    seat = Seat(seatNumber=1)
+    for make in (
+        lambda: Seat(seat_number=0),
+        lambda: attrs.evolve(seat, seat_number=0),
+        lambda: seat.model_copy(update={"seatNumber": 0}),
+    ):
+        with pytest.raises(ValueError, match="must be >= 1"):
+            make()
+    with pytest.raises(codec.ShapeError, match=r"^seats\[1\]: 'seat_number' must be >= 1: 0$"):
+        Booking.from_wire({"seats": [{"seatNumber": 1}, {"seatNumber": 0}]})
+
+
+def test_converters_and_factories_run_on_what_is_read():
+    seat = Seat.from_wire({"seatNumber": 2, "holder": "ann", "bookedOn": "2027-01-31", "deck": "upper", "label": None})
+    assert (seat.holder, seat.booked_on, seat.label) == ("Ann", date(2027, 1, 31), "Seat 2")
+    assert seat.deck is Deck.UPPER
+
+
+def test_a_default_is_written_only_if_it_was_given():
+    assert CallToolResult(is_error=False).to_wire() == {"content": [], "isError": False}
+    assert CallToolResult(is_error=None).to_wire() == {"content": []}
+    assert (CallToolResult(is_error=False).has("isError"), CallToolResult().has("is_error")) == (True, False)
+
+
+def test_attrs_sees_the_fields_and_nothing_else():
+    root = models.Root.from_wire({"uri": "a:b", "name": None, "new": 1})
+    assert attrs.asdict(root) == {"uri": "a:b", "name": None, "meta": None, "extra": {"new": 1}}
+    assert root == models.Root(uri="a:b", new=1)
+
+
+def test_what_came_is_not_given_back_in_place_of_a_change():
+    raw = {"content": None, "isError": None, "structuredContent": {"a": 1}}
+    result = CallToolResult.from_wire(raw)
+    changed = attrs.evolve(result, is_error=True, structured_content=None).to_wire()
+    assert (changed["isError"], "structuredContent" in changed) == (True, False)
+    raw.clear()
+    result.content.append(TextContent(text="a"))
+    assert result.has("structured_content")
+    assert result.to_wire()["content"] == [{"type": "text", "text": "a"}]
+
+
+def test_threads_may_be_the_first_to_use_a_model_together():
+    @model
+    class Shelf(Model):
+        top_hits: list[models.Resource]
+        count: int = 0
+
+    raw, start = {"topHits": [{"uri": "a:b", "name": "b"}], "count": 1}, Barrier(4)
+
+    def there_and_back(_):
+        start.wait()
+        return Shelf.from_wire(raw).to_wire()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(there_and_back, range(4))) == [raw] * 4
+
+
 def test_every_model_is_exported():
     exported = {name: getattr(types, name) for name in types.__all__}
     assert exported["METHOD_NOT_FOUND"] == errors.METHOD_NOT_FOUND
@@ -115,14 +194,13 @@ import sys
 from sansmcp_core import models
 from sansmcp_core.models import codec
 from sansmcp_core.protocol import methods
-assert "cattrs" not in sys.modules
-models.DiscoverResult.from_wire({"supportedVersions": [], "capabilities": {"tools": {}}})
+models.ServerCapabilities.from_wire({"tools": {}})
 models.ListToolsResult.from_wire({"tools": [{"name": "a", "inputSchema": {}}]})
-codec.unstructure(methods.CLIENT_REQUESTS["tools/call"].params_type(name="a"), "2026-07-28")
-print(*(name.rpartition(".")[2] for name in sys.modules if name.startswith("sansmcp_core.models.")))
+codec.unstructure(methods.CLIENT_REQUESTS["tools/call"].result_type.from_wire({"content": []}), "2026-07-28")
+print(*(name.rpartition(".")[2] for name in sys.modules if "_core.models." in name and "codec" not in name))
 """
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert set(loaded.split()) == {"base", "common", "content", "input_params", "lifecycle", "tools"}
+    assert set(loaded.split()) == {"base", "capabilities", "common", "content", "tools"}
 
 
 def test_content_can_always_be_read_as_a_list():
@@ -147,8 +225,8 @@ def test_types_has_what_programs_for_the_official_sdk_import():
     for name in dir(types):
         if name.endswith(("_KEY", "_VERSION", "_VERSIONS")):
             assert getattr(types, name) == constants[name]
-        elif name.endswith("Request") and (method := getattr(getattr(types, name), "method", None)):
-            assert method == getattr(official, name).model_fields["method"].default
+        elif name.endswith("Request") and name != "Request" and isinstance(cls := getattr(types, name), type):
+            assert attrs.fields(cls).method.default == getattr(official, name).model_fields["method"].default
     assert isinstance(models.ToolListChangedNotification(), types.ServerNotification)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from sansmcp_core import models
 from sansmcp_core.models import codec
-from sansmcp_core.models.codec import shapes
+from sansmcp_core.models.codec import fields_of, shapes
 from sansmcp_core.protocol import methods
 from sansmcp_core.protocol.errors import UnsupportedError, UsageError
 from sansmcp_core.protocol.revisions import LATEST, REVISIONS
@@ -32,7 +32,9 @@ def typed(definition, instance):
 
 def unknown_keys(value):
     if isinstance(value, models.Model):
-        return set(value.extra) | unknown_keys([getattr(value, name) for name in value._fields])
+        return set(value.extra) | unknown_keys(
+            [getattr(value, field.name) for field in fields_of(type(value)).values()]
+        )
     if isinstance(value, dict):
         return unknown_keys(list(value.values()))
     return set().union(*map(unknown_keys, value)) if isinstance(value, list) else set()
@@ -132,13 +134,13 @@ class Comparison:
             return option.get("type", "object") == "object"
         if tag := shapes.tag_of(member):
             return properties.get(tag.key, {}).get("const") == tag.default
-        demanded = {field.key for field in member._fields.values() if self.revision in field.required}
+        demanded = {field.key for field in fields_of(member).values() if self.revision in field.required}
         return demanded == set(option["required"])
 
     def compare_model(self, cls, node):
         self.seen.add(cls)
         theirs = node.get("properties", {})
-        ours = {field.key: field for field in cls._fields.values() if self.revision in field.rules.span}
+        ours = {field.key: field for field in fields_of(cls).values() if self.revision in field.rules.span}
         # The schemas do not always repeat these from their base types, and the session adds a request's `_meta`.
         is_params = issubclass(cls, models.RequestParams | models.NotificationParams)
         is_answer = cls in shapes.members(models.InputResponse)

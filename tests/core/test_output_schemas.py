@@ -240,7 +240,7 @@ def test_a_tool_with_no_input_schema_takes_any_object_unless_strict(odd):
         call = wire.submit(requests.list_tools())
         wire.serve("tools/list", {"tools": [{"name": "t", **odd}]})
         if strict:
-            failure(call, ProtocolError, "inputSchema")
+            failure(call, ProtocolError, "outputSchema" if "outputSchema" in odd else "inputSchema")
         else:
             assert call.result().tools[0].input_schema == {"type": "object"}
             assert called(wire, SAID).result()

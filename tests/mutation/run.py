@@ -49,8 +49,8 @@ AREAS = {
             "client/calls.py": {"notify"},
             "client/connection.py": {"method", "offers"},
             "protocol/revisions.py": {"Span"},
-            "models/codec/fields.py": {"exists"},
-            "models/codec/writing.py": {"_union", "_model", "_is_vital"},
+            "models/codec/rules.py": {"exists"},
+            "models/codec/unstructuring.py": {"union", "_fitted", "_is_vital"},
             "models/codec/auditing.py": WHOLE,
         },
         [

@@ -9,6 +9,7 @@ from hypothesis import given
 
 from sansmcp import types
 from sansmcp_core import REVISIONS
+from sansmcp_core.models.codec import fields_of
 from sansmcp_core.testing import strategies
 from tests.properties.support import examples
 from tests.typing.test_reading import MODELS
@@ -44,7 +45,7 @@ def test_every_model_has_a_valid_schema_in_wire_names():
     for cls in MODELS:
         schema = pydantic.TypeAdapter(cls).json_schema(mode="serialization")
         jsonschema.Draft202012Validator.check_schema(schema)
-        assert set(schema["properties"]) == {field.key for field in cls._fields.values()}
+        assert set(schema["properties"]) == set(fields_of(cls))
 
 
 @examples(30)

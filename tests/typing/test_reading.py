@@ -6,6 +6,7 @@ import attrs
 import pytest
 
 from sansmcp import MCPError, ToolError, types
+from sansmcp_core.models.codec import fields_of
 
 MODELS = [
     each
@@ -21,9 +22,9 @@ def result_of(*texts, **rest):
 
 def test_every_field_of_every_model_is_read_by_its_wire_name():
     for cls in MODELS:
-        instance = cls(**{name: object() for name in cls._fields})
-        for name, field in cls._fields.items():
-            assert getattr(instance, field.key) is getattr(instance, name), (cls, name)
+        instance = cls(**{key: object() for key in fields_of(cls)})
+        for key, field in fields_of(cls).items():
+            assert getattr(instance, key) is getattr(instance, field.name), (cls, key)
 
 
 def test_a_wire_name_gives_the_default_and_cannot_be_set():

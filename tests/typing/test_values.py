@@ -172,7 +172,7 @@ import sys
 from sansmcp_core import requests
 from sansmcp_core.testing import ScriptedServer, World
 World(ScriptedServer()).call(requests.call_tool("echo", {"a": [1, {"b": None}]})).text
-print({"sansmcp_core.models.codec.values", "cattrs", "pydantic"} & set(sys.modules))
+print({"sansmcp_core.models.codec.values", "pydantic"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

@@ -121,13 +121,13 @@ class Client(mcp.Client):
     def _answering(self, dispatcher: Dispatcher) -> dict[str, Any]:
         """The options by which our client declares, and passes on, what this one has callbacks for."""
         options: dict[str, Any] = {}
-        for name, request in (
-            ("sampling_callback", types.CreateMessageRequest),
-            ("elicitation_callback", types.ElicitRequest),
-            ("list_roots_callback", types.ListRootsRequest),
+        for name, method in (
+            ("sampling_callback", "sampling/createMessage"),
+            ("elicitation_callback", "elicitation/create"),
+            ("list_roots_callback", "roots/list"),
         ):
             if getattr(self, name) is not None:
-                options[name] = self._marked(partial(dispatcher.answer, request))
+                options[name] = self._marked(partial(dispatcher.answer, method))
         for kind, model in (("sampling", types.SamplingCapability), ("elicitation", types.ElicitationCapability)):
             if f"{kind}_callback" in options:
                 options[f"{kind}_capabilities"] = _ours(model, getattr(self, f"{kind}_capabilities", None))

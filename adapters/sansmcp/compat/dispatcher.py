@@ -85,8 +85,8 @@ class Dispatcher:
     async def _listen(self, client: Client, wanted: Json, id: str | None) -> Json:
         """The session finds its subscription by its own `id`, which stays the same when ours is restored."""
 
-        def tell(notification: Any, **params: Any) -> None:
-            self._intercept(notification.method, params | {"_meta": {types.SUBSCRIPTION_ID_META_KEY: id}})
+        def tell(method: str, **params: Any) -> None:
+            self._intercept(method, params | {"_meta": {types.SUBSCRIPTION_ID_META_KEY: id}})
 
         asked = types.SubscriptionFilter.from_wire(wanted)
         async with client.listen(
@@ -95,7 +95,7 @@ class Dispatcher:
             resources_list_changed=bool(asked.resources_list_changed),
             resource_subscriptions=asked.resource_subscriptions or (),
         ) as changes:
-            tell(types.SubscriptionsAcknowledgedNotification, notifications=changes.honored.to_wire())
+            tell("notifications/subscriptions/acknowledged", notifications=changes.honored.to_wire())
             async for change in changes:
                 # The SDK has no event for a gap, so all that may have changed is said to have. It drops the unasked.
                 is_gap = isinstance(change, Gap)
@@ -103,19 +103,19 @@ class Dispatcher:
                     if is_gap or isinstance(change, kind):
                         tell(notification)
                 if isinstance(change, ResourceUpdated):
-                    tell(types.ResourceUpdatedNotification, uri=change.uri)
+                    tell("notifications/resources/updated", uri=change.uri)
                 for uri in (is_gap and changes.honored.resource_subscriptions) or ():
-                    tell(types.ResourceUpdatedNotification, uri=uri)
+                    tell("notifications/resources/updated", uri=uri)
         return {}
 
     # From the server
 
-    async def answer(self, request: Any, context: RequestContext, params: Any = None) -> Any:
-        """Put a server's request, of the model `request`, to the session's callback."""
+    async def answer(self, method: str, context: RequestContext, params: Any = None) -> Any:
+        """Put a server's request to the session's callback."""
         await self._running.wait()
         raw = params.to_wire() if params is not None else context.meta and {"_meta": context.meta}
         try:
-            return await self._on_request(SimpleNamespace(request_id=context.request_id), request.method, raw)
+            return await self._on_request(SimpleNamespace(request_id=context.request_id), method, raw)
         except mcp.MCPError as error:
             return types.ErrorData(code=error.code, message=error.message, data=error.data)
 
@@ -132,9 +132,9 @@ class Dispatcher:
 
 
 LIST_CHANGES = {
-    ToolsListChanged: types.ToolListChangedNotification,
-    PromptsListChanged: types.PromptListChangedNotification,
-    ResourcesListChanged: types.ResourceListChangedNotification,
+    ToolsListChanged: "notifications/tools/list_changed",
+    PromptsListChanged: "notifications/prompts/list_changed",
+    ResourcesListChanged: "notifications/resources/list_changed",
 }
 
 

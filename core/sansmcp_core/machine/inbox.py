@@ -3,7 +3,8 @@
 from collections import OrderedDict
 from typing import Any
 
-from sansmcp_core.models.codec.fields import HasFields
+import attrs
+
 from sansmcp_core.protocol.changes import Gap, ResourceUpdated
 from sansmcp_core.protocol.config import MIB
 
@@ -90,8 +91,8 @@ def size_of(value: Any) -> int:
         elif type(value) is dict:
             rest += value
             rest += value.values()
-        elif isinstance(value, HasFields):
-            rest += vars(value).values()
+        elif attrs.has(type(value)):
+            rest += (each for each in attrs.astuple(value, recurse=False) if each is not None)
     return size
 
 

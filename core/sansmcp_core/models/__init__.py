@@ -28,20 +28,25 @@ if TYPE_CHECKING:
         URL_ELICITATION_REQUIRED as URL_ELICITATION_REQUIRED,
     )
 
+    from .answers import ErrorData as ErrorData
     from .base import Model as Model, model as model
+    from .capabilities import (
+        CompletionsCapability as CompletionsCapability,
+        LoggingCapability as LoggingCapability,
+        PromptsCapability as PromptsCapability,
+        ResourcesCapability as ResourcesCapability,
+        ServerCapabilities as ServerCapabilities,
+        ToolsCapability as ToolsCapability,
+    )
     from .common import (
         CacheableResult as CacheableResult,
         EmptyResult as EmptyResult,
-        ErrorData as ErrorData,
         Icon as Icon,
         IconTheme as IconTheme,
         Implementation as Implementation,
-        PaginatedRequestParams as PaginatedRequestParams,
         PaginatedResult as PaginatedResult,
         ProgressToken as ProgressToken,
         RequestId as RequestId,
-        RequestParams as RequestParams,
-        RequestParamsMeta as RequestParamsMeta,
         Result as Result,
         Role as Role,
     )
@@ -74,15 +79,12 @@ if TYPE_CHECKING:
     from .content import (
         Annotations as Annotations,
         AudioContent as AudioContent,
-        BlobResourceContents as BlobResourceContents,
         ContentBlock as ContentBlock,
         EmbeddedResource as EmbeddedResource,
         ImageContent as ImageContent,
         Resource as Resource,
-        ResourceContents as ResourceContents,
         ResourceLink as ResourceLink,
         TextContent as TextContent,
-        TextResourceContents as TextResourceContents,
         UnknownContent as UnknownContent,
     )
     from .elicitation import (
@@ -94,7 +96,10 @@ if TYPE_CHECKING:
         ElicitRequestURLParams as ElicitRequestURLParams,
         ElicitResult as ElicitResult,
     )
-    from .input_params import InputResponseRequestParams as InputResponseRequestParams
+    from .input_params import (
+        CallToolRequestParams as CallToolRequestParams,
+        InputResponseRequestParams as InputResponseRequestParams,
+    )
     from .inputs import (
         InputRequest as InputRequest,
         InputRequests as InputRequests,
@@ -104,21 +109,15 @@ if TYPE_CHECKING:
     )
     from .lifecycle import (
         ClientCapabilities as ClientCapabilities,
-        CompletionsCapability as CompletionsCapability,
         DiscoverResult as DiscoverResult,
         ElicitationCapability as ElicitationCapability,
         FormElicitationCapability as FormElicitationCapability,
         InitializeRequestParams as InitializeRequestParams,
         InitializeResult as InitializeResult,
-        LoggingCapability as LoggingCapability,
-        PromptsCapability as PromptsCapability,
-        ResourcesCapability as ResourcesCapability,
         RootsCapability as RootsCapability,
         SamplingCapability as SamplingCapability,
         SamplingContextCapability as SamplingContextCapability,
         SamplingToolsCapability as SamplingToolsCapability,
-        ServerCapabilities as ServerCapabilities,
-        ToolsCapability as ToolsCapability,
         UrlElicitationCapability as UrlElicitationCapability,
     )
     from .messages import (
@@ -170,6 +169,11 @@ if TYPE_CHECKING:
         SetLevelRequestParams as SetLevelRequestParams,
         ToolListChangedNotification as ToolListChangedNotification,
     )
+    from .params import (
+        PaginatedRequestParams as PaginatedRequestParams,
+        RequestParams as RequestParams,
+        RequestParamsMeta as RequestParamsMeta,
+    )
     from .prompts import (
         GetPromptRequestParams as GetPromptRequestParams,
         GetPromptResult as GetPromptResult,
@@ -177,6 +181,11 @@ if TYPE_CHECKING:
         Prompt as Prompt,
         PromptArgument as PromptArgument,
         PromptMessage as PromptMessage,
+    )
+    from .resource_contents import (
+        BlobResourceContents as BlobResourceContents,
+        ResourceContents as ResourceContents,
+        TextResourceContents as TextResourceContents,
     )
     from .resources import (
         ListResourcesResult as ListResourcesResult,
@@ -240,7 +249,6 @@ if TYPE_CHECKING:
         TasksToolsCapability as TasksToolsCapability,
     )
     from .tools import (
-        CallToolRequestParams as CallToolRequestParams,
         CallToolResult as CallToolResult,
         ListToolsResult as ListToolsResult,
         Tool as Tool,
@@ -252,9 +260,9 @@ else:
         globals(),
         {
             ".base": "Model model",
-            ".common": "CacheableResult EmptyResult ErrorData Icon IconTheme Implementation"
-            " PaginatedRequestParams PaginatedResult ProgressToken RequestId RequestParams"
-            " RequestParamsMeta Result Role",
+            ".common": "CacheableResult EmptyResult Icon IconTheme Implementation"
+            " PaginatedResult ProgressToken RequestId"
+            " Result Role",
             ".completion": "CompleteRequestParams CompleteResult Completion CompletionArgument"
             " CompletionContext PromptReference ResourceTemplateReference",
             ".constants": "JSONRPC_VERSION LATEST_PROTOCOL_VERSION CLIENT_CAPABILITIES_META_KEY"
@@ -262,19 +270,18 @@ else:
             " SERVER_INFO_META_KEY KNOWN_PROTOCOL_VERSIONS SUPPORTED_PROTOCOL_VERSIONS"
             " HANDSHAKE_PROTOCOL_VERSIONS MODERN_PROTOCOL_VERSIONS LATEST_HANDSHAKE_VERSION"
             " LATEST_MODERN_VERSION OLDEST_SUPPORTED_VERSION SUBSCRIPTION_ID_META_KEY",
-            ".content": "Annotations AudioContent BlobResourceContents ContentBlock EmbeddedResource"
-            " ImageContent Resource ResourceContents ResourceLink TextContent"
-            " TextResourceContents UnknownContent",
+            ".content": "Annotations AudioContent ContentBlock EmbeddedResource"
+            " ImageContent Resource ResourceLink TextContent"
+            " UnknownContent",
             ".elicitation": "ElicitationRequiredErrorData ElicitRequest ElicitRequestedSchema"
             " ElicitRequestFormParams ElicitRequestParams ElicitRequestURLParams"
             " ElicitResult",
-            ".input_params": "InputResponseRequestParams",
             ".inputs": "InputRequest InputRequests InputRequiredResult InputResponse InputResponses",
-            ".lifecycle": "ClientCapabilities CompletionsCapability DiscoverResult"
+            ".lifecycle": "ClientCapabilities DiscoverResult"
             " ElicitationCapability FormElicitationCapability InitializeRequestParams"
-            " InitializeResult LoggingCapability PromptsCapability ResourcesCapability"
+            " InitializeResult"
             " RootsCapability SamplingCapability SamplingContextCapability"
-            " SamplingToolsCapability ServerCapabilities ToolsCapability"
+            " SamplingToolsCapability"
             " UrlElicitationCapability",
             ".messages": "CallToolRequest CancelTaskRequest ClientNotification ClientRequest"
             " ClientResult CompleteRequest DiscoverRequest GetPromptRequest"
@@ -291,6 +298,12 @@ else:
             " ResourceUpdatedNotification ResourceUpdatedNotificationParams"
             " RootsListChangedNotification SetLevelRequestParams"
             " ToolListChangedNotification",
+            ".params": "PaginatedRequestParams RequestParams RequestParamsMeta",
+            ".answers": "ErrorData",
+            ".input_params": "CallToolRequestParams InputResponseRequestParams",
+            ".capabilities": "CompletionsCapability LoggingCapability PromptsCapability ResourcesCapability"
+            " ServerCapabilities ToolsCapability",
+            ".resource_contents": "BlobResourceContents ResourceContents TextResourceContents",
             ".prompts": "GetPromptRequestParams GetPromptResult ListPromptsResult Prompt PromptArgument PromptMessage",
             ".resources": "ListResourcesResult ListResourceTemplatesResult ReadResourceRequestParams"
             " ReadResourceResult ResourceTemplate",
@@ -312,7 +325,7 @@ else:
             " TasksElicitationCapability TasksListCapability TasksSamplingCapability"
             " TaskStatus TaskStatusNotification TaskStatusNotificationParams"
             " TasksToolsCapability",
-            ".tools": "CallToolRequestParams CallToolResult ListToolsResult Tool ToolAnnotations ToolExecution",
+            ".tools": "CallToolResult ListToolsResult Tool ToolAnnotations ToolExecution",
             "sansmcp_core.protocol.errors": "AUTH_FAILED CALL_CANCELLED CONNECTION_CLOSED CONNECT_FAILED"
             " HEADER_MISMATCH HTTP_FAILED INPUT_REQUIRED INTERNAL_ERROR INVALID_PARAMS INVALID_REQUEST"
             " LIMIT_EXCEEDED METHOD_NOT_FOUND MISSING_REQUIRED_CLIENT_CAPABILITY"

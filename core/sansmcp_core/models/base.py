@@ -1,51 +1,74 @@
-"""What all models share.
-
-An instance's `__dict__` holds only the fields that were given; the defaults are class attributes. That is how an absent
-field differs from an explicit default, and why a model costs only as much as its JSON.
-"""
+"""What all models share. Each is a frozen attrs class, which `codec` reads and writes with cattrs."""
 
 import json
 from collections.abc import Callable, Mapping
-from copy import copy, deepcopy
-from inspect import get_annotations
+from copy import deepcopy
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast, dataclass_transform, get_origin
+from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 import attrs
 
 from sansmcp_core.models import codec
-from sansmcp_core.models.codec.fields import Field, HasFields, Rules
+from sansmcp_core.models.codec.rules import Field, HasFields, Rules, by_either_name, fields_of, given_members
 from sansmcp_core.protocol.errors import UsageError
 from sansmcp_core.protocol.revisions import ALWAYS
 
 M = TypeVar("M", bound="Model")
-_ATTRS_FIELD = type(attrs.field())
-_NO_RULES = Rules()
-
-
-class _Declared(NamedTuple):
-    default: Any
-    rules: Rules
 
 
 def wire(*, default: Any = attrs.NOTHING, factory: Callable[[], Any] | None = None, **rules: Any) -> Any:
-    """Declare a field that has `Rules`."""
-    return _Declared(attrs.Factory(factory) if factory else default, Rules(**rules))
+    """An attrs field with `Rules` in its metadata."""
+    return attrs.field(default=default, factory=factory, metadata={Rules: Rules(**rules)})
 
 
 def tag(*, default: str) -> Any:
-    """Declare the constant field that names a model's kind."""
+    """The constant field that names a model's kind."""
     return wire(default=default, required=ALWAYS, tag=True)
 
 
-class _Fresh:
-    """A mutable default, which no two readers may share."""
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(wire, tag, attrs.field))
+def model(cls: type[M]) -> type[M]:
+    """`attrs.frozen` for a `Model` subclass. Its fields are keyword-only, and in camel case on the wire."""
+    # Without slots, since some models have two bases with fields.
+    cls = attrs.frozen(cls, kw_only=True, slots=False, field_transformer=_extra_last)
+    for key, field in fields_of(cls).items():
+        if key != field.name and not hasattr(cls, key):
+            setattr(cls, key, property(attrgetter(field.name)))
+    return cls
 
-    def __init__(self, factory: Callable[[], Any]) -> None:
-        self.factory = factory
 
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self.factory()
+def _extra_last(cls: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.Attribute[Any]]":
+    return sorted(fields, key=lambda field: field.name == "extra")
+
+
+class _ModelType(type):
+    """Lets a model be called with wire names and unknown members, since attrs gives each field only one name."""
+
+    if not TYPE_CHECKING:  # a checker goes by the `__init__` that attrs writes
+
+        def __call__(cls, /, *, extra=None, **given):
+            known, unknown = _sorted_out(cls, given)
+            known = {field: value for field, value in known.items() if not field.is_left_out(value)}
+            for field in fields_of(cls).values():
+                if field.needed and field not in known:
+                    raise UsageError(f"{cls.__name__} needs {field.name}")
+            arguments = {field.alias: value for field, value in known.items()}
+            instance = super().__call__(**arguments, extra={**(extra or {}), **unknown})
+            object.__setattr__(instance, "_arguments", tuple(arguments))
+            return instance
+
+
+def _sorted_out(cls: type, given: Mapping[str, Any]) -> tuple[dict[Field, Any], dict[str, Any]]:
+    """Arguments by the field that each names, in either way, and those that name none."""
+    known, unknown = {}, {}
+    for name, value in given.items():
+        if (field := by_either_name(cls).get(name)) is None:
+            unknown[name] = value
+        elif field in known:
+            raise UsageError(f"{cls.__name__} was given both {field.name} and {field.key}")
+        else:
+            known[field] = value
+    return known, unknown
 
 
 def _for_pydantic(value: Any) -> Any:
@@ -53,134 +76,11 @@ def _for_pydantic(value: Any) -> Any:
     return value.to_wire() if isinstance(value, Model) else value
 
 
-class _AttrsFields:
-    """A built-in model's `__attrs_attrs__`, until something asks for it. Only then does attrs go over the class.
-
-    It would otherwise compile a method for each model at start-up, though `Model` has all that they need.
-    """
-
-    def __init__(self, cls: type, written: dict[str, Any]) -> None:
-        self.cls = cls
-        self.written = written
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        # If two threads ask at once, the first answer stands: `attrs.resolve_types` may have been at work on it.
-        first = vars(self).setdefault("first", _give_to_attrs(self.cls, self.written))
-        self.cls.__attrs_attrs__ = first  # type: ignore[attr-defined]
-        return first
-
-
-def _give_to_attrs(cls: type, written: dict[str, Any]) -> Any:
-    """Returns its attrs fields."""
-    these = {name: _as_attrs_field(value) for name, value in written.items()}
-    methods: dict[str, Any] = dict.fromkeys(("init", "eq", "repr", "match_args", "auto_detect"), False)
-    attrs.frozen(cls, these=these, kw_only=True, slots=False, **methods)
-    return vars(cls)["__attrs_attrs__"]
-
-
-def _give_to_attrs_later(cls: type, written: dict[str, Any]) -> None:
-    cls.__attrs_attrs__ = _AttrsFields(cls, written)  # type: ignore[attr-defined]
-    # `attrs.inspect` looks only in the class's own dict, which must also not grow under a loop that reads it.
-    for name in "__attrs_props__", "__attrs_init__", "__setattr__", "__delattr__", "__replace__":
-        if name in vars(Model):
-            setattr(cls, name, vars(Model)[name])
-
-
-def _as_attrs_field(value: Any) -> Any:
-    if isinstance(value, _Declared):
-        return attrs.field(default=value.default, metadata={Rules: value.rules})
-    return value if isinstance(value, _ATTRS_FIELD) else attrs.field(default=value)
-
-
-def _is_class_variable(annotation: Any) -> bool:
-    if isinstance(annotation, str):
-        return annotation.strip("'\"").partition("[")[0].rpartition(".")[2] == "ClassVar"
-    return (get_origin(annotation) or annotation) is ClassVar
-
-
-def _annotations(cls: type) -> dict[str, Any]:
-    try:
-        return get_annotations(cls)
-    except NameError:  # from Python 3.14, one may name a later class without quotes. Format 3 is FORWARDREF.
-        return cast(dict[str, Any], cast(Any, get_annotations)(cls, format=3))
-
-
-@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(wire, tag, attrs.field))
-def model(cls: type[M]) -> type[M]:
-    """Make the annotations of a `Model` subclass its fields. On the wire their names are in camel case."""
-    annotations = {name: each for name, each in _annotations(cls).items() if not _is_class_variable(each)}
-    written = {name: vars(cls).get(name, attrs.NOTHING) for name in annotations}
-    if cls.__module__.startswith(f"{__package__}.") and cls.__module__ != __name__:
-        _give_to_attrs_later(cls, written)
-    else:  # `Model` itself, or an application's, which may use any part of attrs
-        made = _give_to_attrs(cls, written)
-        written = written | {each.name: each.default for each in made if type(written.get(each.name)) is _ATTRS_FIELD}
-    fields: dict[str, Field] = {}
-    for base in reversed(cls.__mro__[1:]):
-        fields |= vars(base).get("_fields", {})
-    for name, annotation in annotations.items():
-        default, rules = value if isinstance(value := written[name], _Declared) else (value, _NO_RULES)
-        if factory := getattr(default, "factory", None):
-            setattr(cls, name, _Fresh(factory))
-        elif default is not attrs.NOTHING:
-            setattr(cls, name, default)
-        elif get_origin(annotation) is list:
-            setattr(cls, name, _Fresh(list))  # for the null that Go writes for an empty one
-        elif rules.blank:
-            setattr(cls, name, "")
-        elif name in vars(cls):
-            delattr(cls, name)
-        if name != "extra":
-            fields[name] = field = Field(cls, name, annotation, default, rules)
-            if field.key != name and not hasattr(cls, field.key):
-                # The wire name reads the field too. A `__getattr__` would do, but slows the reading of every attribute.
-                setattr(cls, field.key, property(attrgetter(name)))
-    cls._fields = fields
-    cls._named = {field.key: field for field in fields.values()} | fields
-    cls._preset = tuple(
-        field for field in fields.values() if field.needed or field.rules.tag or hasattr(field.default, "factory")
-    )
-    return cls
-
-
 @model
-class Model(HasFields):
+class Model(HasFields, metaclass=_ModelType):
     """A JSON object of the protocol. Build and read it by Python or wire names; None leaves an optional field out."""
 
-    extra: dict[str, Any] = wire(factory=dict)  # the members that this library does not know
-
-    def __init__(self, /, *, extra: Mapping[str, Any] | None = None, **given: Any) -> None:
-        state = self.__dict__
-        if extra:
-            state["extra"] = dict(extra)
-        for name, value in given.items():
-            field = self._named.get(name)
-            if field is None:
-                state.setdefault("extra", {})[name] = value
-            elif field.name in state:
-                raise UsageError(f"{type(self).__name__} was given both {field.name} and {field.key}")
-            elif value is not None or field.needed or (field.rules.nullable and field.required is ALWAYS):
-                state[field.name] = value
-        for field in self._preset:
-            if field.name not in state:
-                if field.needed:
-                    raise UsageError(f"{type(self).__name__} needs {field.name}")
-                state[field.name] = getattr(self, field.name)
-
-    def __repr__(self) -> str:
-        shown = [f"{name}={self.__dict__[name]!r}" for name in (*self._fields, "extra") if name in self.__dict__]
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Model) or type(other) is not type(self):
-            return NotImplemented
-        return self._values() == other._values() and self.extra == other.extra
-
-    def __hash__(self) -> int:
-        return hash(self._values())
-
-    def _values(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self._fields)
+    extra: dict[str, Any] = attrs.field(factory=dict, hash=False)  # the members that this library does not know
 
     def to_wire(self) -> dict[str, Any]:
         """The JSON object that this model came from, or stands for."""
@@ -222,16 +122,17 @@ class Model(HasFields):
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with the fields in `update` replaced."""
-        twin = deepcopy(self) if deep else copy(self)
-        state = twin.__dict__
-        for name, value in (update or {}).items():
-            if (field := self._named.get(name)) is None:
-                state["extra"] = {**twin.extra, name: value}
-                continue
-            state[field.name] = value
-            state["_nulls"] = tuple(key for key in twin._nulls if key != field.key)
-            if value is None and not field.needed:
-                del state[field.name]
+        source: Any = deepcopy(self) if deep else self
+        known, unknown = _sorted_out(type(self), update or {})
+        changes = {field.alias: value for field, value in known.items()}
+        twin: Self = attrs.evolve(source, **changes, extra=source.extra | unknown)
+        # Unlike a copy that `evolve` makes, it remembers which of the other fields were given, and which were null.
+        given = dict(given_members(source))
+        for field, value in known.items():
+            given[field.key] = value
+            if field.is_left_out(value):
+                del given[field.key]
+        object.__setattr__(twin, "_received", given)
         return twin
 
     def model_dump(
@@ -247,9 +148,9 @@ class Model(HasFields):
             return {key: dump(item) for key, item in value.items()} if isinstance(value, dict) else value
 
         known = {
-            field.key if by_alias else name: dump(getattr(self, name))
-            for name, field in self._fields.items()
-            if not (exclude_none and getattr(self, name) is None) and (self.has(name) or not exclude_unset)
+            key if by_alias else field.name: dump(getattr(self, field.name))
+            for key, field in fields_of(type(self)).items()
+            if not (exclude_none and getattr(self, field.name) is None) and (not exclude_unset or self.has(field.name))
         }
         return known | {key: dump(value) for key, value in self.extra.items() if key not in known}
 

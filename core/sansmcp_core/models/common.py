@@ -1,4 +1,4 @@
-"""The parts that requests and results of every feature are made of."""
+"""The parts that the results of every feature are made of."""
 
 from typing import Any, Literal
 
@@ -9,17 +9,7 @@ from .base import Model, model, wire
 Role = Literal["user", "assistant"]
 RequestId = str | int
 ProgressToken = str | int
-RequestParamsMeta = dict[str, Any]
 IconTheme = Literal["light", "dark"]
-
-
-@model
-class ErrorData(Model):
-    """The `error` member of a JSON-RPC response."""
-
-    code: int
-    message: str
-    data: Any = None
 
 
 @model
@@ -42,20 +32,6 @@ class Implementation(Model):
     description: str | None = wire(default=None, span=SINCE_2025_11)
     website_url: str | None = wire(default=None, span=SINCE_2025_11)
     icons: list[Icon] | None = wire(default=None, span=SINCE_2025_11)
-
-
-@model
-class RequestParams(Model):
-    """What the params of every request may have."""
-
-    meta: RequestParamsMeta | None = wire(default=None, key="_meta")
-
-
-@model
-class PaginatedRequestParams(RequestParams):
-    """The params of a list request. With no `cursor` it asks for the first page."""
-
-    cursor: str | None = None
 
 
 @model

@@ -5,7 +5,8 @@ from typing import Literal
 from sansmcp_core.protocol.revisions import SINCE_2025_06
 
 from .base import Model, model, tag, wire
-from .common import RequestParams, Result
+from .common import Result
+from .params import RequestParams
 
 
 @model

@@ -7,7 +7,7 @@ from sansmcp_core.protocol.revisions import ONLY_2025_11, SINCE_2025_11
 
 from .answers import Answer
 from .base import Model, model, tag, wire
-from .common import RequestParams
+from .params import RequestParams
 
 if TYPE_CHECKING:
     from . import tasks as task_models

@@ -1,4 +1,4 @@
-"""How the two sides meet, and what each says that it can do."""
+"""How the two sides meet, and what a client says that it can do."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,13 +7,14 @@ from sansmcp_core.protocol.revisions import (
     LEGACY_ERA,
     MODERN_ERA,
     ONLY_2025_11,
-    SINCE_2025_03,
     SINCE_2025_06,
     SINCE_2025_11,
 )
 
 from .base import Model, model, wire
-from .common import CacheableResult, Implementation, RequestParams, Result
+from .capabilities import ServerCapabilities
+from .common import CacheableResult, Implementation, Result
+from .params import RequestParams
 
 if TYPE_CHECKING:
     from . import tasks as task_models
@@ -35,14 +36,6 @@ class FormElicitationCapability(Model):
 
 class UrlElicitationCapability(Model):
     """The client sends its user to URLs."""
-
-
-class LoggingCapability(Model):
-    """The server sends logs."""
-
-
-class CompletionsCapability(Model):
-    """The server completes arguments."""
 
 
 @model
@@ -76,40 +69,6 @@ class ClientCapabilities(Model):
     elicitation: ElicitationCapability | None = wire(default=None, span=SINCE_2025_06)
     roots: RootsCapability | None = None
     tasks: "task_models.ClientTasksCapability | None" = wire(default=None, span=ONLY_2025_11)
-    extensions: dict[str, dict[str, Any]] | None = wire(default=None, span=MODERN_ERA)
-    experimental: dict[str, Any] | None = None
-
-
-@model
-class _Listed(Model):
-    list_changed: bool | None = None
-
-
-class ToolsCapability(_Listed):
-    """The server has tools."""
-
-
-class PromptsCapability(_Listed):
-    """The server has prompts."""
-
-
-@model
-class ResourcesCapability(_Listed):
-    """Whether a server announces changes of single resources, and of their list."""
-
-    subscribe: bool | None = None
-
-
-@model
-class ServerCapabilities(Model):
-    """What a server declares that it offers. None means that it did not declare it."""
-
-    tools: ToolsCapability | None = None
-    prompts: PromptsCapability | None = None
-    resources: ResourcesCapability | None = None
-    logging: LoggingCapability | None = None
-    completions: CompletionsCapability | None = wire(default=None, span=SINCE_2025_03)
-    tasks: "task_models.ServerTasksCapability | None" = wire(default=None, span=ONLY_2025_11)
     extensions: dict[str, dict[str, Any]] | None = wire(default=None, span=MODERN_ERA)
     experimental: dict[str, Any] | None = None
 

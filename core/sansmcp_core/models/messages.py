@@ -3,9 +3,10 @@
 from typing import Any, Literal
 
 from .base import Model, model, tag, wire
-from .common import EmptyResult, PaginatedRequestParams, RequestParams, Result
+from .common import EmptyResult, Result
 from .completion import CompleteRequestParams
 from .elicitation import ElicitRequest, ElicitResult
+from .input_params import CallToolRequestParams
 from .lifecycle import InitializeRequestParams
 from .notifications import (
     CancelledNotification,
@@ -15,13 +16,13 @@ from .notifications import (
     RootsListChangedNotification,
     SetLevelRequestParams,
 )
+from .params import PaginatedRequestParams, RequestParams
 from .prompts import GetPromptRequestParams
 from .resources import ReadResourceRequestParams
 from .roots import ListRootsRequest, ListRootsResult
 from .sampling import CreateMessageRequest, CreateMessageResult
 from .subscriptions import SubscribeRequestParams, SubscriptionsListenRequestParams, UnsubscribeRequestParams
 from .tasks import CancelTaskRequestParams, GetTaskPayloadRequestParams, GetTaskRequestParams, TaskStatusNotification
-from .tools import CallToolRequestParams
 
 
 @model

@@ -5,7 +5,8 @@ from typing import Any, Literal
 from sansmcp_core.protocol.revisions import ALWAYS, REVISIONS, SINCE_2025_03
 
 from .base import Model, model, tag, wire
-from .common import ProgressToken, RequestId, RequestParams
+from .common import ProgressToken, RequestId
+from .params import RequestParams
 
 LoggingLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
 

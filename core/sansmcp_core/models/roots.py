@@ -6,7 +6,7 @@ from sansmcp_core.protocol.revisions import SINCE_2025_06
 
 from .answers import Answer
 from .base import Model, model, tag, wire
-from .common import RequestParams
+from .params import RequestParams
 
 
 @model

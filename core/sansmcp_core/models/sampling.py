@@ -7,8 +7,9 @@ from sansmcp_core.protocol.revisions import ONLY_2025_11, SINCE_2025_11
 
 from .answers import Answer
 from .base import Model, model, tag, wire
-from .common import RequestParams, Role
+from .common import Role
 from .content import AudioContent, ContentBlock, ImageContent, TextContent, UnknownContent
+from .params import RequestParams
 from .tools import Tool, structured_content_fits
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class ToolResultContent(Model):
     type: Literal["tool_result"] = tag(default="tool_result")
     tool_use_id: str
     content: list[ContentBlock] = wire(factory=list, required=SINCE_2025_11)
-    structured_content: Any = wire(default=None, fits=structured_content_fits, vital=lambda block: not block.content)
+    structured_content: Any = wire(default=None, fits=structured_content_fits, vital=lambda raw: not raw.get("content"))
     is_error: bool | None = None
     meta: dict[str, Any] | None = wire(default=None, key="_meta")
 

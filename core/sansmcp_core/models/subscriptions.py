@@ -5,8 +5,9 @@ from typing import Any, Literal
 from sansmcp_core.protocol.revisions import MODERN_ERA
 
 from .base import Model, model, tag, wire
-from .common import RequestParams, Result
+from .common import Result
 from .notifications import Notification, NotificationParams
+from .params import RequestParams
 
 
 @model

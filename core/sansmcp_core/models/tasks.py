@@ -5,8 +5,9 @@ from typing import Any, Literal
 from sansmcp_core.protocol.revisions import MODERN_ERA, ONLY_2025_11, SINCE_2025_11
 
 from .base import Model, model, tag, wire
-from .common import PaginatedResult, RequestParams, Result
+from .common import PaginatedResult, Result
 from .notifications import Notification, NotificationParams
+from .params import RequestParams
 
 TaskStatus = Literal["working", "input_required", "completed", "failed", "cancelled"]
 

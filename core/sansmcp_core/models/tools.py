@@ -1,8 +1,7 @@
 """Listing and calling tools."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
-from sansmcp_core.lazy import LazyModule
 from sansmcp_core.models.codec.shapes import ShapeError, quote
 from sansmcp_core.protocol.errors import ToolError
 from sansmcp_core.protocol.numbers import read_exactly
@@ -18,12 +17,6 @@ from sansmcp_core.protocol.revisions import (
 from .base import Model, model, wire
 from .common import CacheableResult, Icon, PaginatedResult, Result
 from .content import ContentBlock, TextContent
-from .input_params import InputResponseRequestParams
-
-if TYPE_CHECKING:
-    from . import tasks as task_models
-else:
-    task_models = LazyModule("sansmcp_core.models.tasks")
 
 T = TypeVar("T")
 
@@ -81,22 +74,13 @@ class ListToolsResult(PaginatedResult, CacheableResult):
 
 
 @model
-class CallToolRequestParams(InputResponseRequestParams):
-    """The params of `tools/call`."""
-
-    name: str
-    arguments: dict[str, Any] | None = None
-    task: "task_models.TaskMetadata | None" = wire(default=None, span=ONLY_2025_11, vital=True)
-
-
-@model
 class CallToolResult(Result):
     """What a tool gave. `has("structured_content")` tells a null structured result from none."""
 
     content: list[ContentBlock] = wire(factory=list, required=ALWAYS, unless="structuredContent")
     # Where a revision cannot carry it, `content` stands in for it, if there is any.
     structured_content: Any = wire(
-        default=None, span=SINCE_2025_06, fits=structured_content_fits, vital=lambda result: not result.content
+        default=None, span=SINCE_2025_06, fits=structured_content_fits, vital=lambda raw: not raw.get("content")
     )
     is_error: bool = False
 

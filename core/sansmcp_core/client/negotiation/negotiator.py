@@ -289,7 +289,7 @@ class Negotiator:
         good: dict[str, Any] = {}
         for name, value in raw.items() if isinstance(raw, dict) else ():
             # Servers write `true` for an empty object, and PHP writes `[]`.
-            entry = {name: {} if name in models.ServerCapabilities._fields and value in (True, []) else value}
+            entry = {name: {} if name in codec.fields_of(models.ServerCapabilities) and value in (True, []) else value}
             if self._read(entry, models.ServerCapabilities, f"capability {excerpt(name)}"):
                 good |= entry
         return codec.structure(good, models.ServerCapabilities)

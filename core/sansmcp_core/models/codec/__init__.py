@@ -1,8 +1,9 @@
-"""JSON values to models and back: tolerant and revision-free on receipt, strict for sending."""
+"""JSON values to models and back, by cattrs: tolerant and revision-free on receipt, strict for sending."""
 
 from .auditing import departures
-from .reading import structure, structurer
+from .rules import fields_of
 from .shapes import ShapeError
-from .writing import unstructure
+from .structuring import structure, structurer
+from .unstructuring import unstructure
 
-__all__ = ["ShapeError", "departures", "structure", "structurer", "unstructure"]
+__all__ = ["ShapeError", "departures", "fields_of", "structure", "structurer", "unstructure"]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from . import shapes
-from .fields import HasFields
-from .reading import structure
+from .rules import HasFields, fields_of
 from .shapes import Path, ShapeError, line, quote
+from .structuring import structure
 
 
 def departures(raw: Any, shape: Any, revision: str) -> list[str]:
@@ -45,7 +45,7 @@ def _walk_model(raw: dict[str, Any], cls: type[HasFields], revision: str, path: 
     if revision not in cls._span:
         yield line(path, f"{revision} does not have {shapes.kind_of(cls, raw)}")
         return
-    for field in cls._fields.values():
+    for field in fields_of(cls).values():
         place = (*path, field.key)
         if field.key not in raw:
             if revision in field.required:

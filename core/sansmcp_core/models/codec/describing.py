@@ -4,6 +4,7 @@ from inspect import cleandoc
 from typing import Any, get_args
 
 from . import shapes
+from .rules import fields_of
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
@@ -26,7 +27,7 @@ def json_schema(shape: Any, within: tuple[Any, ...] = ()) -> dict[str, Any]:
         schema["description"] = cleandoc(shape.__doc__)
     if shape not in within:
         schema["properties"] = {}
-        for field in shape._fields.values():
+        for field in fields_of(shape).values():
             value = json_schema(field.type, (*within, shape))
             # A null that a server wrote for an optional field is passed on as it came.
             nullable = value and (field.nullable or field.default is None)

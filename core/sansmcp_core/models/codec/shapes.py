@@ -3,12 +3,12 @@
 from collections.abc import Callable, Container, Mapping
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from sansmcp_core.protocol.errors import excerpt
 from sansmcp_core.protocol.revisions import ALWAYS, Span
 
-from .fields import Field, HasFields
+from .rules import Field, HasFields, fields_of
 
 Path = tuple[str | int, ...]
 Hook = Callable[..., Any]
@@ -29,8 +29,18 @@ class Misfit(Exception):
         self.problem = problem
         self.path: Path = path
 
-    def under(self, step: str | int) -> None:
+    def under(self, step: str | int) -> Self:
         self.path = (step, *self.path)
+        return self
+
+
+def at(step: str | int, hook: Hook, *arguments: Any) -> Any:
+    """Calls `hook` for a value that lies one step further down."""
+    try:
+        return hook(*arguments)
+    except Misfit as misfit:
+        misfit.under(step)
+        raise
 
 
 def line(path: Path, problem: str) -> str:
@@ -105,7 +115,7 @@ def bare(shape: Any) -> Any:
 
 
 def tag_of(cls: type[HasFields]) -> Field | None:
-    return next((field for field in cls._fields.values() if field.rules.tag), None)
+    return next((field for field in fields_of(cls).values() if field.rules.tag), None)
 
 
 def kind_of(cls: type[HasFields], raw: Mapping[str, Any]) -> str:
@@ -151,7 +161,7 @@ class Choice:
                 raise Misfit(f"expected {' or '.join(map(quote, self.tagged))}, got {quote(kind)}", self.tag.key)
 
         def likeness(cls: type[HasFields]) -> tuple[bool, int]:
-            found = [_given(value, field) is not None for field in cls._fields.values() if field.needed]
+            found = [_given(value, field) is not None for field in fields_of(cls).values() if field.needed]
             return all(found), sum(found)
 
         return max(candidates, key=likeness)

@@ -10,8 +10,8 @@ from hypothesis.strategies import SearchStrategy
 from sansmcp_core import models
 from sansmcp_core.machine.io import Message
 from sansmcp_core.models.base import Model
-from sansmcp_core.models.codec import shapes
-from sansmcp_core.models.codec.fields import Field
+from sansmcp_core.models.codec import fields_of, shapes
+from sansmcp_core.models.codec.rules import Field
 from sansmcp_core.protocol import methods
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.methods import Method
@@ -128,7 +128,7 @@ def _value(shape: Any, revision: str) -> SearchStrategy[Any]:
 def _model(cls: type[Model], revision: str) -> SearchStrategy[dict[str, Any]]:
     required: dict[str, Any] = {}
     optional: dict[str, Any] = {}
-    for field in cls._fields.values():
+    for field in fields_of(cls).values():
         if revision in field.rules.span:
             (required if revision in field.required else optional)[field.key] = _field(cls, field, revision)
     return _object(required, optional)
