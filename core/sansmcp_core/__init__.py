@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from .bindings.relay import Connected as Connected, Lost as Lost, Relay as Relay, Relayed as Relayed
     from .bindings.stdio import Stdio as Stdio
     from .bindings.streamable.binding import Streamable as Streamable
+    from .bindings.streamable.foreign import ForeignHeaders as ForeignHeaders
     from .bindings.streamable.sse import Fallback as Fallback, Sse as Sse
+    from .bindings.websocket_handshake import WebSocketHandshake as WebSocketHandshake
     from .client.features.pages import Pages as Pages
     from .client.session import Session as Session
     from .hosting.supervisor import Supervisor as Supervisor
@@ -145,7 +147,9 @@ else:
             ".bindings.relay": "Connected Lost Relay Relayed",
             ".bindings.stdio": "Stdio",
             ".bindings.streamable.binding": "Streamable",
+            ".bindings.streamable.foreign": "ForeignHeaders",
             ".bindings.streamable.sse": "Fallback Sse",
+            ".bindings.websocket_handshake": "WebSocketHandshake",
             ".inspection.diagnosis": "Diagnosis",
             ".client.features.pages": "Pages",
             ".inspection.judge": "Judge",

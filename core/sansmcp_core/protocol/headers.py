@@ -70,6 +70,11 @@ class Mirror:
         return {"mcp-name": name}
 
 
+def routing_headers(version: str, method: str) -> tuple[tuple[str, str], ...]:
+    """Those of every message that bears its revision in `_meta`."""
+    return ("mcp-protocol-version", encode_value(version)), ("mcp-method", encode_value(method))
+
+
 def encode_value(text: str) -> str:
     if text.isascii() and text.isprintable() and text == text.strip():
         if not (text.startswith("=?base64?") and text.endswith("?=")):

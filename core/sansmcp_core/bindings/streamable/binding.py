@@ -22,7 +22,7 @@ from sansmcp_core.protocol.errors import (
     SessionNotFoundError,
     excerpt,
 )
-from sansmcp_core.protocol.headers import encode_value
+from sansmcp_core.protocol.headers import encode_value, routing_headers
 from sansmcp_core.protocol.jsonrpc import quote
 from sansmcp_core.protocol.revisions import PROTOCOL_VERSION_KEY
 
@@ -41,7 +41,7 @@ STANDING_WAIT = 0.25  # seconds that calls wait for the standing stream, whose h
 
 @lru_cache(64)
 def _modern_headers(version: str, method: str) -> Headers:
-    return *POSTING, ("mcp-protocol-version", encode_value(version)), ("mcp-method", encode_value(method))
+    return *POSTING, *routing_headers(version, method)
 
 
 class Streamable(FullBinding):
