@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from threading import Event
 from typing import Any, NamedTuple
 
-from sansmcp_core import Binding, Extension, Question
+from sansmcp_core import Extension, Question
+from sansmcp_core.machine.binding import AnyBinding
 
 from .reactor import Callback
 from .runtime import Opener
@@ -13,7 +14,7 @@ from .runtime import Opener
 class Route(NamedTuple):
     """One connection's way to its server: the core's side, and the side that does the I/O."""
 
-    binding: Binding
+    binding: AnyBinding
     opener: Opener
     answerer: Callable[[Question, Event], Any] | None = None  # for what the binding asks, such as a sign-in
     extensions: Sequence[Extension] = ()  # that its way of signing in must advertise

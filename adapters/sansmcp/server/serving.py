@@ -10,7 +10,8 @@ from sansmcp.runtime.reactor import Callback, Cancel, Done, Link, Report
 from sansmcp.runtime.reporting import SpooledLogger, report_bug
 from sansmcp.runtime.running import RunningMachine
 from sansmcp.runtime.runtime import EventLoop, Opener, Runtime
-from sansmcp_core import Binding, Change, Ended, How, Messages, Received, UsageError, Warned, Writable
+from sansmcp_core import Change, Ended, How, Messages, Received, UsageError, Warned, Writable
+from sansmcp_core.machine.binding import AnyBinding
 from sansmcp_core.server import Abandoned, Invoke, Offer, Responder
 
 from .context import Command, Context
@@ -27,7 +28,7 @@ class Serving:
         self,
         offer: Offer,
         servings: set["Serving"],
-        binding: Binding,
+        binding: AnyBinding,
         runtime: Runtime,
         opener: Opener,
         on_closed: Callback = lambda: None,

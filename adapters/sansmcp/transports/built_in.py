@@ -13,7 +13,8 @@ from attrs import field, frozen
 from sansmcp.links.stream_types import Streams, Transport
 from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.route import Route
-from sansmcp_core import Binding, UsageError
+from sansmcp_core import UsageError
+from sansmcp_core.machine.binding import AnyBinding
 
 from . import schemes
 from .openers import any_opener, plain_options, process_opener
@@ -41,7 +42,7 @@ class ForeignServer(Protocol):
 
 
 ServerLike: TypeAlias = (
-    "str | StdioServerParameters | InMemoryServer | ForeignServer | Binding | Transport | Callable[[], Transport]"
+    "str | StdioServerParameters | InMemoryServer | ForeignServer | AnyBinding | Transport | Callable[[], Transport]"
 )
 
 
@@ -151,7 +152,7 @@ def is_binding(target: object) -> bool:
     return all(hasattr(target, name) for name in ("open", "send", "close")) and not hasattr(target, "__aenter__")
 
 
-def binding_client(binding: Binding, *, http_client: HttpClient = None) -> BuiltInTransport:
+def binding_client(binding: AnyBinding, *, http_client: HttpClient = None) -> BuiltInTransport:
     """Any binding of the core, on the built-in links. `http_client` has the TLS settings and the proxy."""
     from sansmcp_core import Stdio
 
@@ -171,7 +172,7 @@ def with_settings(server: object, settings: HttpClient) -> BuiltInTransport:
     if isinstance(server, str):
         return http_client(server, http_client=settings)
     if is_binding(server):
-        return binding_client(cast(Binding, server), http_client=settings)
+        return binding_client(cast(AnyBinding, server), http_client=settings)
     raise UsageError("`http_client` and `auth` go with a URL; a transport takes its own `http_client`")
 
 
@@ -182,14 +183,14 @@ def http_client(url: str, *, http_client: HttpClient = None) -> BuiltInTransport
     return _over_http(url, http_client, streamable_or_sse)
 
 
-def streamable_or_sse(*args: Any, **options: Any) -> Binding:
+def streamable_or_sse(*args: Any, **options: Any) -> AnyBinding:
     """The binding for a bare http or https URL. It takes what `Streamable` does."""
     from sansmcp_core import Fallback, Sse, Streamable
 
     return Fallback(Streamable(*args, **options), Sse(*args, **options))
 
 
-def _over_http(url: str, http_client: HttpClient, bind: Callable[..., Binding]) -> BuiltInTransport:
+def _over_http(url: str, http_client: HttpClient, bind: Callable[..., AnyBinding]) -> BuiltInTransport:
     def route(blocking: bool) -> Route:
         from .auth import oauth_of
         from .http import prepare, transport_of

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, has_one_user
+from sansmcp_core.machine.binding import AnyBinding, Binding, Envelope, FullBinding, FullOwner, has_one_user
 from sansmcp_core.machine.framing import receive, refuse_large
 from sansmcp_core.machine.io import ChannelInput, Target
 from sansmcp_core.machine.port import FullPort
@@ -15,7 +15,7 @@ from sansmcp_core.protocol.jsonrpc import dump
 from .outbox import describe_failure, refuse
 
 
-def guarded(binding: Binding) -> FullBinding:
+def guarded(binding: AnyBinding) -> FullBinding:
     """The binding itself, if it is built in."""
     return binding if isinstance(binding, FullBinding) else _Guard(binding)
 

@@ -9,7 +9,7 @@ and a `FullOwner`. bindings/guard.py makes a `FullBinding` of any other.
 
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from sansmcp_core.protocol.call import Call
 from sansmcp_core.protocol.config import Limits
@@ -182,8 +182,8 @@ class Binding(Protocol):
     server needs no notice of that.
     """
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
-        """Start a fresh connection, given a `Port` and an `Owner`. Say `connected` or `lost` when it is known."""
+    def open(self, port: Port, owner: Owner) -> None:
+        """Start a fresh connection. Say `connected` or `lost` when it is known."""
 
     def send(self, envelope: Envelope) -> None:
         """Send a message, or raise `NotSentError` to refuse it. Any other exception ends the connection."""
@@ -227,6 +227,9 @@ class FullBinding:
     def close(self) -> None:
         """Wind the connection down in bounded time, and tell the owner no more of it. It may be called again."""
         raise NotImplementedError
+
+
+AnyBinding: TypeAlias = Binding | FullBinding  # what a machine can be given
 
 
 def has_one_user(carrier: object) -> bool | Callable[[], bool]:

@@ -15,7 +15,7 @@ from sansmcp_core.bindings.streamable.binding import Streamable
 from sansmcp_core.bindings.streamable.sse import Sse
 from sansmcp_core.client.session import Session
 from sansmcp_core.http.exchanges import Exchanges, Http
-from sansmcp_core.machine.binding import Binding
+from sansmcp_core.machine.binding import AnyBinding
 from sansmcp_core.machine.events import Closed, Finished, Question, Withdrawn
 from sansmcp_core.machine.io import Close, HttpExchange, Input, Open, Peer, Process, Received, Target, Tick, Unix, Write
 from sansmcp_core.protocol.call import Call, Request
@@ -58,7 +58,7 @@ class World:
         config: Config | None = None,
         faults: Fault | Iterable[Fault] = (),
         answer: Callable[[Question], Any] | None = None,
-        binding: Binding | None = None,
+        binding: AnyBinding | None = None,
         http: Http | None = None,
         routes: Mapping[str, RouteHandler] | None = None,
         latency: float = 0.001,
@@ -340,7 +340,7 @@ class World:
     def _stand_in(connect: Connect) -> ScriptedServer:
         return StandIn(connect)
 
-    def _another_binding(self) -> Binding:
+    def _another_binding(self) -> AnyBinding:
         if self._unused is not None:
             return copy(self._unused)
         if self._given is not None:
@@ -348,7 +348,7 @@ class World:
         return _binding(self._transport, None)
 
 
-def _binding(transport: str, http: Http | None) -> Binding:
+def _binding(transport: str, http: Http | None) -> AnyBinding:
     if transport == "messages":
         return Messages(reopens=True, one_user=True)
     if transport == "stdio":
