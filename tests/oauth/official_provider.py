@@ -1,6 +1,7 @@
 """The official SDK's server as its own authorization server, on the socket in LISTEN_FD. It approves everyone.
 
 Refresh tokens rotate. POST /expire ends every access token, and GET /grants lists the grants that were asked for.
+With tests/referees on PYTHONPATH, it serves a WebSocket too, at the same path.
 """
 
 import os
@@ -93,7 +94,18 @@ def main():
         grants, provider.grants = provider.grants, []
         return JSONResponse(grants)
 
-    uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="warning")).run([listener])
+    async def websocket(connection):
+        from websocket_server import release_2
+
+        if connection.user.is_authenticated:  # as the SDK's own middleware has found
+            await release_2(server._lowlevel_server, connection)
+        else:
+            challenge = f'Bearer resource_metadata="{origin}/.well-known/oauth-protected-resource/mcp"'
+            await connection.send_denial_response(JSONResponse(None, 401, {"www-authenticate": challenge}))
+
+    app = server.streamable_http_app()
+    app.router.add_websocket_route("/mcp", websocket)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
 if __name__ == "__main__":

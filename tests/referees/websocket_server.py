@@ -3,6 +3,7 @@
 Release 1 has a WebSocket transport of its own, and serves one tool. Release 2 has none, so frames are carried to it.
 """
 
+from functools import partial
 from importlib.metadata import version
 
 import anyio
@@ -11,14 +12,14 @@ from starlette.applications import Starlette
 from starlette.routing import WebSocketRoute
 
 
-async def release_1(socket):
+async def release_1(server, socket):
     from mcp.server.websocket import websocket_server
 
     async with websocket_server(socket.scope, socket._receive, socket._send) as streams:
         await server.run(*streams, server.create_initialization_options())
 
 
-async def release_2(socket):
+async def release_2(server, socket):
     from mcp.shared.message import SessionMessage
     from mcp.types import JSONRPCMessage
     from pydantic import TypeAdapter
@@ -50,4 +51,4 @@ if __name__ == "__main__":
         from official_server import build
 
         server, endpoint = build()._lowlevel_server, release_2
-    serve(Starlette(routes=[WebSocketRoute("/ws", endpoint)]))
+    serve(Starlette(routes=[WebSocketRoute("/ws", partial(endpoint, server))]))

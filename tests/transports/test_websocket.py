@@ -20,7 +20,7 @@ import sansmcp.websocket
 from sansmcp import Client, ConnectError, ConnectionClosedError, HttpError, HttpOptions, SyncClient, UsageError
 from sansmcp.testing import check_transport
 from sansmcp.websocket import WebSocket
-from sansmcp_core import Config, LimitError, Limits, Received, Write, requests
+from sansmcp_core import Config, LimitError, Limits, Received, RequestTimeoutError, StateLost, Write, requests
 from sansmcp_core.testing import World, faults
 from tests.adapters.support import nothing_left
 from tests.transports.support import EXAMPLES, WebSocketServerEnd, websocket_server
@@ -63,6 +63,58 @@ def test_a_refused_handshake_is_explained(answer, kind, words):
     with pytest.raises(kind, match=words) as raised:
         world_with(end).call(ECHO)
     assert raised.value.may_have_run is False
+
+
+@pytest.mark.parametrize("sizes", [(), (1,)], ids=["whole", "bytewise"])
+def test_an_interim_response_is_no_refusal(sizes):
+    end = WebSocketServerEnd()
+    accept = end.answer
+    end.answer = lambda request: b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n" * 2 + accept(request)
+    assert world_with(end, faults=faults.Split(sizes)).call(ECHO).structured_content == {"text": "é"}
+
+
+def connected_world():
+    world = World(binding=WebSocket("wss://mcp.test/mcp"), server_framing=WebSocketServerEnd)
+    world.call(ECHO)
+    return world
+
+
+def losses(world):
+    return [(round(when), str(entry.error)) for when, entry in world.log if isinstance(entry, StateLost)]
+
+
+def test_a_quiet_peer_that_answers_pings_is_kept():
+    world = world_with(end := WebSocketServerEnd())
+    world.call(ECHO)
+    world.advance(100)
+    assert (end.heard.count(events.Ping()), losses(world)) == (3, [])
+
+
+@pytest.mark.parametrize("is_listening", [False, True])
+def test_a_silent_peer_is_replaced(is_listening):
+    world = connected_world()
+    if is_listening:
+        world.submit(requests.listen(tools_list_changed=True))
+        world.advance(0.1)
+    world.inject(faults.Lag(1000, channel=0))
+    world.advance(70)
+    assert losses(world) == [(60, "The server did not answer a ping in 30 s")]
+    assert world.call(ECHO).structured_content == {"text": "é"} and world.now < 71
+
+
+def test_a_server_that_its_tool_blocks_is_kept():
+    world = connected_world()
+    world.inject(faults.Stall(200))
+    assert not world.call(requests.call_tool("echo", {}, 300)).is_error
+    assert world.now > 200 and losses(world) == []
+
+
+def test_a_call_that_times_out_in_the_silence_is_the_last_to_be_sent_into_it():
+    world = connected_world()
+    world.inject(faults.Lag(1000, channel=0))
+    with pytest.raises(RequestTimeoutError):
+        world.call(requests.call_tool("echo", {}, 100))
+    assert not world.call(ECHO).is_error and world.now < 101
 
 
 def test_a_close_gives_its_reason_without_our_secrets():
