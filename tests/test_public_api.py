@@ -43,6 +43,8 @@ lost mirrors_headers missed open open_peer release reopens sends_headers start s
 Offer.page Offer.prompt Offer.resource Offered.input_schema Offered.output_schema Offered.pattern Offered.values
 Envelope.call Envelope.headers Envelope.ignores_read_timeout Envelope.lasting Envelope.method Envelope.settled
 Envelope.waiter Envelope.written identify speak_as unopened_twin
+World.another_binding World.awake_from World.carry_out World.endless_error World.forget_client World.move_to
+World.next_time World.step World.stuck_error World.time_after
 """
 PUBLISHED_SEAMS = ("Binding", "Owner", "Port")  # every member of these is public
 

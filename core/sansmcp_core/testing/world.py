@@ -30,7 +30,6 @@ from .network import DOWN, UP, Network
 from .pipes import LineFraming, SimulatedPeer, SimulatedProcess, SimulatedSocket
 from .server import ScriptedServer
 from .site import RouteHandler, Site
-from .stand_in import Connect, StandIn
 from .steps import Crash
 
 R = TypeVar("R")
@@ -89,7 +88,7 @@ class World:
         self.closed = False
         self._transport = transport
         self._answer = answer
-        self._max_steps = max_steps
+        self.max_steps = max_steps
         self._pending: set[Call[Any]] = set()
         self._suspended_until: float | None = None
         self._unread: list[Input] = []  # what has arrived while the host is suspended
@@ -148,7 +147,7 @@ class World:
         """Let this much time pass."""
         if not 0 <= seconds < inf:
             raise UsageError(f"seconds must be a finite number, 0 or more, not {seconds!r}")
-        end = self._network.later(seconds)
+        end = self.time_after(seconds)
         self._run(lambda: False, end)
         self._network.now = end
 
@@ -216,20 +215,20 @@ class World:
                 self._site.faults.append(fault)  # type: ignore[arg-type]
 
     def _run(self, done: Callable[[], object], end: float) -> None:
-        for _ in range(self._max_steps):
-            when = self._next_time()
+        for _ in range(self.max_steps):
+            when = self.next_time()
             if done() or when > end:
                 return
             if when == inf:
-                raise self._stuck()
-            self._step(when)
-        raise self._endless()
+                raise self.stuck_error()
+            self.step(when)
+        raise self.endless_error()
 
     @property
     def _host_deadline(self) -> float | None:
         return self.session.deadline if self._suspended_until is None else self._suspended_until
 
-    def _next_time(self) -> float:
+    def next_time(self) -> float:
         """Put all that has been said on its way, and tell when the next thing happens."""
         if self._suspended_until is None:
             self._drain()
@@ -237,19 +236,19 @@ class World:
         ours = self._host_deadline
         return min(inf if ours is None else ours, self._network.deadline)
 
-    def _step(self, when: float) -> None:
-        """Do the thing whose time `_next_time` gave."""
-        self._network.now = max(self._network.now, when)
+    def step(self, when: float) -> None:
+        """Do the thing whose time `next_time` gave."""
+        self.move_to(when)
         if when == self._host_deadline:  # first, so that how bytes are chunked cannot change who wins a tie
             self._wake()
         else:
             self._network.step()
 
-    def _stuck(self) -> AssertionError:
+    def stuck_error(self) -> AssertionError:
         return self._failure("The run is stuck: nothing is in flight and no timer is set")
 
-    def _endless(self) -> AssertionError:
-        return self._failure(f"The run has not ended after {self._max_steps:,} steps (max_steps)")
+    def endless_error(self) -> AssertionError:
+        return self._failure(f"The run has not ended after {self.max_steps:,} steps (max_steps)")
 
     def _failure(self, what: str) -> AssertionError:
         return AssertionError(f"{what}. The log ends:\n{self.transcript(12)}")
@@ -278,13 +277,13 @@ class World:
         self._drain()
 
     def _drain(self) -> None:
-        for _ in range(self._max_steps):
+        for _ in range(self.max_steps):
             if (output := self.session.poll()) is None:
                 return
-            self._carry_out(output)
-        raise self._endless()
+            self.carry_out(output)
+        raise self.endless_error()
 
-    def _carry_out(self, output: Any, client: object = None) -> None:
+    def carry_out(self, output: Any, client: object = None) -> None:
         """`client` is whose output it is, if not that of the world's own session."""
         links = self._network.links
         self.log.append((self.now, output))
@@ -334,13 +333,25 @@ class World:
             self.questions.remove(question)
         self.session.answer(question, reply, self.now)
 
-    # For the subclass to which clients connect
+    # For a clock that runs several worlds, and for the clients that connect to them. It also uses `next_time`, `step`,
+    # `carry_out` and the two errors above.
 
-    @staticmethod
-    def _stand_in(connect: Connect) -> ScriptedServer:
-        return StandIn(connect)
+    @property
+    def awake_from(self) -> float:
+        """When the host's timers can next fire."""
+        return self._suspended_until or 0.0
 
-    def _another_binding(self) -> AnyBinding:
+    def time_after(self, seconds: float) -> float:
+        return self._network.later(seconds)
+
+    def move_to(self, when: float) -> None:
+        """Set the time forward, and do nothing that falls due."""
+        self._network.now = max(self._network.now, when)
+
+    def forget_client(self, client: object) -> None:
+        self._site.forget(client)
+
+    def another_binding(self) -> AnyBinding:
         if self._unused is not None:
             return copy(self._unused)
         if self._given is not None:

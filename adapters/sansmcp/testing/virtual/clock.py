@@ -81,7 +81,7 @@ class Clock(Reactor):
 
     def move_to(self, when: float) -> None:
         for world in self.worlds:
-            world._network.now = max(world.now, when)
+            world.move_to(when)
 
     def is_turning_here(self) -> bool:
         return self._turning == get_ident()
@@ -192,13 +192,13 @@ class Clock(Reactor):
             try:
                 when, action = self._next()
                 if when == inf and may_move and self._has_idled(patience):
-                    raise self.worlds[0]._stuck()
+                    raise self.worlds[0].stuck_error()
                 if when == inf or (when > self.now() and not may_move):
                     return False
                 self._idle_since, self._steps = None, self._steps + 1
-                if self._steps > self.worlds[0]._max_steps:
+                if self._steps > self.worlds[0].max_steps:
                     self._steps = 0
-                    raise self.worlds[0]._endless()
+                    raise self.worlds[0].endless_error()
                 self.move_to(when)
                 action()
                 return True
@@ -214,7 +214,7 @@ class Clock(Reactor):
         """What happens next, and when. Of things that are due together, a timer is first and a sleeper is last."""
         if self._soon:
             return self.now(), lambda: guarded(self._soon.popleft())
-        steps = [(when := world._next_time(), partial(world._step, when)) for world in self.worlds]
+        steps = [(when := world.next_time(), partial(world.step, when)) for world in self.worlds]
         # Jobs first: one that was cancelled must end before the caller of `close` goes on.
         for wait in sorted(self._watched, key=lambda wait: wait.job is None):
             if wait.done is not None and wait.done():
@@ -223,7 +223,7 @@ class Clock(Reactor):
         while timers and timers[0][2] is None:
             heappop(timers)
         if timers:
-            awake = max(world._suspended_until or 0.0 for world in self.worlds)
+            awake = max(world.awake_from for world in self.worlds)
             choices.append((max(timers[0][0], awake), lambda: guarded(heappop(timers)[2])))
         choices += steps
         choices += [(wait.until, partial(self.release, wait)) for wait in self._watched]

@@ -15,6 +15,7 @@ from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.route import Route
 from sansmcp.runtime.runtime import Runtime, Simulation
 from sansmcp_core import Close, Ended, How, Input, Open, Peer, Tick, UsageError, Write, testing
+from sansmcp_core.testing.stand_in import StandIn
 
 from .clock import Clock, Wait
 from .runtimes import ServerRuntime, VirtualBlocking, VirtualTasks
@@ -46,7 +47,7 @@ class World(testing.World):
                     f"A World takes a ScriptedServer, sansmcp's MCPServer or a Replay, not a {type(server).__name__}. "
                     "To put faults in front of any other server, record it first"
                 )
-            server = self._stand_in(partial(self._start_server, server))
+            server = StandIn(partial(self._start_server, server))
         super().__init__(server, transport, **options)
 
     @property
@@ -58,7 +59,7 @@ class World(testing.World):
         """`advance` for a task, on asyncio or trio. With `math.inf` it waits until it is cancelled."""
         if not seconds >= 0:
             raise UsageError(f"seconds must be a number, 0 or more, not {seconds!r}")
-        end = self._network.later(seconds)
+        end = self.time_after(seconds)
         if (job := self._reactor.current_job()) is None or not job.is_thread:
             await VirtualTasks(self._reactor).waker().wait(end)
             return
@@ -72,7 +73,7 @@ class World(testing.World):
         """Let this much time pass. In a callback or a handler it returns early if the answer is no longer wanted."""
         if not 0 <= seconds < inf:
             raise UsageError(f"seconds must be a finite number, 0 or more, not {seconds!r}")
-        self._run(lambda: False, self._network.later(seconds))
+        self._run(lambda: False, self.time_after(seconds))
 
     def in_threads(self, *functions: Callable[[], T]) -> list[T]:
         """Run each function on a thread, in an order that is the same in each run, and return what they return.
@@ -117,7 +118,7 @@ class World(testing.World):
     def _open_for_client(self, client: object, _: Runtime, channel: int, target: Any, report: Report) -> Link:
         number = next(self._numbers)
         self._reports[number] = lambda input: report(evolve(input, channel=channel))
-        self._carry_out(Open(number, target), client)
+        self.carry_out(Open(number, target), client)
         return _Link(self, number)
 
     def _feed(self, input: Input) -> None:
@@ -135,10 +136,10 @@ class _Link:
         self._world, self._channel = world, channel
 
     def write(self, data: Any) -> None:
-        self._world._carry_out(Write(self._channel, data))
+        self._world.carry_out(Write(self._channel, data))
 
     def close(self, how: How) -> None:
-        self._world._carry_out(Close(self._channel, how))
+        self._world.carry_out(Close(self._channel, how))
 
 
 class _Reactor(Clock, Simulation):
@@ -164,7 +165,7 @@ class _Reactor(Clock, Simulation):
             )
         if self._clients and self.has_tasks() != isinstance(runtime, VirtualTasks):
             raise UsageError("A World serves async clients or blocking ones, but not both at once")
-        binding, client = world._another_binding(), object()
+        binding, client = world.another_binding(), object()
         if world._reactor is not self:
             self._take_in(world)
         self._clients.setdefault(runtime, []).append((world, client))
@@ -184,4 +185,4 @@ class _Reactor(Clock, Simulation):
     def _leave(self, runtime: Runtime) -> None:
         with self.lock:
             for world, client in self._clients.pop(runtime, ()):
-                world._site.forget(client)
+                world.forget_client(client)
