@@ -459,5 +459,7 @@ def test_whatever_an_app_sends_its_call_runs_once_and_ends(steps):
 def test_wrong_arguments_are_refused_at_once():
     with pytest.raises(sansmcp.UsageError, match="streamable_http_app"):
         asgi_client(official_server.build())
+    with pytest.raises(sansmcp.UsageError, match=r"asgi_client\(app\)"), SyncClient(FastAPI()):
+        pass
     with pytest.raises(sansmcp.UsageError, match="HttpOptions"):
         asgi_client(bare_app(), http_client={"headers": {}})

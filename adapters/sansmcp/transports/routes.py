@@ -40,6 +40,8 @@ def route_of(target: Any, *, blocking: bool, shakes_hands: bool) -> Route:
         raise UsageError("A World runs on its own reactor: give no `reactor`, or give a group reactor=world.reactor")
     if type(target).__module__ == "sansmcp_core.testing.world":
         raise UsageError("A client takes the World of sansmcp.testing, not that of sansmcp_core.testing")
+    if any(each.__name__ == "Starlette" for each in type(target).__mro__):  # it would pass for a transport's function
+        raise UsageError("This is an ASGI app: give the client asgi_client(app)")
     if hasattr(target, "open_peer"):  # a server in memory
         return Route(Messages(reopens=True, one_user=True), target.open_peer)
 
