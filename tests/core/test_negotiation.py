@@ -522,7 +522,7 @@ def test_an_era_found_after_a_server_error_is_not_remembered(status, next_time):
     wire.http(wire.take(PROBE), status)
     wire.greet(D)
     wire.call()
-    wire.http(wire.take("tools/call"), 404)
+    wire.forget_session(wire.take("tools/call"))
     wire.take(next_time)
 
 

@@ -179,6 +179,7 @@ class Trial(World):
         return self.calls[-1]
 
     def script(self, method, behaviour):
+        behaviour = behaviour if isinstance(behaviour, list) else [behaviour]
         if isinstance(behaviour[-1], steps.Respond):
             # A listing that is refused just as a call was is the evidence that the call did not run: it must not lie.
             behaviour = [*behaviour[:-1], steps.Respond(behaviour[-1].status, "Not in a tool's words")]
