@@ -1,10 +1,19 @@
 """Runs the checks of a contract, and reports all that fail together."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import anyio
 
 from sansmcp_core import UsageError
+
+NOT_RUN = "The later checks were not run, since each might wait as long."
+_waits: ContextVar[list[str]] = ContextVar("waits")  # of the running check, in all of its tasks
+
+
+class StuckError(AssertionError):
+    """A check has given up waiting."""
 
 
 def chosen(names: Sequence[str], known: Collection[str]) -> Collection[str]:
@@ -14,19 +23,59 @@ def chosen(names: Sequence[str], known: Collection[str]) -> Collection[str]:
     return names or known
 
 
-async def run_checks(subject: str, checks: Iterable[tuple[str, Callable[[], Awaitable[None]], float]]) -> None:
+@contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    """Names a wait, in case the check gets stuck in it."""
+    waits = _waits.get()
+    waits.append(what)
+    try:
+        yield
+    finally:
+        waits.remove(what)
+
+
+def stuck(why: str) -> StuckError:
+    waits = list(dict.fromkeys(_waits.get()))
+    return StuckError(f"{why}, while waiting for {' and for '.join(waits[:3])}" if waits else why)
+
+
+def describe(name: str, error: BaseException) -> str:
+    """One line of a report."""
+    return f"{name}: {error}" if isinstance(error, AssertionError) else f"{name}: {type(error).__name__}: {error}"
+
+
+async def run_checks(
+    subject: str, checks: Iterable[tuple[str, Callable[[], Awaitable[None]], float]], stop_if_stuck: bool = False
+) -> None:
     """Each check comes with its name, and the seconds that it may take."""
     failures, cause = [], None
-    for name, check, seconds in checks:
+    remaining = list(checks)
+    while remaining:
+        name, check, seconds = remaining.pop(0)
         try:
-            with anyio.fail_after(seconds):
-                await check()
+            await _run(check, seconds)
         except Exception as error:
             cause = inner = error
             while isinstance(inner, ExceptionGroup):
                 inner = inner.exceptions[0]
-            is_late = isinstance(inner, TimeoutError) and not inner.args  # one with words is the subject's own
-            why = f"not done in {seconds:g} s" if is_late else f"{type(inner).__name__}: {inner}"
-            failures.append(f"{name}: {why.removeprefix('AssertionError: ')}")
+            failures.append(describe(name, inner))
+            if stop_if_stuck and remaining and isinstance(inner, StuckError):
+                failures.append(NOT_RUN)
+                break
     if failures:
         raise AssertionError("\n".join([f"The {subject} breaks its contract.", *failures])) from cause
+
+
+async def _run(check: Callable[[], Awaitable[None]], seconds: float) -> None:
+    async def give_up() -> None:
+        await anyio.sleep(seconds)
+        raise stuck(f"not done in {seconds:g} s")  # before the check is cancelled, which ends its waits
+
+    token = _waits.set([])
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(give_up)
+            await check()
+            group.cancel_scope.cancel()
+    finally:
+        _waits.reset(token)
