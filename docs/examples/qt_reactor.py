@@ -1,7 +1,6 @@
 """sansmcp on Qt: python qt_reactor.py search_books '{"query": "dune"}' sansmcp demo"""
 
 import json
-import math
 import sys
 
 from PySide6.QtCore import QCoreApplication, QObject, QSocketNotifier, Qt, QTimer, Signal
@@ -30,10 +29,11 @@ class QtReactor(QObject, sansmcp.Reactor):
                 timer.stop()
                 timer.deleteLater()
 
-        timer = QTimer(self, timerType=Qt.TimerType.PreciseTimer)
-        timer.timeout.connect(lambda: (cancel(), callback()))
-        self.timers.add(timer)
-        timer.start(min(max(0, math.ceil((when - self.now()) * 1000)), 2**31 - 1))
+        def ring():  # a QTimer reaches 25 days at most, so this waits a day at a time
+            timer.start(int(min(left, 86400) * 1000) + 1) if (left := when - self.now()) > 0 else (cancel(), callback())
+
+        self.timers.add(timer := QTimer(self, timerType=Qt.TimerType.PreciseTimer, timeout=ring))  # type: ignore
+        timer.start(0)
         return cancel
 
     def watch(self, fd, on_readable, on_writable):

@@ -46,7 +46,7 @@ def test_it_does_each_duty_of_a_reactor(runner):
     loop = runner.get_loop()
     # The stand-in's pipes are watched, and Windows' have threads; the tests of processes cover those.
     checks = [name for name in REACTOR_CHECKS if name != "a_client_works_over_stdio"]
-    check_reactor(runner.run(make()), loop.run_forever, loop.stop, *checks)
+    check_reactor(runner.run(make()), loop.run_forever, loop.stop, *checks, close=runner.close)
 
 
 def test_a_deadline_closes_a_socket_that_is_being_waited_on(runner):

@@ -2,12 +2,16 @@
 
 import ast
 import asyncio
+import math
 import os
 import select
+import selectors
+import socket
 import subprocess
 import sys
 import threading
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing, suppress
 from queue import SimpleQueue
 from unittest.mock import Mock
 
@@ -21,13 +25,15 @@ from sansmcp.runtime.loops.on_thread import ThreadReactor
 from sansmcp.testing import REACTOR_CHECKS, check_reactor
 from tests.adapters.loops import EXAMPLES
 
+# PySide6 6.12.0 gives up a reference to True or None in many calls. Before Python 3.12 they can run out, which crashes.
+SPARE = "import ctypes\nctypes.pythonapi.Py_IncRef(ctypes.py_object([True, None] * 500_000))"
 # The library that each needs, and how it is checked. Each runs in a process of its own, as these loops like to.
 PROGRAMS = {
     "twisted": (
         "twisted",
         "from twisted.internet import reactor as loop\ncheck_reactor(TwistedReactor(loop), loop.run, loop.stop)",
     ),
-    "qt": ("PySide6", "app = QCoreApplication()\ncheck_reactor(QtReactor(), app.exec, app.quit)"),
+    "qt": ("PySide6", f"{SPARE}\napp = QCoreApplication()\ncheck_reactor(QtReactor(), app.exec, app.quit)"),
     "tk": ("tkinter", "root = tkinter.Tcl()\ncheck_reactor(TkReactor(root), lambda: root.mainloop(-1), root.quit)"),
 }
 
@@ -75,7 +81,8 @@ def test_our_asyncio_passes():
         return current_reactor()
 
     with asyncio.Runner() as runner:
-        check_reactor(runner.run(make()), runner.get_loop().run_forever, runner.get_loop().stop)
+        loop = runner.get_loop()
+        check_reactor(runner.run(make()), loop.run_forever, loop.stop, close=runner.close)
 
 
 def test_our_trio_passes():
@@ -95,9 +102,11 @@ def test_our_trio_passes():
 class Sound(sansmcp.Reactor):
     def __init__(self, loop):
         self.loop, self.thread, self.last = loop, threading.get_ident(), None
+        self.copies = ExitStack()
 
     def call_soon(self, callback):
-        self.loop.call_soon_threadsafe(callback)
+        with suppress(RuntimeError):  # the loop is closed
+            self.loop.call_soon_threadsafe(callback)
 
     def call_at(self, when, callback):
         return self.loop.call_at(when, callback).cancel
@@ -125,13 +134,13 @@ def calls_at_once(self, callback):
     callback() if self.loop.is_running() and threading.get_ident() == self.thread else Sound.call_soon(self, callback)
 
 
-@planted("call_soon", "call_soon_keeps_order", "'callback 199' came")
+@planted("call_soon", "call_soon_keeps_order", "came where 'callback 0'")
 def last_in_first_out(self, callback):
     vars(self).setdefault("stack", []).append(callback)
     Sound.call_soon(self, lambda: self.stack.pop()())
 
 
-@planted("call_soon", "call_soon_wakes_the_loop", "did not call back")
+@planted("call_soon", "call_soon_wakes_the_loop", "from another thread did not come within")
 def does_not_wake(self, callback):
     self.loop.call_soon(callback)
 
@@ -215,15 +224,113 @@ def hides_a_hang_up(self, fd, on_readable, on_writable):
     Sound.watch(self, fd, on_readable and only_data, on_writable)
 
 
+@planted("call_soon", "call_soon_is_harmless_after_the_end", "Event loop is closed")
+def raises_after_the_end(self, callback):
+    self.loop.call_soon_threadsafe(callback)
+
+
+@planted("call_soon", "call_soon_is_harmless_after_the_end", "called back itself")
+def calls_back_after_the_end(self, callback):
+    callback() if self.loop.is_closed() else Sound.call_soon(self, callback)
+
+
+@planted("call_soon", "call_soon_keeps_order", "given twice. did not come")
+def merges_equal_callbacks(self, callback):
+    if callback is not self.last:
+        Sound.call_soon(self, callback)
+    self.last = callback
+
+
+@planted("call_soon", "call_soon_works_from_many_threads", "BlockingIOError")
+def overflows_its_wake_up_socket(self, callback):
+    waiting = vars(self).setdefault("waiting", [])
+    if len(waiting) > 278:
+        raise BlockingIOError
+    waiting.append(callback)
+    Sound.call_soon(self, lambda: (waiting.pop(), callback()))
+
+
+@planted("call_soon", "a_chain_of_callbacks_starves_nothing", "a descriptor and a timer had no turn")
+def drains_until_empty(self, callback):
+    def drain():
+        while queue:
+            queue.pop(0)()
+
+    (queue := vars(self).setdefault("queue", [])).append(callback)
+    Sound.call_soon(self, drain)
+
+
+@planted("now", "now_is_a_steady_clock", "the time of day")
+def tells_the_time_of_day(self):
+    return time.time()
+
+
+@planted("now", "now_is_a_steady_clock", "went on by")
+def counts_milliseconds(self):
+    return time.monotonic() * 1000
+
+
+@planted("call_at", "timers_fire_once_and_on_time", "A short timer did not come within")
+def has_a_coarse_timer(self, when, callback):
+    return self.loop.call_later(math.ceil((when - self.now()) * 2) / 2, callback).cancel
+
+
+@planted("call_at", "timers_are_cancelled_one_by_one", "'a cancelled timer' came")
+def posts_the_past_for_good(self, when, callback):
+    return Sound.call_at(self, when, callback) if when > self.now() else self.call_soon(callback) or (lambda: None)
+
+
+@planted("call_at", "timers_are_cancelled_one_by_one", "cancel each other. came where 'nothing'")
+def fires_all_that_were_due(self, when, callback):
+    return Sound.call_at(self, when, lambda: self.call_soon(callback))
+
+
+@planted("call_at", "a_timer_may_be_a_year_ahead", "OverflowError")
+def refuses_a_long_timer(self, when, callback):
+    int(max(0, when - self.now()) * 1000).to_bytes(4, signed=True)
+    return Sound.call_at(self, when, callback)
+
+
+@planted("call_at", "a_timer_may_be_a_year_ahead", "days from now' came")
+def wraps_a_long_timer(self, when, callback):
+    milliseconds = (int((when - self.now()) * 1000) + 2**31) % 2**32 - 2**31
+    return self.loop.call_later(milliseconds / 1000, callback).cancel
+
+
+@planted("watch", "a_busy_descriptor_starves_nothing", "a timer had no turn")
+def reads_until_drained(self, fd, on_readable, on_writable):
+    def drain():
+        while watched[fd] and select.select([fd], [], [], 0)[0]:
+            on_readable()
+
+    (watched := vars(self).setdefault("watched", {}))[fd] = on_readable
+    Sound.watch(self, fd, on_readable and drain, on_writable)
+
+
+@planted("watch", "watch_replaces_and_forgets", "forgotten earlier in its turn")
+def calls_all_that_were_ready(self, fd, on_readable, on_writable):
+    def both():
+        on_readable(), on_writable()
+
+    Sound.watch(self, fd, both if on_readable and on_writable else on_readable, on_writable)
+
+
+@planted("watch", "a_descriptor_can_be_reused", "the end of a forgotten socket")
+def keeps_a_copy_open(self, fd, on_readable, on_writable):
+    if on_readable:
+        self.copies.enter_context(socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_STREAM))
+    Sound.watch(self, fd, on_readable, on_writable)
+
+
 @planted("open_link", "a_client_works_over_http", "ConnectError")
 def refuses_every_link(self, channel, target, report):
     report(sansmcp_core.Ended(channel, "no"))
     return Mock()
 
 
-def check(kind, *names, **options):
-    with closing(asyncio.new_event_loop()) as loop:
-        check_reactor(kind(loop), loop.run_forever, loop.stop, *names, **options)
+def check(kind, *names):
+    with closing(asyncio.new_event_loop()) as loop, (reactor := kind(loop)).copies:
+        check_reactor(reactor, loop.run_forever, loop.stop, *names, close=loop.close)
 
 
 def test_the_reactor_that_bugs_are_planted_in_is_sound():
@@ -234,7 +341,7 @@ def test_the_reactor_that_bugs_are_planted_in_is_sound():
 def test_a_planted_bug_is_caught(kind, name, complaint):
     assert name in REACTOR_CHECKS
     with pytest.raises(AssertionError, match=f"{name}: .*{complaint}"):
-        check(kind, name, timeout=1 if "did not" in complaint else 30)
+        check(kind, name)
 
 
 def test_an_unknown_check_is_refused():
@@ -245,3 +352,20 @@ def test_an_unknown_check_is_refused():
 def test_a_loop_that_ends_by_itself_does_not_pass():
     with closing(asyncio.new_event_loop()) as loop, pytest.raises(AssertionError, match="returned before stop"):
         check_reactor(Sound(loop), lambda: None, loop.stop)
+
+
+def test_a_loop_that_sleeps_for_the_whole_year_does_not_pass():
+    class Overflowing(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            if timeout and timeout > 3600:  # asyncio itself asks for no more than a day
+                raise OverflowError("timeout is too large")
+            return super().select(timeout)
+
+    loop = asyncio.SelectorEventLoop(Overflowing())
+    with pytest.raises(AssertionError, match=r"a_year_ahead: run\(\) raised OverflowError"):
+        check_reactor(Sound(loop), loop.run_forever, loop.stop, "a_timer_may_be_a_year_ahead", close=loop.close)
+
+
+def test_a_loop_that_is_left_open_is_pointed_out():
+    with closing(asyncio.new_event_loop()) as loop, pytest.warns(UserWarning, match="close=loop.close"):
+        check_reactor(Sound(loop), loop.run_forever, loop.stop, "call_soon_is_harmless_after_the_end")

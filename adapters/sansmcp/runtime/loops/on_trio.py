@@ -33,10 +33,11 @@ class TrioReactor(LoopReactor):
     def __init__(self, reactor: Reactor | None = None) -> None:
         super().__init__(reactor)
         self._token = trio.lowlevel.current_trio_token()
+        self._clock = trio.lowlevel.current_clock()  # `now` may be asked from any thread
         self._watchers: dict[tuple[int, bool], tuple[Callback, Cancel]] = {}
 
     def now(self) -> float:
-        return trio.current_time()
+        return self._clock.current_time()
 
     def call_soon(self, callback: Callback) -> None:
         with suppress(trio.RunFinishedError):

@@ -1,0 +1,1 @@
+"""The checks of `check_reactor`, and what they run on."""

@@ -1,0 +1,149 @@
+"""Checks of `call_soon`, `call_at` and `now`. None needs `watch`."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from threading import Event, Thread, get_ident
+from time import monotonic, sleep, time
+
+from sansmcp.runtime.reactor import Cancel, Reactor
+
+from .probe import MOMENT, PROMPT, Probe, require
+
+EARLY = 0.02  # seconds by which a timer may be, as on Windows' coarse clock
+POSTS = 1000  # more than a socket holds, if each sends a byte to wake the loop
+THREADS = 4
+
+
+def soon_keeps_order(probe: Probe) -> None:
+    names = [f"callback {number}" for number in range(200)]
+    twice = probe.noting("a callback that was given twice")
+
+    def ask() -> None:
+        for callback in *map(probe.noting, names), twice, twice:
+            probe.reactor.call_soon(callback)
+        probe.note("the return of call_soon")
+
+    probe.on_loop(ask)
+    probe.expect("the return of call_soon", *names, *["a callback that was given twice"] * 2)
+    probe.expect_nothing()
+
+
+def soon_wakes_the_loop(probe: Probe) -> None:
+    soon = probe.reactor.call_soon
+
+    def from_a_timer(callback: Callable[[], object]) -> None:
+        probe.reactor.call_at(probe.reactor.now(), partial(soon, callback))
+
+    probe.promptly("A callback posted from another thread", soon)
+    probe.promptly("A callback posted from another callback", lambda callback: soon(partial(soon, callback)))
+    probe.promptly("A callback posted from a timer", lambda callback: soon(partial(from_a_timer, callback)))
+
+
+def soon_from_threads(probe: Probe) -> None:
+    """The loop is held up at first, so that the posts pile up."""
+    ran: list[list[int]] = [[] for _ in range(THREADS)]
+    piled_up = Event()
+
+    def post(numbers: list[int]) -> None:
+        for number in range(POSTS):
+            probe.reactor.call_soon(partial(numbers.append, number))
+            if number == POSTS // 2:
+                piled_up.set()
+
+    probe.reactor.call_soon(partial(piled_up.wait, PROMPT))
+    threads = ThreadPoolExecutor(THREADS)
+    probe.callback(threads.shutdown, wait=False)
+    for posting in [threads.submit(post, numbers) for numbers in ran]:
+        probe.result(posting, "call_soon did not return")
+    probe.on_loop(lambda: None)
+    in_order = all(numbers == list(range(POSTS)) for numbers in ran)
+    require(in_order, f"Of {THREADS * POSTS} callbacks, {sum(map(len, ran))} ran; each must, once and in order")
+
+
+def soon_after_the_end(reactor: Reactor, timeout: float) -> None:
+    """A thread of a client's, such as one that waits for a child to exit, may outlive the loop."""
+    outcome: Future[None] = Future()
+
+    def post() -> None:
+        threads: list[int] = []
+        try:
+            for _ in range(POSTS):
+                reactor.call_soon(lambda: threads.append(get_ident()))
+            require(get_ident() not in threads, "call_soon called back itself, where it should do nothing")
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    Thread(target=post, name="sansmcp-check", daemon=True).start()
+    require(wait([outcome], timeout).done, f"call_soon did not return in {timeout:g} s")
+    outcome.result()
+
+
+def clock_is_steady(probe: Probe) -> None:
+    now = probe.reactor.now
+    require(abs(now() - time()) > 1, "now() is the time of day, which can go back")
+    start, first = monotonic(), now()
+    sleep(4 * MOMENT)
+    passed, at_most = probe.on_loop(now) - first, monotonic() - start
+    require(2 * MOMENT < passed < at_most + 2 * MOMENT, f"now() went on by {passed:g} in {at_most:.2f} s")
+
+
+def timers_fire(probe: Probe) -> None:
+    reactor = probe.reactor
+
+    def set_one(name: str, when: float) -> None:
+        reactor.call_at(when, lambda: probe.note(name if reactor.now() >= when - EARLY else f"{name}, too early"))
+
+    def set_past() -> None:
+        set_one("a timer in the past", reactor.now() - 5)
+        probe.note("the return of call_at")
+
+    def set_short(callback: Callable[[], object]) -> None:
+        reactor.call_at(reactor.now() + EARLY, callback)
+
+    probe.on_loop(set_past)
+    probe.expect("the return of call_at", "a timer in the past")
+    for seconds in MOMENT, 3 * MOMENT:
+        probe.on_loop(lambda wait: set_one(f"a timer of {wait:g} s", reactor.now() + wait), seconds)
+        probe.expect(f"a timer of {seconds:g} s")
+    probe.expect_nothing()
+    probe.promptly("A short timer", partial(probe.on_loop, set_short), EARLY)
+
+
+def timers_are_independent(probe: Probe) -> None:
+    reactor = probe.reactor
+    cancels: list[Cancel] = []
+
+    def cancel_all() -> None:
+        for cancel in cancels:  # whether it is waiting, is firing, has fired or was cancelled
+            cancel()
+
+    def set_all() -> None:
+        now, twice = reactor.now(), probe.noting("one of two timers")
+        cancels.append(reactor.call_at(now + 3600, probe.noting("a timer for the next hour")))
+        cancels.extend(reactor.call_at(now + MOMENT, twice) for _ in range(2))
+        reactor.call_at(now + MOMENT, twice)()
+        for when in now - 1, now + MOMENT / 2:
+            cancels.append(reactor.call_at(when, probe.noting("a cancelled timer")))
+            cancels[-1]()
+
+    def first_of_rivals() -> None:
+        try:
+            cancel_all()
+            probe.note("one of two timers that cancel each other")
+        except Exception as error:
+            probe.note(f"{error!r} from cancelling a timer inside its own callback")
+
+    def set_rivals() -> None:
+        when = reactor.now() + EARLY
+        cancels.extend(reactor.call_at(when, first_of_rivals) for _ in range(2))
+        sleep(2 * EARLY)  # so both are due in one turn
+
+    probe.on_loop(set_all)
+    probe.expect("one of two timers", "one of two timers")
+    probe.expect_nothing()
+    probe.on_loop(cancel_all)
+    probe.on_loop(set_rivals)
+    probe.expect("one of two timers that cancel each other")
+    probe.expect_nothing()
