@@ -42,6 +42,16 @@ def test_the_call_s_own_timeout_comes_before_the_client_s(client, own, seconds):
     assert wire.until_done(wire.call(read_timeout_seconds=own)) == seconds
 
 
+@pytest.mark.parametrize(("silence", "left"), [(3, 0), (5, 5), (9, 6), (inf, 6)])
+def test_a_finished_call_tells_how_long_it_had_left(silence, left):
+    wire = connected(timeouts=Timeouts(call=10))
+    wire.call(read_timeout_seconds=silence)
+    request = wire.take("tools/call")
+    wire.wait(4)
+    wire.reply(request, SAID)
+    assert [event.seconds_left for event in wire.events if isinstance(event, Finished)] == [left]
+
+
 def test_each_of_overlapping_calls_ends_at_its_own_time():
     wire = connected()
     first, long = (wire.call(read_timeout_seconds=seconds) for seconds in (5, 20))
