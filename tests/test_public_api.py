@@ -38,7 +38,7 @@ MODULES = [
 ]
 # Members by which our own parts talk to one another. They are not public, and the manual does not offer them.
 SEAMS = """
-CODE NOT_RUN abandon answers_all async_auth_flow attach connected deliver broke_rule expired failed fall_back
+CODE NOT_RUN abandon answers_all async_auth_flow attach awaited connected deliver broke_rule expired failed fall_back
 lost mirrors_headers missed open open_peer release reopens sends_headers start sync_auth_flow timed_out
 Offer.page Offer.prompt Offer.resource Offered.input_schema Offered.output_schema Offered.pattern Offered.values
 Envelope.call Envelope.headers Envelope.ignores_read_timeout Envelope.lasting Envelope.method Envelope.settled

@@ -11,7 +11,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import rule, run_state_machine_as_test
 from wsproto import events
 
-from sansmcp import AuthError, Client, ConnectionClosedError, HttpOptions, OAuth, SyncClient, websocket_client
+from sansmcp import (
+    AuthError,
+    Client,
+    ClientGroup,
+    ConnectionClosedError,
+    HttpOptions,
+    OAuth,
+    SyncClient,
+    websocket_client,
+)
 from sansmcp.oauth import MemoryStore
 from sansmcp.websocket import WebSocket
 from sansmcp_core import KILL, Authorized, Bearer, Ended, Exchanges, Framed, OAuthSettings, Received, Tcp
@@ -337,7 +346,10 @@ async def test_signing_in_to_a_real_websocket(official):
     official.expire()
     async with Client(lambda: websocket_client(official.url, http_client=HttpOptions(auth=auth))) as client:
         assert (await client.call_tool("echo", {"text": "hi"})).text == "hi"
-    assert official.grants() == ["code", "refresh", "refresh"]
+    official.expire()
+    async with ClientGroup({"shelf": official.url}, auth=auth) as group:
+        assert (await group.call_tool("shelf__echo", {"text": "hi"})).text == "hi"
+    assert official.grants() == ["code", "refresh", "refresh", "refresh"]
 
 
 def test_login(official, tmp_path):

@@ -12,7 +12,7 @@ from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.reactor import Callback
 from sansmcp.runtime.route import Route
 from sansmcp.runtime.running import RunningMachine
-from sansmcp_core import Connected, Lost, MCPError, Relay, Relayed, Timeouts, Warned
+from sansmcp_core import Config, Connected, Lost, MCPError, Redactor, Relay, Relayed, Timeouts, Warned
 
 
 class RelayedStreams(ObjectSendStream[dict[str, Any]]):
@@ -20,7 +20,7 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
 
     def __init__(self, route: Route) -> None:
         self._runtime = current_reactor()
-        self._relay = Relay(route.binding)
+        self._relay = Relay(route.binding, Config(secrets=Redactor(route.secrets)))
         self._close_opener = route.close_opener
         self._running = RunningMachine(self._relay, self._runtime, route.opener, self._take, answerer=route.answerer)
         self._inbound, self._read = anyio.create_memory_object_stream[dict[str, Any] | Exception](inf)

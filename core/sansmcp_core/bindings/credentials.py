@@ -155,7 +155,7 @@ class _Connection:
     def abandon(self, envelope: Envelope) -> bool:
         if envelope in self._kept:
             self._kept.remove(envelope)
-        transport = self._attempt and self._attempt.transport
+        transport = None if self._attempt is None else self._attempt.transport
         return envelope.written if transport is None else transport.abandon(envelope)
 
     def close(self) -> None:
@@ -193,8 +193,8 @@ class _Connection:
         if head.status < 300:
             self._kept.clear()
             return
-        refusal = self._attempt and self._attempt.refusal
-        assert refusal is not None
+        assert self._attempt is not None and self._attempt.refusal is not None
+        refusal = self._attempt.refusal
         error = AuthError(f"The server refuses the token: {refusal.message}")
         error.status = refusal.status
         self.lose(error)
