@@ -55,21 +55,21 @@ class CacheOptions(Options, total=False):
     cache_mode: CacheMode  # "refresh" fetches and stores; "bypass" neither reads nor stores
 
 
-class _Inputs(TypedDict, total=False):
+class _InputOptions(TypedDict, total=False):
     answer_inputs: bool  # False raises InputRequiredError in place of asking the callbacks
     input_responses: Mapping[str, Any] | None
     request_state: str | None
 
 
-class InputOptions(Options, _Inputs, total=False):
+class InputOptions(Options, _InputOptions, total=False):
     pass
 
 
-class ReadOptions(CacheOptions, _Inputs, total=False):
+class ReadOptions(CacheOptions, _InputOptions, total=False):
     pass
 
 
-class ToolOptions(_Inputs, total=False):
+class ToolOptions(_InputOptions, total=False):
     headers: Mapping[str, str] | None
     meta: Mapping[str, Any] | None
     idempotent: bool  # running twice does no harm, so it may be sent again after a broken connection

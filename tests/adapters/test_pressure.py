@@ -61,10 +61,10 @@ async def until(condition):
 
 @pytest.mark.parametrize("place", ["a call's steps", "a binding", "a link", "a link's reading"])
 async def test_a_bug_is_loud_and_stops_only_its_call(connect, bugs, monkeypatch, place):
-    from sansmcp.links.process.posix import _Child
+    from sansmcp.links.process.posix import _PosixChild
 
-    places = {"a call's steps": (Runner, "envelope"), "a binding": (Lines, "feed"), "a link": (_Child, "write")}
-    places["a link's reading"] = sys.modules[_Child.__module__], "Received"
+    places = {"a call's steps": (Runner, "envelope"), "a binding": (Lines, "feed"), "a link": (_PosixChild, "write")}
+    places["a link's reading"] = sys.modules[_PosixChild.__module__], "Received"
     async with connect(obedient()) as client:
         await client.call_tool("1")
         with monkeypatch.context() as patch:

@@ -2,14 +2,14 @@
 
 from itertools import product
 
-from sansmcp_core.client.negotiation.findings import Finding
+from sansmcp_core.client.negotiation.findings import EraFinding
 from sansmcp_core.client.negotiation.table import Move, Phase, decide
 
 ENDINGS = {Move.ADOPT_MODERN, Move.ADOPT_LEGACY, Move.FAIL}
 
 
 def test_nothing_more_is_awaited_after_an_ending_and_something_is_after_any_other_move():
-    for phase, finding, made in product(Phase, Finding, (set(), set(Move))):
+    for phase, finding, made in product(Phase, EraFinding, (set(), set(Move))):
         after, move = decide(phase, finding, made)
         assert (after is Phase.DONE) == (move in ENDINGS), (phase, finding)
 
@@ -17,7 +17,7 @@ def test_nothing_more_is_awaited_after_an_ending_and_something_is_after_any_othe
 def test_no_server_can_keep_negotiation_going_for_ever():
     def follow(*states):
         phase, made = states[-1]
-        for after, move in {decide(phase, finding, made) for finding in Finding}:
+        for after, move in {decide(phase, finding, made) for finding in EraFinding}:
             if move not in ENDINGS:
                 assert (after, made | {move}) not in states
                 follow(*states, (after, made | {move}))

@@ -27,7 +27,7 @@ from sansmcp import (
 )
 from sansmcp.oauth import MemoryStore
 from sansmcp.testing import ScriptedServer
-from sansmcp.testing.serving import Listener
+from sansmcp.testing.serving import LoopbackServer
 from sansmcp_core import Config, Exchanges, requests
 from sansmcp_core.testing import World
 from tests.identities.hosted import URL, Hosted, sign_in, without_a_thread
@@ -45,7 +45,7 @@ def lone(server, **options):
 
 @pytest.fixture
 def url():
-    listener = Listener(ScriptedServer(), "http", RLock())
+    listener = LoopbackServer(ScriptedServer(), "http", RLock())
     yield listener.url
     listener.close()
 

@@ -21,7 +21,7 @@ WALKS: dict[str, Callable[[SyncClient], Iterator[Any]]] = {
     "resource templates": SyncClient.iter_resource_templates,
     "prompts": SyncClient.iter_prompts,
 }
-Report = dict[str, Any]  # `Diagnosis.report`, with the server's name
+DoctorReport = dict[str, Any]  # `Diagnosis.report`, with the server's name
 
 
 @click.command()
@@ -53,7 +53,7 @@ def doctor(target: str | None, settings: ConnectOptions, as_json: bool) -> int:
     return REPORTED if any(each["state"] in ("failed", "flawed") for each in reports) else 0
 
 
-def _examine(connection: ChosenServer, mode: str) -> Report:
+def _examine(connection: ChosenServer, mode: str) -> DoctorReport:
     server, hide = connection.server, connection.hide
     diagnosis = Diagnosis(Config(mode=mode), is_process=server.command is not None, describe=words_for)
     if server.disabled:
@@ -97,7 +97,7 @@ def _walk(connection: ChosenServer, diagnosis: Diagnosis) -> None:
     diagnosis.closed(time.monotonic() - began)
 
 
-def _lines(report: Report) -> Iterator[str]:
+def _lines(report: DoctorReport) -> Iterator[str]:
     def line(label: str, text: str) -> str:
         return f"  {label:>9}  {screen.one_line(text)}"
 

@@ -16,7 +16,7 @@ from sansmcp_core import REVISIONS
 from .connecting import ConnectOptions
 from .targets import DEMO
 
-Command = Callable[..., Any]
+CommandFunction = Callable[..., Any]
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
@@ -71,16 +71,16 @@ save = click.option("--save", "folder", type=click.Path(file_okay=False, writabl
 # fmt: on
 
 
-def target(*, required: bool = True) -> Callable[[Command], Command]:
+def target(*, required: bool = True) -> Callable[[CommandFunction], CommandFunction]:
     """Adds the argument TARGET and the shared options, which arrive as `settings`."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         @wraps(command)
         def with_settings(**given: Any) -> Any:
             settings = ConnectOptions(**{name: given.pop(name) for name in fields_dict(ConnectOptions)})
             return command(settings=settings, **given)
 
-        decorated: Command = with_settings
+        decorated: CommandFunction = with_settings
         for option in reversed(SHARED):
             decorated = option(decorated)
         return click.argument("target", required=required, shell_complete=_complete_target)(decorated)

@@ -14,10 +14,10 @@ from sansmcp_core import LimitError, Request, UsageError
 E = TypeVar("E", bound=Engine[Any])
 R = TypeVar("R")
 # A client's own way to submit a request and wait. That of `SyncClient` blocks, and so never suspends.
-Send: TypeAlias = Callable[[E, Request[R]], Coroutine[Any, Any, R]]
+Perform: TypeAlias = Callable[[E, Request[R]], Coroutine[Any, Any, R]]
 
 
-def around(engine: E, request: Request[R], send: Send[E, R]) -> Coroutine[Any, Any, R]:
+def around(engine: E, request: Request[R], send: Perform[E, R]) -> Coroutine[Any, Any, R]:
     """The whole of one call, to be run in the caller's own task or thread, and so in the caller's context."""
     if engine.middleware:
         from .middleware import through_middleware
@@ -27,7 +27,7 @@ def around(engine: E, request: Request[R], send: Send[E, R]) -> Coroutine[Any, A
 
 
 def around_listen(
-    engine: E, request: Request[None], begin: Callable[[E, Request[Any]], Coroutine[Any, Any, R]], send: Send[E, Any]
+    engine: E, request: Request[None], begin: Callable[[E, Request[Any]], Coroutine[Any, Any, R]], send: Perform[E, Any]
 ) -> Coroutine[Any, Any, R]:
     """The start of a subscription, whose result for middleware is what the server has agreed to tell of."""
     if engine.middleware:
@@ -53,11 +53,11 @@ async def awaited(outcome: Awaitable[R] | R) -> R:
     return await outcome if isawaitable(outcome) else outcome
 
 
-def _observed(engine: E, request: Request[R], send: Send[E, R]) -> Coroutine[Any, Any, R]:
+def _observed(engine: E, request: Request[R], send: Perform[E, R]) -> Coroutine[Any, Any, R]:
     return _with_telemetry(engine, request, send) if "opentelemetry.trace" in sys.modules else send(engine, request)
 
 
-async def _with_telemetry(engine: E, request: Request[R], send: Send[E, R]) -> R:
+async def _with_telemetry(engine: E, request: Request[R], send: Perform[E, R]) -> R:
     try:
         import sansmcp.runtime.telemetry as telemetry
     except Exception:

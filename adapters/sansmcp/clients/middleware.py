@@ -13,7 +13,7 @@ from sansmcp_core import MCPError, Request, UsageError
 from sansmcp_core.client.same_account import only_as, who_is_signed_in
 from sansmcp_core.protocol.retry import Tries
 
-from .calling import Send, run_blocking
+from .calling import Perform, run_blocking
 
 E = TypeVar("E", bound=Engine[Any])
 R = TypeVar("R")
@@ -67,7 +67,9 @@ class OutgoingCall:
         return OutgoingCall(evolve(self._request, **changes), self.client, self.user, self.server)
 
 
-async def through_middleware(engine: E, request: Request[R], send: Send[E, R], send_unobserved: Send[E, Any]) -> R:
+async def through_middleware(
+    engine: E, request: Request[R], send: Perform[E, R], send_unobserved: Perform[E, Any]
+) -> R:
     """The first of the list is outermost. However long it takes, the call is made as the account that began it."""
     client, tries = engine.client, Tries()
     account: str | MCPError | None = None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 Seconds = float | timedelta | None  # 1.x takes a timedelta
-Callback = Callable[..., Any] | None
+OptionalCallback = Callable[..., Any] | None
 ClientRequestContext = RequestContext
 IncomingMessage = models.Notification | Exception  # what a `message_handler` is given
 
@@ -35,11 +35,11 @@ class ClientSession:
         read_stream: ReadStream,
         write_stream: WriteStream,
         read_timeout_seconds: Seconds = None,
-        sampling_callback: Callback = None,
-        elicitation_callback: Callback = None,
-        list_roots_callback: Callback = None,
-        logging_callback: Callback = None,
-        message_handler: Callback = None,
+        sampling_callback: OptionalCallback = None,
+        elicitation_callback: OptionalCallback = None,
+        list_roots_callback: OptionalCallback = None,
+        logging_callback: OptionalCallback = None,
+        message_handler: OptionalCallback = None,
         client_info: models.Implementation | None = None,
         **options: Any,
     ) -> None:

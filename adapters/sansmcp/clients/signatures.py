@@ -8,15 +8,17 @@ from sansmcp.transports.built_in import HttpClient
 from sansmcp_core import Extension, Limits, Ready, Redactor, Retry, StateLost, Timeouts, Warned, models
 
 R = TypeVar("R")
-_Reply: TypeAlias = R | models.ErrorData | Mapping[str, Any]
-_Answer: TypeAlias = _Reply[R] | Awaitable[_Reply[R]]
+_CallbackValue: TypeAlias = R | models.ErrorData | Mapping[str, Any]
+_CallbackResult: TypeAlias = _CallbackValue[R] | Awaitable[_CallbackValue[R]]
 
 SamplingCallback: TypeAlias = Callable[
     [RequestContext, models.CreateMessageRequestParams],
-    _Answer[models.CreateMessageResult | models.CreateMessageResultWithTools],
+    _CallbackResult[models.CreateMessageResult | models.CreateMessageResultWithTools],
 ]
-ElicitationCallback: TypeAlias = Callable[[RequestContext, models.ElicitRequestParams], _Answer[models.ElicitResult]]
-RootsCallback: TypeAlias = Callable[[RequestContext], _Answer[models.ListRootsResult]]
+ElicitationCallback: TypeAlias = Callable[
+    [RequestContext, models.ElicitRequestParams], _CallbackResult[models.ElicitResult]
+]
+RootsCallback: TypeAlias = Callable[[RequestContext], _CallbackResult[models.ListRootsResult]]
 LoggingCallback: TypeAlias = Callable[[models.LoggingMessageNotificationParams], object]
 MessageHandler: TypeAlias = Callable[[models.ServerNotification | Exception], object]
 EventHandler: TypeAlias = Callable[[Ready | StateLost | Warned], object]

@@ -70,7 +70,7 @@ class Client(mcp.Client):
     @asynccontextmanager
     async def _as_the_sdk_does(self) -> AsyncIterator[None]:
         await super().__aenter__()
-        questions = _Questions(self.session.dispatch_input_request)
+        questions = _CallersQuestions(self.session.dispatch_input_request)
         self.session.dispatch_input_request = questions.ask  # type: ignore[method-assign, assignment]
         try:
             yield
@@ -143,7 +143,7 @@ class Client(mcp.Client):
         return call
 
 
-class _Questions:
+class _CallersQuestions:
     """The SDK runs the callbacks of an input round in the caller's task, where closing would not reach them."""
 
     def __init__(self, dispatch: Callable[..., Any]) -> None:

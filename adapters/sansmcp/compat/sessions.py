@@ -43,7 +43,7 @@ def _describe(target: Client | ClientGroup) -> mcp.types.InitializeResult:
     return mcp.types.InitializeResult.model_validate(described.to_wire())
 
 
-class _Session(mcp.ClientSession):
+class _SdkSession(mcp.ClientSession):
     """Every verb of the SDK's session ends in one of these two methods, in 1.x and 2.x alike."""
 
     _target: Client | ClientGroup
@@ -71,7 +71,7 @@ class _Session(mcp.ClientSession):
         return _describe(self._target)
 
 
-class _SessionV2(_Session):
+class _SessionV2(_SdkSession):
     def __init__(self, target: Client | ClientGroup) -> None:
         dispatcher = Dispatcher(answer_inputs=True)
         self._target = dispatcher.target = target
@@ -82,7 +82,7 @@ class _SessionV2(_Session):
         self.adopt(_describe(target))
 
 
-class _SessionV1(_Session):
+class _SessionV1(_SdkSession):
     """It has no streams, and so no task to start or to stop."""
 
     def __init__(self, target: Client | ClientGroup) -> None:

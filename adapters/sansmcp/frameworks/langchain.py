@@ -65,7 +65,7 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     def _routed(self, request: ToolCallRequest, toolbox: Toolbox) -> ToolCallRequest:
         for tool in toolbox.tools:
             if request.tool is None and tool.name == request.tool_call["name"]:
-                return request.override(tool=_Tool(self._source, toolbox, tool, _endings(request)))
+                return request.override(tool=_ServerTool(self._source, toolbox, tool, _endings(request)))
         return request
 
 
@@ -77,7 +77,7 @@ def _endings(request: ToolCallRequest) -> list[object]:
     return []
 
 
-class _Tool(BaseTool):
+class _ServerTool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
     def __init__(self, source: Source, toolbox: Toolbox, tool: types.Tool, endings: Sequence[object] = ()) -> None:
@@ -105,7 +105,7 @@ class _Tool(BaseTool):
 
 
 def _tools(source: Source, toolbox: Toolbox) -> list[BaseTool]:
-    return [_Tool(source, toolbox, tool) for tool in toolbox.tools]
+    return [_ServerTool(source, toolbox, tool) for tool in toolbox.tools]
 
 
 def _output(result: types.CallToolResult) -> tuple[list[dict[str, str]], Any]:

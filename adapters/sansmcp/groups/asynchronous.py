@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sansmcp_core import models
 
 
-class _Borrowed(Client):
+class _MemberClient(Client):
     async def __aenter__(self) -> Self:
         raise UsageError(BORROWED)
 
@@ -32,7 +32,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     """Connects many servers at once and offers their tools as one list. Use it in `async with`."""
 
     _OUTSIDE = "ClientGroup must be used within an async context manager"
-    _client_class = _Borrowed
+    _client_class = _MemberClient
 
     async def __aenter__(self) -> Self:
         start = self._entering(current_reactor)

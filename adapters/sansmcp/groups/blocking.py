@@ -22,7 +22,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class _Borrowed(SyncClient):
+class _SyncMemberClient(SyncClient):
     def __enter__(self) -> Self:
         raise UsageError(BORROWED)
 
@@ -47,7 +47,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     """Connects many servers at once and offers their tools as one list. Use it in `with`, from any threads."""
 
     _OUTSIDE = "SyncClientGroup must be used within a context manager"
-    _client_class = _Borrowed
+    _client_class = _SyncMemberClient
 
     def __enter__(self) -> Self:
         start = self._entering(blocking_runtime)

@@ -18,7 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class _Borrowed(CallbackClient):
+class _CallbackMemberClient(CallbackClient):
     def connect(self) -> Future[Self]:
         raise UsageError(BORROWED)
 
@@ -41,7 +41,7 @@ class CallbackClientGroup(BaseGroup[CallbackClient, SteppedRuntime]):
     """`ClientGroup` on the loop that is given as `reactor`. What is awaited there returns a future here."""
 
     _OUTSIDE = "CallbackClientGroup must be connected first"
-    _client_class = _Borrowed
+    _client_class = _CallbackMemberClient
 
     def connect(self) -> Future[Self]:
         """Start the servers. The future is done when they are up, or after `wait_seconds`."""

@@ -22,7 +22,7 @@ from .names import exposed_name, exposed_uri
 from .options import client_arguments
 
 C = TypeVar("C", bound=BaseClient[Any])
-State: TypeAlias = Literal["connecting", "ready", "reconnecting", "failed", "disabled", "closed"]
+MemberState: TypeAlias = Literal["connecting", "ready", "reconnecting", "failed", "disabled", "closed"]
 Followed: TypeAlias = Literal["prompts", "resources"]
 M = TypeVar("M", bound="models.Model")
 SHORTAGE_RETRY = 1.0  # seconds
@@ -47,7 +47,7 @@ class ServerStatus:
     """
 
     name: str
-    state: State
+    state: MemberState
     error: Exception | None = None
     tools: tuple[models.Tool, ...] = field(default=(), hash=False, repr=_counted)
     prompts: tuple[models.Prompt, ...] = field(default=(), hash=False, repr=_counted)
@@ -100,7 +100,7 @@ class Member(Generic[C]):
             self.engine.submit(self._supervisor.refresh(), lambda: None)
             return
         try:
-            self.engine = self.engine or self.client._start(self._runtime, _Log(self.name))
+            self.engine = self.engine or self.client._start(self._runtime, _MemberLog(self.name))
         except Exception as error:  # a bad target fails its own server alone
             self._fail_unsupervised(error)
         else:
@@ -178,7 +178,7 @@ class Member(Generic[C]):
         named = {expose(self.name, getattr(item, key)): item for item in getattr(event, list_name)}
         return tuple(renamed(item, **{key: name}) for name, item in named.items())
 
-    def _become(self, state: State, error: Exception | None = None, **lists: tuple[Any, ...]) -> None:
+    def _become(self, state: MemberState, error: Exception | None = None, **lists: tuple[Any, ...]) -> None:
         if isinstance(error, MCPError):
             error = self._entry._redactor().hide_error(error)  # it may have come before there was a session to do so
         new = ServerStatus(self.name, state, error, **lists)
@@ -189,7 +189,7 @@ class Member(Generic[C]):
         self._on_news(self)
 
 
-class _Log(logging.LoggerAdapter[logging.Logger]):
+class _MemberLog(logging.LoggerAdapter[logging.Logger]):
     """Says which of the servers a client's line is about."""
 
     def __init__(self, server: str) -> None:

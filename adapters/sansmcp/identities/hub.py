@@ -68,7 +68,7 @@ class Hub(Generic[RT]):
         http, self._opener = connections(url, options)
         self._pool = UserPool(http, config, **limits)
         self._running = RunningMachine(self._pool, runtime, self._open_connection, self._take)
-        self._exchanges = _Exchanges(self._running)
+        self._exchanges = _PooledLink(self._running)
         self._seats: dict[Hashable, _Seat] = {}
         self._leaving: set[Engine[Any]] = set()
         self._late_saves = LateSaves(runtime)
@@ -191,7 +191,7 @@ class Hub(Generic[RT]):
         return self._exchanges
 
 
-class _Exchanges:
+class _PooledLink:
     """The link of every exchange that the pool carries out. The core has stopped one by the time it is closed."""
 
     def __init__(self, running: RunningMachine) -> None:

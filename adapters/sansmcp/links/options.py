@@ -14,7 +14,7 @@ from sansmcp_core import UsageError
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-Path: TypeAlias = str | os.PathLike[str]
+FilePath: TypeAlias = str | os.PathLike[str]
 POOL_SETTINGS = "connect_timeout", "write_timeout", "read_timeout", "pool_timeout", "pool_size"
 
 
@@ -52,11 +52,13 @@ class HttpOptions:
     read_timeout: float = 300.0
     pool_timeout: float = 30.0
     pool_size: int = 100
-    verify: SSLContext | Path | bool = True  # or a file or folder of the only authorities to trust
-    cert: Path | tuple[Path, Path] | tuple[Path, Path, str] | None = field(default=None, repr=False)  # key, password
+    verify: SSLContext | FilePath | bool = True  # or a file or folder of the only authorities to trust
+    cert: FilePath | tuple[FilePath, FilePath] | tuple[FilePath, FilePath, str] | None = field(
+        default=None, repr=False
+    )  # key, password
     proxy: str | None = field(default=None, repr=False)
     trust_env: bool = True  # heed the environment's proxy variables
-    unix_socket: Path | None = None  # reach the URL's server here, in place of its host and port
+    unix_socket: FilePath | None = None  # reach the URL's server here, in place of its host and port
 
     def __attrs_post_init__(self) -> None:
         self._check_with_core()

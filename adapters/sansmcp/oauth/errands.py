@@ -9,11 +9,11 @@ from sansmcp.runtime.running import RunningMachine
 from sansmcp.runtime.runtime import Opener
 from sansmcp_core import AuthError, ConnectError, Revocation, SignInStep
 
-Errand = Revocation | SignInStep
+OAuthErrand = Revocation | SignInStep
 Start = Callable[[float], None]  # the machine's first command, given the time
 
 
-def run(errand: Errand, start: Start, opener: Opener, answerer: Answerer) -> Any:
+def run(errand: OAuthErrand, start: Start, opener: Opener, answerer: Answerer) -> Any:
     """Blocks, for no longer than the core's timeouts allow."""
     from sansmcp.runtime.loops.on_thread import ThreadReactor
 
@@ -39,7 +39,7 @@ def run(errand: Errand, start: Start, opener: Opener, answerer: Answerer) -> Any
     return errand.result()
 
 
-async def run_async(errand: Errand, start: Start, opener: Opener, answerer: Answerer) -> Any:
+async def run_async(errand: OAuthErrand, start: Start, opener: Opener, answerer: Answerer) -> Any:
     """On the caller's event loop, to which an async store's connections may belong."""
     from sansmcp.runtime.loops.event_loop import current_reactor
 

@@ -9,7 +9,7 @@ from sansmcp_core.server import Invoke, Responder
 
 from . import hints
 
-Command = Callable[..., None]  # a method of `Responder`, short of its `self` and its `now`
+ResponderCommand = Callable[..., None]  # a method of `Responder`, short of its `self` and its `now`
 
 
 class Context:
@@ -21,7 +21,7 @@ class Context:
 
     def __init__(self, invoke: Invoke, post: Callable[..., None], is_async: bool) -> None:
         self._invoke, self._post = invoke, post
-        self._give: Callable[[Any], Any] = _Ready if is_async else lambda value: value
+        self._give: Callable[[Any], Any] = _Immediate if is_async else lambda value: value
         self.protocol_version = invoke.exchange.revision
         self.meta = invoke.exchange.meta
         self.cancelled = Event()  # a thread cannot be stopped from outside, so a sync handler may watch this
@@ -67,13 +67,13 @@ class Context:
     def _ask(self, request: "models.InputRequest") -> Any:
         return self._give(self._invoke.ask([request])[0])
 
-    def _tell(self, command: Command, *arguments: Any) -> Any:
+    def _tell(self, command: ResponderCommand, *arguments: Any) -> Any:
         if not self._invoke.replaying:
             self._post(command, self._invoke, *arguments)
         return self._give(None)
 
 
-class _Ready:
+class _Immediate:
     """An awaitable that never waits, and so suits any event loop."""
 
     def __init__(self, value: Any) -> None:

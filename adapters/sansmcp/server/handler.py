@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, get_args, get_type_hints
 
 from sansmcp_core import UsageError
+from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.server import Returned
 
 from . import hints
 from .context import Context
-from .hints import Json
 
 
 class Handler:

@@ -27,8 +27,8 @@ from uuid import UUID
 import attrs
 
 from sansmcp_core import UsageError, models
+from sansmcp_core.protocol.jsonrpc import Json
 
-Json = dict[str, Any]
 SCHEMAS: dict[Any, Json] = {
     Any: {},
     object: {},

@@ -14,7 +14,7 @@ from sansmcp_core import Change, Ended, How, Messages, Received, UsageError, War
 from sansmcp_core.machine.binding import AnyBinding
 from sansmcp_core.server import Abandoned, Invoke, Offer, Responder
 
-from .context import Command, Context
+from .context import Context, ResponderCommand
 from .workers import Threads
 
 logger = SpooledLogger("sansmcp.server")
@@ -38,19 +38,19 @@ class Serving:
         self._running = RunningMachine(self._responder, runtime, opener, self._on_event)
         self._running.when_closed(self._release)
         self._running.when_closed(on_closed)
-        self._posted: deque[tuple[Command, tuple[Any, ...]]] = deque()
+        self._posted: deque[tuple[ResponderCommand, tuple[Any, ...]]] = deque()
         self._handlers: dict[Invoke, tuple[Context, Cancel]] = {}
         self._threads = runtime.threads or Threads(runtime)
         self._loop: EventLoop | None = None
         self._reactor_thread = get_ident()
         servings.add(self)
 
-    def do(self, command: Command, *arguments: Any) -> None:
+    def do(self, command: ResponderCommand, *arguments: Any) -> None:
         """Give the responder a command, after those that were posted. Only on the reactor's thread."""
         self._posted.append((command, arguments))
         self._drain()
 
-    def post(self, command: Command, *arguments: Any) -> None:
+    def post(self, command: ResponderCommand, *arguments: Any) -> None:
         """`do`, from any thread."""
         self._posted.append((command, arguments))
         self._runtime.call_soon(self._drain)
@@ -92,7 +92,7 @@ class Serving:
     def _start(self, invoke: Invoke) -> None:
         handler, runtime = invoke.entry.handler, self._runtime
 
-        def post(command: Command, *arguments: Any) -> None:
+        def post(command: ResponderCommand, *arguments: Any) -> None:
             # A reactor that lends its threads stands still while one of them runs.
             while len(self._posted) > MAX_POSTED and get_ident() != self._reactor_thread and not runtime.threads:
                 if context.cancelled.wait(0.005):
@@ -123,13 +123,13 @@ class InMemory:
     """The client's link. Each side's binding copies the dicts that pass, as JSON would."""
 
     def __init__(self, offer: Offer, servings: set[Serving], runtime: Runtime, channel: int, report: Report) -> None:
-        self._client = _End(channel, report, None)
+        self._client = _MemoryEnd(channel, report, None)
         serving = Serving(offer, servings, Messages(), runtime, self._accept)
         serving.do(Responder.connect)
         report(Writable(channel))
 
     def _accept(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
-        self._server = self._client.other = _End(channel, report, self._client)
+        self._server = self._client.other = _MemoryEnd(channel, report, self._client)
         report(Writable(channel))
         return self._client
 
@@ -140,10 +140,10 @@ class InMemory:
         self._server.close(how)
 
 
-class _End:
+class _MemoryEnd:
     """A link whose writes arrive at `report`. Closing it ends both sides."""
 
-    def __init__(self, channel: int, report: Report, other: "_End | None") -> None:
+    def __init__(self, channel: int, report: Report, other: "_MemoryEnd | None") -> None:
         self._channel, self._report, self.other = channel, report, other
 
     def write(self, data: Any) -> None:

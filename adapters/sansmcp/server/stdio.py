@@ -19,7 +19,7 @@ from .serving import Serving
 def serve(offer: Offer, servings: set[Serving]) -> None:
     with _private(0, os.devnull) as source, _private(1, 2) as sink, redirect_stdout(sys.stderr):
         runtime, closed = ThreadReactor(), Event()
-        opener = partial(_Streams, source, sink, lambda: serving.post(Responder.finish))
+        opener = partial(_StandardStreams, source, sink, lambda: serving.post(Responder.finish))
         serving: Serving = Serving(offer, servings, Stdio(Peer()), runtime, opener, closed.set)
         serving.post(Responder.connect)
         with suppress(KeyboardInterrupt):
@@ -42,7 +42,7 @@ def _private(descriptor: int, stand_in: str | int) -> Iterator[int]:
         os.dup2(private, descriptor)
 
 
-class _Streams:
+class _StandardStreams:
     """Writing blocks: a server whose only client has stopped reading has nothing better to do."""
 
     def __init__(

@@ -14,7 +14,7 @@ from sansmcp_core.testing import steps
 _lock = RLock()  # clients on different threads may share a server, which is not thread-safe by itself
 
 
-class _Listening(Protocol):
+class _Notifiable(Protocol):
     """A connection or a port, which must hear of a notification from outside."""
 
     @property
@@ -27,7 +27,7 @@ class ScriptedServer(testing.ScriptedServer):
     """Pass it to `Client` or `SyncClient`. After a `Crash` or a `HangUp`, the client's next call starts it again."""
 
     @cached_property
-    def _links(self) -> set[_Listening]:
+    def _links(self) -> set[_Notifiable]:
         return set()
 
     def open_peer(self, reactor: Reactor, channel: int, target: Any, report: Report) -> Link:
@@ -47,10 +47,10 @@ class ScriptedServer(testing.ScriptedServer):
     @contextmanager
     def listening(self, transport: str = "http") -> Iterator[str]:
         """Serve "http", "http-stream" or "sse" on a free port of 127.0.0.1, from a thread. Yields the URL."""
-        from .serving import Listener
+        from .serving import LoopbackServer
 
         with _lock:
-            self._links.add(listener := Listener(self, transport, _lock))
+            self._links.add(listener := LoopbackServer(self, transport, _lock))
         try:
             yield listener.url
         finally:

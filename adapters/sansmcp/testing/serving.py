@@ -53,7 +53,7 @@ def on_stdio(open_link: Callable[[Reactor, Report], Link]) -> Ended:
         reactor.join()
 
 
-class Listener:
+class LoopbackServer:
     """Serves HTTP on a free port of the loopback address, from a thread, until `close`. `lock` guards the server."""
 
     def __init__(self, server: ScriptedServer, transport: str, lock: Any) -> None:

@@ -75,7 +75,7 @@ class _Handle:
             await store.save({"count": before.get("count", 0) + 1})
 
 
-Open = Callable[[], _Handle]
+OpenStore = Callable[[], _Handle]
 
 
 def _same(what: str, got: Any, expected: Any) -> None:
@@ -83,26 +83,26 @@ def _same(what: str, got: Any, expected: Any) -> None:
         raise AssertionError(f"{what} {got!r:.300}, where {expected!r:.300} was due")
 
 
-async def _unchanged(open_store: Open) -> None:
+async def _unchanged(open_store: OpenStore) -> None:
     for document in DOCUMENT, {"large": "x" * 200_000}:
         await open_store().save(given := deepcopy(document))
         _same("load gave", await open_store().load(), document)
         _same("After save, the caller's document was", given, document)
 
 
-async def _replaces(open_store: Open) -> None:
+async def _replaces(open_store: OpenStore) -> None:
     writer, reader = open_store(), open_store()
     for document in {"first": {"a": 1}, "second": 2}, {"first": {"b": 3}}:
         await writer.save(document)
         _same("Another store's load gave", await reader.load(), document)
 
 
-async def _starts_empty(open_store: Open) -> None:
+async def _starts_empty(open_store: OpenStore) -> None:
     await open_store().save(DOCUMENT)
     _same("For a new user, load gave", await open_store().for_user(token_hex(8)).load() or None, None)
 
 
-async def _users_apart(open_store: Open) -> None:
+async def _users_apart(open_store: OpenStore) -> None:
     writer, reader = open_store(), open_store()
     await writer.save({"user": None})
     for user in USERS:
@@ -112,14 +112,14 @@ async def _users_apart(open_store: Open) -> None:
     _same("After its users had saved, the store's own load gave", await reader.load(), {"user": None})
 
 
-async def _excludes(open_store: Open) -> None:
+async def _excludes(open_store: OpenStore) -> None:
     for view in (open_store, lambda: open_store().for_user("ada")):
         await view().save({"count": 0})
         await _count_twice(view)
         _same("After two stores had each counted one under the lock, load gave", await view().load(), {"count": 2})
 
 
-async def _count_twice(open_store: Open) -> None:
+async def _count_twice(open_store: OpenStore) -> None:
     second_is_in = anyio.Event()
 
     async def note() -> None:
@@ -134,27 +134,27 @@ async def _count_twice(open_store: Open) -> None:
         await open_store().count(let_second_try)
 
 
-class _MistakeError(Exception):
+class _HolderError(Exception):
     """An exception of the lock's holder."""
 
 
-async def _released_after_error(open_store: Open) -> None:
+async def _released_after_error(open_store: OpenStore) -> None:
     async def fail() -> None:
-        raise _MistakeError
+        raise _HolderError
 
-    with suppress(_MistakeError):
+    with suppress(_HolderError):
         await open_store().count(fail)
         raise AssertionError("The lock swallowed an exception from inside it")
     await open_store().count(anyio.lowlevel.checkpoint)
 
 
-async def _own_locks(open_store: Open) -> None:
+async def _own_locks(open_store: OpenStore) -> None:
     store = open_store()
     ada, bob = store.for_user("ada"), store.for_user("bob")
     await store.count(lambda: ada.count(lambda: bob.count(anyio.lowlevel.checkpoint)))
 
 
-_LOCK_CHECKS: dict[str, Callable[[Open], Awaitable[None]]] = {
+_LOCK_CHECKS: dict[str, Callable[[OpenStore], Awaitable[None]]] = {
     "the_lock_keeps_others_out": _excludes,
     "an_exception_passes_and_unlocks": _released_after_error,
     "each_user_has_a_lock": _own_locks,

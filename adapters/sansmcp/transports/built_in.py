@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     HttpClient: TypeAlias = HttpOptions | httpx2.AsyncClient | httpx2.Client | None
 
 
-class InMemoryServer(Protocol):
+class ServerInMemory(Protocol):
     def open_peer(self, reactor: Reactor, channel: int, target: Any, report: Report, /) -> Link: ...
 
 
@@ -42,7 +42,7 @@ class ForeignServer(Protocol):
 
 
 ServerLike: TypeAlias = (
-    "str | StdioServerParameters | InMemoryServer | ForeignServer | AnyBinding | Transport | Callable[[], Transport]"
+    "str | StdioServerParameters | ServerInMemory | ForeignServer | AnyBinding | Transport | Callable[[], Transport]"
 )
 
 

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from sansmcp_core import Http, Http1, Url
 
 
-class Prepared(NamedTuple):
+class PreparedHttp(NamedTuple):
     http: Http  # for `Streamable` and `Sse`; one serves both
     headers: Mapping[str, str]
     opener: Opener  # for the targets that `http` opens
     answerer: Any  # for the questions of signing in, or None
 
 
-def prepare(url: str, http_client: Any, *, blocking: bool) -> Prepared:
+def prepare(url: str, http_client: Any, *, blocking: bool) -> PreparedHttp:
     """Does no I/O. A bad URL, proxy or certificate file is left for the attempt to connect to report."""
     if http_client is None or isinstance(http_client, HttpOptions):
         return (_on_fetch if sys.platform == "emscripten" else _built_in)(url, http_client or HttpOptions())
@@ -53,7 +53,7 @@ def _server_of(url: str) -> Url | None:
     return None
 
 
-def _on_fetch(url: str, options: HttpOptions) -> Prepared:
+def _on_fetch(url: str, options: HttpOptions) -> PreparedHttp:
     from sansmcp.links.fetch import FetchLink, exchanges_for
 
     for name in "verify", "cert", "proxy", "unix_socket":
@@ -67,13 +67,13 @@ def _on_fetch(url: str, options: HttpOptions) -> Prepared:
             'and pass HttpOptions(headers={"Authorization": "Bearer ..."})'
         )
     http = exchanges_for(_server_of(url), options.pool_size, options.pool_timeout)
-    return Prepared(http, headers_of(options), lambda _, *opening: FetchLink(*opening), None)
+    return PreparedHttp(http, headers_of(options), lambda _, *opening: FetchLink(*opening), None)
 
 
-def _built_in(url: str, options: HttpOptions) -> Prepared:
+def _built_in(url: str, options: HttpOptions) -> PreparedHttp:
     pool, opener = connections(url, options)
     http, headers, answerer = for_one_user(pool, url, options)
-    return Prepared(http, headers, opener, answerer)
+    return PreparedHttp(http, headers, opener, answerer)
 
 
 def connections(url: str, options: HttpOptions) -> tuple[Http1, Opener]:
@@ -110,7 +110,7 @@ def with_tokens(http: Http, url: str, auth: Any) -> tuple[Http, Any]:
     return (http, None) if isinstance(auth, tuple | None) else auth.attach(http, url)
 
 
-def _borrowed(url: str, client: Any, blocking: bool) -> Prepared:
+def _borrowed(url: str, client: Any, blocking: bool) -> PreparedHttp:
     httpx2 = sys.modules.get("httpx2")  # loaded already if this is one of its clients
     face, wanted = ("SyncClient", "Client") if blocking else ("Client", "AsyncClient")
     if httpx2 is None or not isinstance(client, getattr(httpx2, wanted)):
@@ -131,4 +131,4 @@ def _borrowed(url: str, client: Any, blocking: bool) -> Prepared:
     # The endpoint names sansmcp unless the user has chosen a name. httpx2 may fail to decode one that is not ASCII.
     agent = next((value for name, value in client.headers.raw if name.lower() == b"user-agent"), b"").decode("latin-1")
     headers = {"user-agent": agent} if agent and not agent.startswith("python-httpx") else {}
-    return Prepared(http, headers, Borrowed(client, link, use_its_auth=oauth is None), answerer)
+    return PreparedHttp(http, headers, Borrowed(client, link, use_its_auth=oauth is None), answerer)

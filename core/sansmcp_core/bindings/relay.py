@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import define, field
 
-from sansmcp_core.machine.account import NOBODY, Account, Change, account_changed
+from sansmcp_core.machine.account import NOBODY, Account, AccountChange, account_changed
 from sansmcp_core.machine.binding import AnyBinding, Envelope
 from sansmcp_core.machine.events import Closed, Question, Warned, Withdrawn
 from sansmcp_core.machine.inbox import MAX_QUEUED_BYTES, size_of
@@ -138,10 +138,10 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
         if len(self._mirrors) > MAX_MIRRORS:
             del self._mirrors[next(iter(self._mirrors))]
 
-    def _account_changed(self, old: str, new: str, how: Change) -> None:
+    def _account_changed(self, old: str, new: str, how: AccountChange) -> None:
         """A relay has one connection, so its account is emptied for the next. A session only its sender can replace."""
         account = self._account
-        if old == NOBODY or (how is Change.NEW_TOKEN and self._port.config.one_user):
+        if old == NOBODY or (how is AccountChange.NEW_TOKEN and self._port.config.one_user):
             account.rename(new)
         elif self._has_session:
             account.end()

@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 from sansmcp_core.machine.account import (
     NOBODY,
     Account,
+    AccountChange,
     AccountChangedError,
-    Change,
     account_changed,
     credentials_among,
 )
@@ -33,7 +33,7 @@ from sansmcp_core.protocol.extensions import Extension
 
 from .conversation import Conversation
 from .features.cache import Cache
-from .runner import Runner, Tally
+from .runner import Runner, SessionTotals
 from .shared import Shared
 
 R = TypeVar("R")
@@ -52,7 +52,7 @@ class Accounts:
 
     def __init__(self, port: FullPort, binding: FullBinding, extensions: tuple[Extension, ...], cache: Cache) -> None:
         self._port, self._binding, self._extensions, self._cache = port, binding, extensions, cache
-        self._tally = Tally(port)
+        self._tally = SessionTotals(port)
         self._identify = binding.identify
         self._one_user = port.config.one_user or has_one_user(binding)
         self._open: list[Conversation] = []  # least recently used first
@@ -163,22 +163,22 @@ class Accounts:
             conversation.account.rename(new)
             conversation.connection.note_success()  # what was refused for want of credentials may now be tried at once
 
-    def _changed(self, old: str, new: str, how: Change) -> None:
+    def _changed(self, old: str, new: str, how: AccountChange) -> None:
         if self._port.closing:
             return
-        if old == NOBODY or (how is Change.NEW_TOKEN and self._port.config.one_user):
+        if old == NOBODY or (how is AccountChange.NEW_TOKEN and self._port.config.one_user):
             self._rename(old, new)  # what the server gave to nobody in particular cannot be another's
-            if how is Change.SIGNED_OUT:  # by someone else, so a supervision that was refused can try again
+            if how is AccountChange.SIGNED_OUT:  # by someone else, so a supervision that was refused can try again
                 for watcher in list(self.watchers):
                     self._port.soon(watcher)
             return
         over = self._named(old)
-        if how is Change.SIGNED_OUT:  # and those that earlier sign-ins have left at work
+        if how is AccountChange.SIGNED_OUT:  # and those that earlier sign-ins have left at work
             over = [each for each in self._open if not each.account.has_own_token]
         if self.current in over:
             self._make_current(self._find(new, {}))
         for conversation in over:
-            if how is Change.SIGNED_OUT:
+            if how is AccountChange.SIGNED_OUT:
                 conversation.account.end()
                 self._close(conversation)
             else:

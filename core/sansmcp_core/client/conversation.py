@@ -23,7 +23,7 @@ from .features.pings import Pinger
 from .features.restoring import Restorer
 from .features.subscriptions import Subscriptions
 from .notifications import Notifications
-from .runner import Runner, Runners, Tally
+from .runner import Runner, Runners, SessionTotals
 from .server_requests import ServerRequests
 from .shared import Shared
 
@@ -41,7 +41,7 @@ class Conversation:
         binding: FullBinding,
         extensions: tuple[Extension, ...],
         cache: Cache,
-        tally: Tally,
+        tally: SessionTotals,
     ) -> None:
         self.account = account
         hooks = Hooks(self._agreed, self._state_lost, self._missed, self._received)

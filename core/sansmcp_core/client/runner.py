@@ -50,7 +50,7 @@ def foreign_code() -> Iterator[None]:
         raise ForeignError(error) from error
 
 
-class _Call(Call[R]):
+class _RunnersCall(Call[R]):
     """A `Call` that can be traced back to its runner, without keeping that alive."""
 
     __slots__ = ("_runners", "_token")
@@ -60,7 +60,7 @@ class _Call(Call[R]):
         self._runners, self._token = runners, token
 
 
-class Tally:
+class SessionTotals:
     """What the calls of one session have in common, whatever their accounts."""
 
     def __init__(self, port: FullPort) -> None:
@@ -72,7 +72,9 @@ class Tally:
 class Runners:
     """The calls in progress of one account: the application's, and those that the client makes for itself."""
 
-    def __init__(self, connection: Connection, tally: Tally, on_server_error: Callable[[ServerError], None]) -> None:
+    def __init__(
+        self, connection: Connection, tally: SessionTotals, on_server_error: Callable[[ServerError], None]
+    ) -> None:
         self._connection = connection
         self._on_server_error = on_server_error
         self._running: dict[int, Runner[Any]] = {}
@@ -99,7 +101,7 @@ class Runners:
 
     def of(self, call: Call[Any]) -> Runner[Any] | None:
         """None if the call has finished."""
-        if not isinstance(call, _Call) or call._runners._tally is not self._tally:
+        if not isinstance(call, _RunnersCall) or call._runners._tally is not self._tally:
             raise UsageError("The call is not this session's")
         return call._runners._running.get(call._token)
 
@@ -139,7 +141,7 @@ class Runner(Generic[R]):
         self.parent = parent  # the call that an internal one works for
         tally = runners._tally
         self.token = tally.started = tally.started + 1  # also its progress token, which must be unique
-        self.call: Call[R] = _Call(request, runners, self.token)
+        self.call: Call[R] = _RunnersCall(request, runners, self.token)
         self.revision: str = (parent or connection).revision  # the one that its params are written for
         seconds = request.read_timeout_seconds or port.config.read_timeout_seconds
         self.deadline = Deadline(port, tally.alarm, seconds, self._time_up)
@@ -163,7 +165,7 @@ class Runner(Generic[R]):
     def move_to(self, runners: Runners) -> None:
         """Go on among another account's calls. It must be waiting for nothing of the last one's."""
         runners._running[self.token] = self._runners._running.pop(self.token)
-        assert isinstance(self.call, _Call)
+        assert isinstance(self.call, _RunnersCall)
         self._runners = self.call._runners = runners
         self.connection = connection = runners._connection
         self.revision, self._mirror = connection.revision, connection.mirror

@@ -21,7 +21,7 @@ from sansmcp_core.protocol.revisions import MODERN
 from .watch import LONGEST_RETRY, Watch
 
 R = TypeVar("R")
-State: TypeAlias = Literal["ready", "reconnecting", "failed"]
+AttemptState: TypeAlias = Literal["ready", "reconnecting", "failed"]
 FIRST_RETRY = 0.5  # seconds
 LISTING_PAUSE = 0.1  # seconds between listings, or a server that announces a change after each would keep us spinning
 
@@ -36,7 +36,7 @@ class Attempts:
         self._capability = capability
         self._watch = Watch(run, shared, capability, self._outdated)
         self._next_attempt = run.port.timer(lambda: run.resume(None))
-        self._state: State | None = None  # until the first attempt has ended
+        self._state: AttemptState | None = None  # until the first attempt has ended
         self._attempting = False
         self._stale = False  # there is news that the attempt under way may have missed
         self._asked = False  # someone waits for the next attempt, even if the server has failed

@@ -20,7 +20,7 @@ from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.errors import MCPError, TransportError, UnsupportedError, UsageError
 from sansmcp_core.protocol.refusals import is_final
 
-from .attempts import FIRST_RETRY, Attempts, State
+from .attempts import FIRST_RETRY, Attempts, AttemptState
 from .follower import FOLLOWED, Follower
 from .watch import Watch
 
@@ -180,7 +180,7 @@ class _Supervision(Attempts):
                 return ()
             raise
 
-    def _become(self, state: State, error: Exception | None, tools: tuple[models.Tool, ...]) -> None:
+    def _become(self, state: AttemptState, error: Exception | None, tools: tuple[models.Tool, ...]) -> None:
         self._state, self._tools = state, tools
         followers = () if state == "failed" else self._followers.values()
         lists = {name: items for follower in followers for name, items in follower.lists.items()}

@@ -51,7 +51,7 @@ class UserPool(Machine[Callable[[], object] | Closed]):
         self._http = http
         self._max_users = max_users
         self._idle_seconds = idle_seconds
-        self._users: OrderedDict[Hashable, _User] = OrderedDict()  # least recently used first
+        self._users: OrderedDict[Hashable, _Place] = OrderedDict()  # least recently used first
         self._idle_timer = self._port.timer(self._dismiss_idle)
         self._session_ends = SessionEnds(http, self._port, self._close_if_asked)
         self._asked_to_close = False
@@ -64,7 +64,7 @@ class UserPool(Machine[Callable[[], object] | Closed]):
         """
         if len(self._users) >= self._max_users:
             self._make_room()
-        self._users[key] = user = _User(self, key, is_busy, close, now)
+        self._users[key] = user = _Place(self, key, is_busy, close, now)
         if self._idle_timer.when == inf:
             self._idle_timer.set(now + self._idle_seconds)
         return user
@@ -146,7 +146,7 @@ class UserPool(Machine[Callable[[], object] | Closed]):
         self._http.release()
 
 
-class _User:
+class _Place:
     """One user's place in the pool, and the `Http` of their session."""
 
     __slots__ = ("at_provider", "close", "heads", "is_busy", "key", "pool", "used")
@@ -177,7 +177,7 @@ class _Loan:
         "_channel", "_ended", "_exchange", "_listener", "_news", "_port", "_report", "_running", "_user", "on_sent",
     )  # fmt: skip
 
-    def __init__(self, user: _User, port: FullPort, exchange: HttpExchange, listener: Listener) -> None:
+    def __init__(self, user: _Place, port: FullPort, exchange: HttpExchange, listener: Listener) -> None:
         self._user, self._port, self._exchange = user, port, exchange
         self._listener: Listener | None = listener
         self._running: Running | None = None

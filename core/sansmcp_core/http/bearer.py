@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
-from sansmcp_core.machine.account import Account, Change, account_changed
+from sansmcp_core.machine.account import Account, AccountChange, account_changed
 from sansmcp_core.machine.binding import has_one_user
 from sansmcp_core.machine.events import Question
 from sansmcp_core.machine.io import HttpExchange, HttpHead
@@ -99,7 +99,7 @@ class _BearerExchange:
         if account is self._bearer._unnamed:
             account.name = token
         elif token != account.name:
-            self._port.account_changed(account.name, token, Change.NEW_TOKEN)
+            self._port.account_changed(account.name, token, AccountChange.NEW_TOKEN)
         if self._is_stopped:  # by that news
             return
         if token == account.name:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sansmcp_core import models, requests
-from sansmcp_core.client.negotiation.findings import USE_LEGACY_MODE, Finding, Milestone, on_last_transport
+from sansmcp_core.client.negotiation.findings import USE_LEGACY_MODE, EraFinding, Milestone, on_last_transport
 from sansmcp_core.inspection.judge import Judge
 from sansmcp_core.machine.events import Ready, Traced, Warned
 from sansmcp_core.protocol.call import Request
@@ -18,24 +18,24 @@ from sansmcp_core.protocol.revisions import MODERN, REVISIONS
 LISTS = {"tools": "tools", "resources": "resources", "resource templates": "resources", "prompts": "prompts"}
 # Why a handshake settled the revision. The last row that fits decides.
 REASONS = {
-    Finding.HANDSHAKE_ACCEPTED: 'the server chose it in the handshake, which mode="legacy" asked for',
-    Finding.SILENCE: "server/discover had no answer in time, and the server chose this in the handshake",
-    Finding.PROBE_NOT_UNDERSTOOD: "the server does not know server/discover, and chose this in the handshake",
-    Finding.PROBE_OFFERS_LEGACY: "the server offers nothing newer, and chose this in the handshake",
-    Finding.PROBE_FORBIDDEN: "server/discover was forbidden, and the server chose this in the handshake",
-    Finding.PROBE_HUNG_UP_ON: "server/discover was hung up on, and the server chose this in the handshake",
-    Finding.CONNECTION_ENDED: "server/discover broke the connection, and the server chose this in a new one's"
-    " handshake",
-    Finding.STARTUP_TIMED_OUT: "the first start never answered, and the server chose this in a second one's handshake",
-    Finding.HANDSHAKE_REFUSED_NAMING_LEGACY: "the server refused a newer revision, and named this one",
+    EraFinding.HANDSHAKE_ACCEPTED: 'the server chose it in the handshake, which mode="legacy" asked for',
+    EraFinding.SILENCE: "server/discover had no answer in time, and the server chose this in the handshake",
+    EraFinding.PROBE_NOT_UNDERSTOOD: "the server does not know server/discover, and chose this in the handshake",
+    EraFinding.PROBE_OFFERS_LEGACY: "the server offers nothing newer, and chose this in the handshake",
+    EraFinding.PROBE_FORBIDDEN: "server/discover was forbidden, and the server chose this in the handshake",
+    EraFinding.PROBE_HUNG_UP_ON: "server/discover was hung up on, and the server chose this in the handshake",
+    EraFinding.CONNECTION_ENDED: "server/discover broke the connection, and the server chose this on a new one",
+    EraFinding.STARTUP_TIMED_OUT: "the first start never answered, and the server chose this on a second one",
+    EraFinding.HANDSHAKE_REFUSED_NAMING_LEGACY: "the server refused a newer revision, and named this one",
 }
 FAILS_ON_PROBE = 'The server fails on a method that it does not know. Upgrade its SDK, or use mode="legacy"'
 ADVICE = {
-    Finding.PROBE_FORBIDDEN: 'Let server/discover through the gateway, or use mode="legacy"',
-    Finding.PROBE_HUNG_UP_ON: FAILS_ON_PROBE,
-    Finding.HANDSHAKE_REFUSED_NAMING_LEGACY: 'Answer with a revision that is served, or use mode="{revision}"',
-    Finding.HANDSHAKE_REFUSED_WITH_DETAILS: "Upgrade the server's SDK, so that it ignores unknown members",
-    Finding.FELL_BACK_TO_SSE: 'HTTP+SSE is deprecated. Serve Streamable HTTP, or set "type": "sse" to connect sooner',
+    EraFinding.PROBE_FORBIDDEN: 'Let server/discover through the gateway, or use mode="legacy"',
+    EraFinding.PROBE_HUNG_UP_ON: FAILS_ON_PROBE,
+    EraFinding.HANDSHAKE_REFUSED_NAMING_LEGACY: 'Answer with a revision that is served, or use mode="{revision}"',
+    EraFinding.HANDSHAKE_REFUSED_WITH_DETAILS: "Upgrade the server's SDK, so that it ignores unknown members",
+    EraFinding.FELL_BACK_TO_SSE: 'HTTP+SSE is deprecated. Serve Streamable HTTP, or set "type": "sse"'
+    " to connect sooner",
 }
 MUTE_AT_FIRST = 'If it is slow to start, raise Timeouts.startup. If server/discover stalls it, use mode="legacy"'
 IGNORED_PROBE = (
@@ -48,12 +48,12 @@ STRAY_KINDS = ("output", "blank")  # of warning
 TOLD_OTHERWISE = ("noise", "envelope", "stray-answer", "not-in-revision", "unfetchable")
 NO_SUCH_NAME = "sansmcp-doctor-asks-for-nothing"
 PROBE_OUTCOMES = {
-    Finding.PROBE_OFFERS_MODERN,
-    Finding.PROBE_OFFERS_LEGACY,
-    Finding.PROBE_REFUSED_NAMING_MODERN,
-    Finding.PROBE_NOT_UNDERSTOOD,
-    Finding.PROBE_FORBIDDEN,
-    Finding.PROBE_HUNG_UP_ON,
+    EraFinding.PROBE_OFFERS_MODERN,
+    EraFinding.PROBE_OFFERS_LEGACY,
+    EraFinding.PROBE_REFUSED_NAMING_MODERN,
+    EraFinding.PROBE_NOT_UNDERSTOOD,
+    EraFinding.PROBE_FORBIDDEN,
+    EraFinding.PROBE_HUNG_UP_ON,
 }
 
 
@@ -181,7 +181,7 @@ class Diagnosis:
             "advice": advice,
         }
 
-    def _reason(self, found: set[Finding], revision: str) -> str:
+    def _reason(self, found: set[EraFinding], revision: str) -> str:
         if self._config.mode in REVISIONS:
             return "`mode` asked for it"
         if revision in MODERN:
@@ -192,18 +192,18 @@ class Diagnosis:
         """The departures that negotiation gave no warning of, and advice."""
         found, last = {step.finding for step in steps}, on_last_transport(steps)
         departures, advice = [], []
-        if Finding.STARTUP_TIMED_OUT in found:
+        if EraFinding.STARTUP_TIMED_OUT in found:
             advice.append(MUTE_AT_FIRST)
-        elif Finding.RESTARTED in found:
+        elif EraFinding.RESTARTED in found:
             departures.append("server/discover broke the connection, where an error should answer it")
             advice.append(FAILS_ON_PROBE)
-        elif Finding.HANDSHAKE_ACCEPTED in found and Finding.SILENCE in found and not found & PROBE_OUTCOMES:
+        elif EraFinding.HANDSHAKE_ACCEPTED in found and EraFinding.SILENCE in found and not found & PROBE_OUTCOMES:
             departures.append("server/discover had no answer, where an error should answer it")
             advice.append(IGNORED_PROBE.format(self._config.timeouts.probe))
-        if Finding.HANDSHAKE_ACCEPTED in found:
+        if EraFinding.HANDSHAKE_ACCEPTED in found:
             advice += [text.format(revision=revision) for finding, text in ADVICE.items() if finding in last]
-        elif Finding.FELL_BACK_TO_SSE in found:
-            advice.append(ADVICE[Finding.FELL_BACK_TO_SSE])
+        elif EraFinding.FELL_BACK_TO_SSE in found:
+            advice.append(ADVICE[EraFinding.FELL_BACK_TO_SSE])
         return departures, list(dict.fromkeys(advice))
 
     def _timeline(self, steps: list[Milestone]) -> list[tuple[float, str]]:
@@ -211,7 +211,7 @@ class Diagnosis:
         timeline, start = [], 0.0
         for step in steps:
             # Over HTTP, "connected" comes before any socket is tried.
-            if step.finding is not Finding.CONNECTED or self._is_process:
+            if step.finding is not EraFinding.CONNECTED or self._is_process:
                 timeline.append((step[0] - start, self._tell(step)))
                 start = step[0]
         return timeline + self._later_steps
@@ -219,10 +219,10 @@ class Diagnosis:
     def _tell(self, step: Milestone) -> str:
         finding, error = step.finding, step.error
         if error is None:
-            return "started the process" if finding is Finding.CONNECTED else step[1]
-        text = "failed" if finding is Finding.OTHER_FAILURE else finding.value
+            return "started the process" if finding is EraFinding.CONNECTED else step[1]
+        text = "failed" if finding is EraFinding.OTHER_FAILURE else finding.value
         is_told_later = self._ready is None and self._failure and self._failure.message.startswith(error.message)
-        if is_told_later or finding is Finding.STARTUP_TIMED_OUT:
+        if is_told_later or finding is EraFinding.STARTUP_TIMED_OUT:
             return text
         words = MCPError.__str__(error)  # without "may have run", which is about calls
         if isinstance(error, HttpError):  # its first clause: the rest is advice, on a failure that was overcome

@@ -46,7 +46,7 @@ WARNED_OF = {"output": "noise", "blank": "noise", "echo": "noise", "batch": "env
 
 
 @define
-class _Progress:
+class _SeenProgress:
     subject: str
     latest: float = -inf
     has_ended: bool = False
@@ -68,7 +68,7 @@ class Judge:
         self._has_asked_for_logs = False
         self._pending: dict[Any, Sent] = {}
         self._answered: dict[Any, str] = {}  # the subject of each
-        self._progress: dict[Any, _Progress] = {}  # by token
+        self._progress: dict[Any, _SeenProgress] = {}  # by token
         self._tasks: dict[str, Sent] = {}  # the request that began each
         self._servers_ids: set[Any] = set()
 
@@ -121,7 +121,7 @@ class Judge:
         output_schema = self._listings.schema(name, "outputSchema") if method == "tools/call" else None
         self._pending[id] = Sent(method, params, name, subject, self._revision, standing, why, output_schema)
         if (token := _key(meta.get("progressToken"))) is not None:
-            self._progress[token] = _Progress(subject)
+            self._progress[token] = _SeenProgress(subject)
 
     def _receive(self, message: Json) -> Iterator[Violation]:
         method = message.get("method")

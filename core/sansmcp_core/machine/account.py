@@ -28,7 +28,7 @@ _NAMES_A_CALLER = re.compile(
 Identify: TypeAlias = Callable[[Any, Call[Any], Callable[[str | AuthError], None]], Callable[[], None] | None]
 
 
-class Change(Enum):
+class AccountChange(Enum):
     """How the client's credentials came to have another name. The last two were caused by a refusal of the old ones."""
 
     SIGNED_OUT = auto()  # the store has lost the sign-in, or holds someone else's

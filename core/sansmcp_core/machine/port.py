@@ -12,7 +12,7 @@ from sansmcp_core.protocol.errors import CallCancelledError, LimitError, MCPErro
 from sansmcp_core.protocol.redaction import Redactor
 from sansmcp_core.protocol.shortage import shortage_in
 
-from .account import Change
+from .account import AccountChange
 from .arrivals import Arrivals
 from .events import Question, Warned, Withdrawn
 from .io import KILL, ChannelInput, Close, How, HttpExchange, Open, Target, Write
@@ -46,7 +46,7 @@ class FullPort:
         self.any_question = Pause()
         self.question_of_no_call = Pause()  # such as a sign-in, or a request on stdio, which may be any call's
         # Given the old name, the new one and how it came about, by the HTTP layer that finds it out.
-        self.account_changed: Callable[[str, str, Change], None] = lambda old, new, how: None
+        self.account_changed: Callable[[str, str, AccountChange], None] = lambda old, new, how: None
         self.secrets = config.secrets or Redactor()  # every error and warning passes through it
         self.held_up_by = ""  # what requests wait for before they can be sent, for a timeout to name
         self.closing = False  # the machine is shutting down: start nothing new

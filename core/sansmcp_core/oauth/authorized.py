@@ -9,7 +9,7 @@ from attrs import evolve
 
 from sansmcp_core.http.evidence import may_send_again
 from sansmcp_core.http.exchanges import Http, Listener, Running
-from sansmcp_core.machine.account import NOBODY, Account, Change, account_changed
+from sansmcp_core.machine.account import NOBODY, Account, AccountChange, account_changed
 from sansmcp_core.machine.binding import has_one_user
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
@@ -112,11 +112,11 @@ class _Gate:
         self._released = False
         self._flow: Flow | None = None
         self._demand = Demand()
-        self._waiting: dict[_Request, bool] = {}  # with whether a caller is behind it
+        self._waiting: dict[_AuthorizedExchange, bool] = {}  # with whether a caller is behind it
 
     def start(self, exchange: HttpExchange, listener: Listener) -> Running:
         self._released = False
-        request = _Request(self, exchange, listener)
+        request = _AuthorizedExchange(self, exchange, listener)
         self.route(request)
         return request
 
@@ -147,7 +147,7 @@ class _Gate:
     def note_nonce(self, nonce: str) -> None:
         self.nonce = nonce
 
-    def route(self, request: _Request) -> None:
+    def route(self, request: _AuthorizedExchange) -> None:
         port, manager, record = self.port, self.manager, self.store.current
         if request.exchange.url.origin != self.origin or port.closing or not self.is_current(request.account):
             request.send()
@@ -169,12 +169,14 @@ class _Gate:
         else:
             self._begin(request, Demand(), manager.prepare)
 
-    def leave(self, request: _Request) -> None:
+    def leave(self, request: _AuthorizedExchange) -> None:
         if self._flow is not None and request in self._waiting:
             del self._waiting[request]
             self.port.soon(self._flow.stop_if_unwanted)  # by then another request may have taken its place
 
-    def _begin(self, request: _Request, demand: Demand, procedure: Callable[[Flow, Demand], Steps[Remedy]]) -> None:
+    def _begin(
+        self, request: _AuthorizedExchange, demand: Demand, procedure: Callable[[Flow, Demand], Steps[Remedy]]
+    ) -> None:
         self._demand = demand
         self._hold(request)
         self._retries.pause()
@@ -185,7 +187,7 @@ class _Gate:
         flow = Flow(self.port, self.http, self._settings, self.supplies, lambda: True, background=True)
         flow.start(procedure(flow), on_done)
 
-    def _hold(self, request: _Request) -> None:
+    def _hold(self, request: _AuthorizedExchange) -> None:
         self._waiting[request] = has_caller = _has_caller(request.exchange)
         self._demand.join(request.status, request.challenge, has_caller)
 
@@ -214,12 +216,12 @@ class _Gate:
         if self._released:  # the flow has outlived its transport, to save a token
             self.http.release()
 
-    def _announce_account(self, demand: Demand, waiting: list[_Request]) -> None:
+    def _announce_account(self, demand: Demand, waiting: list[_AuthorizedExchange]) -> None:
         old, self.name = self.name, account_name(self.store.current)
         if self.name == old:
             return
-        how = Change.SIGNED_IN if demand.led_to_sign_in and self.name != NOBODY else Change.SIGNED_OUT
-        if how is Change.SIGNED_OUT and old != NOBODY:
+        how = AccountChange.SIGNED_IN if demand.led_to_sign_in and self.name != NOBODY else AccountChange.SIGNED_OUT
+        if how is AccountChange.SIGNED_OUT and old != NOBODY:
             for request in waiting:
                 request.end_with_account(account_changed(to_nobody=self.name == NOBODY))
         self.port.account_changed(old, self.name, how)
@@ -233,7 +235,7 @@ def _has_caller(exchange: HttpExchange) -> bool:
     return not method.startswith("notifications/") or method == "notifications/initialized"
 
 
-class _Request:
+class _AuthorizedExchange:
     """One exchange, through as many refusals as it takes. Its listener hears only of the last response."""
 
     __slots__ = (

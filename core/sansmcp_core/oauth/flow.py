@@ -26,7 +26,7 @@ class AbandonedError(Exception):
     """Nobody waits for the flow any more."""
 
 
-class Reply(NamedTuple):
+class ProviderReply(NamedTuple):
     """A provider's whole response."""
 
     head: HttpHead
@@ -152,7 +152,7 @@ class Flow:
             raise AuthError(f"{what} failed: {self.describe(reply)}")
         return reply
 
-    def fetch(self, url: Url, request: Callable[[Url], tuple[Headers, bytes]]) -> Steps[Reply]:
+    def fetch(self, url: Url, request: Callable[[Url], tuple[Headers, bytes]]) -> Steps[ProviderReply]:
         """GET, or POST if there is a body. `request` is asked anew at each redirect: a proof is for one URL."""
         late = AuthError(f"Timed out after {STEP_TIMEOUT:g} s waiting for {url}")
         timer = self.port.after(STEP_TIMEOUT, lambda: self._resume(late))
@@ -163,9 +163,9 @@ class Flow:
                 headers, body = request(url)
                 method = "POST" if body else "GET"
                 exchange = HttpExchange(method, url, [*COMMON_HEADERS, *headers], body, urgent=True, bare=True)
-                reader = _Reader(self._http, self.port, exchange, self._resume)
+                reader = _ResponseReader(self._http, self.port, exchange, self._resume)
                 try:
-                    reply: Reply = yield
+                    reply: ProviderReply = yield
                 finally:
                     reader.running.stop()
                 if reply.head.status not in REDIRECTS:
@@ -184,8 +184,8 @@ class Flow:
 StartFlow = Callable[[Callable[[Flow], Steps[Any]], Callable[[Any], None]], None]  # given a procedure and `on_done`
 
 
-class _Reader:
-    """Gathers one response, and gives `then` the `Reply` or an error."""
+class _ResponseReader:
+    """Gathers one response, and gives `then` the `ProviderReply` or an error."""
 
     def __init__(self, http: Http, port: FullPort, exchange: HttpExchange, then: Callable[[Any], None]) -> None:
         self._url = exchange.url
@@ -207,6 +207,6 @@ class _Reader:
 
     def on_end(self, error: MCPError | None) -> None:
         if error is None and self._head is not None:
-            self._then(Reply(self._head, bytes(self._body)))
+            self._then(ProviderReply(self._head, bytes(self._body)))
         else:
             self._then(error or ProtocolError(f"{self._url} sent no response"))

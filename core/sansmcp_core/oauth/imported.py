@@ -13,7 +13,7 @@ from .discovery import TokenSource
 from .flow import Flow
 from .grants import OFFLINE_ACCESS
 from .metadata import read_registration, read_tokens, seconds, text, texts
-from .records import Owner, Registration, TokenRecord, Tokens
+from .records import Registration, SignInOwner, TokenRecord, Tokens
 from .settings import OAuthSettings
 
 
@@ -24,7 +24,7 @@ class Imported(NamedTuple):
     scopes: tuple[str, ...]
     client: Registration | None
 
-    def record(self, flow: Flow, source: TokenSource, owner: Owner) -> TokenRecord:
+    def record(self, flow: Flow, source: TokenSource, owner: SignInOwner) -> TokenRecord:
         """As a new sign-in."""
         client = self.client or configured_client(flow, source.provider)
         if client is None and self.tokens.refresh_token:

@@ -1,6 +1,6 @@
 """Whose a stored sign-in is.
 
-A sign-in has one `Owner`: the whole URL, the account's name, and the machine's identity if no person signed in. Clients
+A sign-in has one owner: the whole URL, the account's name, and the machine's identity if no person signed in. Clients
 with different owners never use, replace or remove each other's.
 
 Version 1 of the store kept only the URLs, without their queries. Such a sign-in is adopted by whoever uses it, so that
@@ -16,7 +16,7 @@ from attrs import evolve
 from sansmcp_core.protocol.urls import Url
 
 from .addresses import server_name
-from .records import Owner, Records, TokenRecord
+from .records import Records, SignInOwner, TokenRecord
 from .settings import OAuthSettings, needs_person
 
 
@@ -25,21 +25,23 @@ def fingerprint(*parts: object) -> str:
     return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def owner_of(server: Url, settings: OAuthSettings) -> Owner:
+def owner_of(server: Url, settings: OAuthSettings) -> SignInOwner:
     url, query = server_name(server), server.target.partition("?")[2]
     machine = ""
     # With `fresh`, client credentials are what `sansmcp login` stores for the other commands, which name no client.
     if not (needs_person(settings) or (settings.grant == "client_credentials" and settings.fresh)):
         machine = fingerprint(settings.grant, settings.client_id, settings._assertion_name, dict(settings.token_params))
-    return Owner(url=url, query=query and fingerprint(url, query), account=settings.account or "", machine=machine)
+    return SignInOwner(
+        url=url, query=query and fingerprint(url, query), account=settings.account or "", machine=machine
+    )
 
 
-def sign_ins_of(records: Records, owner: Owner, settings: OAuthSettings) -> list[TokenRecord]:
+def sign_ins_of(records: Records, owner: SignInOwner, settings: OAuthSettings) -> list[TokenRecord]:
     """Those that are the owner's, or that it may adopt."""
     return [each for each in records.values() if owner in each.owners or _may_adopt(each, owner, settings)]
 
 
-def ended_by_sign_out(records: Records, owner: Owner, settings: OAuthSettings) -> list[TokenRecord]:
+def ended_by_sign_out(records: Records, owner: SignInOwner, settings: OAuthSettings) -> list[TokenRecord]:
     """Also what version 1 has left for the URL and nobody has adopted, or its tokens would stay for ever."""
     ended = sign_ins_of(records, owner, settings)
     if owner.account or owner.machine:
@@ -47,7 +49,7 @@ def ended_by_sign_out(records: Records, owner: Owner, settings: OAuthSettings) -
     return [each for each in records.values() if each in ended or (owner.url in each.urls and not each.owners)]
 
 
-def adopt(record: TokenRecord, owner: Owner, settings: OAuthSettings) -> TokenRecord:
+def adopt(record: TokenRecord, owner: SignInOwner, settings: OAuthSettings) -> TokenRecord:
     """The record with `owner` among its owners, if it may be."""
     if owner in record.owners or not _may_adopt(record, owner, settings):
         return record
@@ -67,14 +69,14 @@ def file_sign_in(records: Records, new: TokenRecord, settings: OAuthSettings) ->
     records[new.key] = new
 
 
-def _without(record: TokenRecord, owner: Owner) -> TokenRecord:
+def _without(record: TokenRecord, owner: SignInOwner) -> TokenRecord:
     owners = tuple(each for each in record.owners if each != owner)
     was_last = owner in record.owners and all(each.url != owner.url for each in owners)
     urls = tuple(url for url in record.urls if not (was_last and url == owner.url))
     return evolve(record, owners=owners, urls=urls, former_owners=(*record.former_owners, owner))
 
 
-def _may_adopt(record: TokenRecord, owner: Owner, settings: OAuthSettings) -> bool:
+def _may_adopt(record: TokenRecord, owner: SignInOwner, settings: OAuthSettings) -> bool:
     if owner.url not in record.urls or owner in record.former_owners:
         return False
     # Version 1 does not say whose assertion a token was for. A machine that has one just gets another token.
@@ -85,6 +87,6 @@ def _may_adopt(record: TokenRecord, owner: Owner, settings: OAuthSettings) -> bo
     return all(_could_be_one(owner, other) for other in record.owners if other.url == owner.url)
 
 
-def _could_be_one(one: Owner, other: Owner) -> bool:
+def _could_be_one(one: SignInOwner, other: SignInOwner) -> bool:
     pairs = (one.query, other.query), (one.account, other.account), (one.machine, other.machine)
     return all(ours == theirs for ours, theirs in pairs if ours and theirs)

@@ -76,7 +76,7 @@ class Tokens:
 
 
 @frozen(kw_only=True)
-class Owner:
+class SignInOwner:
     """Whose a sign-in is. owners.py has the rules."""
 
     url: str  # without its query
@@ -90,9 +90,9 @@ class TokenRecord:
     """One sign-in: to `resource`, at `provider`."""
 
     id: str  # a refresh keeps it, so a new one may mean another person
-    owners: tuple[Owner, ...] = ()  # only a sign-in from version 1 has more than one, or none
+    owners: tuple[SignInOwner, ...] = ()  # only a sign-in from version 1 has more than one, or none
     urls: tuple[str, ...] = ()  # of the endpoints that used it in version 1, whose clients may adopt it
-    former_owners: tuple[Owner, ...] = ()  # but not these, who have signed in anew
+    former_owners: tuple[SignInOwner, ...] = ()  # but not these, who have signed in anew
     grant: str
     resource: str
     resource_parameter: str

@@ -14,7 +14,7 @@ from .discovery import NotPublishedError, find_provider
 from .errand import Errand
 from .flow import Flow
 from .owners import ended_by_sign_out, owner_of
-from .records import Owner, Records, TokenRecord
+from .records import Records, SignInOwner, TokenRecord
 from .settings import OAuthSettings, Supplies
 from .step_records import editing_steps
 from .store import WRITING, load_records, parse_server, update_records
@@ -51,7 +51,7 @@ class Revocation(Errand):
         return bool(self._result())
 
 
-def _sign_out(flow: Flow, owner: Owner) -> Steps[bool]:
+def _sign_out(flow: Flow, owner: SignInOwner) -> Steps[bool]:
     records = yield from load_records(flow)
     for rounds in range(MAX_ROUNDS + 1):
         ours = ended_by_sign_out(records, owner, flow.settings)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sansmcp_core.protocol.errors import AuthError
 
-from .records import Owner, SourceKey
+from .records import SignInOwner, SourceKey
 
 
 class SignInLock:
@@ -15,7 +15,7 @@ class SignInLock:
     Different accounts take turns too, since the person could not tell two open sign-in pages apart.
     """
 
-    def __init__(self, key: SourceKey, owner: Owner) -> None:
+    def __init__(self, key: SourceKey, owner: SignInOwner) -> None:
         self._key = key
         self._owner = owner
         self._waiting_for: SignInLock | None = None

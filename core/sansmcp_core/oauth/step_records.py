@@ -8,7 +8,7 @@ from attrs import define, field, frozen
 
 from sansmcp_core.protocol.errors import AuthError, excerpt
 
-from .records import VERSION, Document, Owner, Provider, Registration, converter, read_records
+from .records import VERSION, Document, Provider, Registration, SignInOwner, converter, read_records
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ class PendingSignIn:
     """A person has been sent to the sign-in page, and their redirect has not come yet."""
 
     url: str  # the endpoint that it is for
-    owner: Owner | None = None  # version 1 has none
+    owner: SignInOwner | None = None  # version 1 has none
     state: str = field(repr=False)
     verifier: str = field(repr=False)
     expires_at: float
@@ -47,7 +47,7 @@ class SharedClient:
 class SoleUser:
     """The one user of an application's who may use the sign-ins of `owner`."""
 
-    owner: Owner
+    owner: SignInOwner
     user: str  # a fingerprint of their name
 
 
@@ -61,7 +61,7 @@ class StepRecords:
     providers: dict[str, str] = field(factory=dict)  # a client secret's fingerprint: the only issuer that gets it
     sole_users: list[SoleUser] = field(factory=list)
 
-    def forget(self, owner: Owner) -> bool:
+    def forget(self, owner: SignInOwner) -> bool:
         """Drop the owner's sign-ins under way and the registrations that its endpoint used. Were there any?"""
         before = len(self.pending) + len(self.clients)
         self.pending = [each for each in self.pending if each.url != owner.url or each.owner not in (owner, None)]

@@ -13,7 +13,7 @@ from sansmcp_core.protocol.redaction import Redactor
 from sansmcp_core.protocol.urls import Url
 
 from .addresses import endpoint
-from .flow import Flow, Reply, base64url
+from .flow import Flow, ProviderReply, base64url
 from .metadata import Fields, read_fields, read_tokens
 from .reasons import error_code, reason_in, reason_in_text
 from .records import Provider, Registration, Tokens
@@ -123,7 +123,7 @@ def post_form(
     return fields
 
 
-def check_reply(flow: Flow, who: str, reply: Reply, fields: Fields, advice: str = "") -> None:
+def check_reply(flow: Flow, who: str, reply: ProviderReply, fields: Fields, advice: str = "") -> None:
     """Raise if this is an error, as some are even with status 200."""
     status, has_error = reply.head.status, bool(fields.get("error"))
     if status < 300 and not has_error:

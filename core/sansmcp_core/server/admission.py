@@ -13,12 +13,11 @@ from sansmcp_core.protocol.errors import (
     MCPError,
     excerpt,
 )
-from sansmcp_core.protocol.jsonrpc import quote
+from sansmcp_core.protocol.jsonrpc import Json, quote
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS
 from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, LEGACY, MODERN, PROTOCOL_VERSION_KEY
 
 from .invocation import OpenRequest
-from .offer import Json
 
 
 class Terms(NamedTuple):

@@ -27,11 +27,11 @@ from sansmcp_core.protocol.errors import (
     UnsupportedError,
     UsageError,
 )
-from sansmcp_core.protocol.jsonrpc import plain
+from sansmcp_core.protocol.jsonrpc import Json, plain
 from sansmcp_core.protocol.methods import INPUT_REQUESTS, SERVER_REQUESTS, Method
 from sansmcp_core.protocol.revisions import MODERN
 
-from .offer import Json, Offered
+from .offer import Offered
 
 
 class InputNeeded(BaseException):

@@ -18,11 +18,10 @@ from sansmcp_core.protocol.changes import Change, PromptsListChanged, ResourcesL
 from sansmcp_core.protocol.checks import check_choice, check_positive
 from sansmcp_core.protocol.config import Limits
 from sansmcp_core.protocol.errors import INVALID_PARAMS, MCPError, UnsupportedError, UsageError, excerpt
-from sansmcp_core.protocol.jsonrpc import plain
+from sansmcp_core.protocol.jsonrpc import Json, plain
 from sansmcp_core.protocol.numbers import read_exactly
 from sansmcp_core.protocol.revisions import MODERN, REVISIONS
 
-Json = dict[str, Any]
 RESOURCE_NOT_FOUND = -32002  # before 2026-07-28
 
 # model: the key of its list on the wire, the field that names it, and the news when that list changes

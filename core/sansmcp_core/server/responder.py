@@ -22,14 +22,14 @@ from sansmcp_core.protocol.errors import (
     UnsupportedError,
     excerpt,
 )
-from sansmcp_core.protocol.jsonrpc import quote, server_error
+from sansmcp_core.protocol.jsonrpc import Json, quote, server_error
 from sansmcp_core.protocol.methods import SERVER_NOTIFICATIONS
 from sansmcp_core.protocol.revisions import BATCHING, LOG_LEVEL_KEY, MODERN, SERVER_INFO_KEY, SUBSCRIPTION_ID_KEY
 from sansmcp_core.protocol.shortage import shortage_in
 
 from .admission import Terms, admit
 from .invocation import Abandoned, InputNeeded, Invoke, OpenRequest, Returned, failure, result, tool_error
-from .offer import Json, Offer, Offered
+from .offer import Offer, Offered
 
 # Anything may be added while a client is connected, so all of it is declared from the start.
 CAPABILITIES = {

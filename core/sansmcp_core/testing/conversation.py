@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sansmcp_core.machine.io import Message
 from sansmcp_core.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION
+from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import (
     CLIENT_CAPABILITIES_KEY,
     LEGACY,
@@ -39,7 +40,7 @@ from .steps import (
 if TYPE_CHECKING:
     from .server import ScriptedServer
 
-Json = dict[str, Any]
+
 FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
 PROMPT = [{"role": "user", "content": {"type": "text", "text": "Say hello."}}]
 QUESTIONS: dict[str, Json] = {
@@ -68,7 +69,7 @@ class ServerOutput(NamedTuple):
     over_http: Respond | None = None
 
 
-class Conversation:
+class ScriptedConversation:
     """Call `receive` with each message and `tick` at `deadline`, then drain `poll`. Nothing follows a `Crash`."""
 
     def __init__(self, server: ScriptedServer, now: float) -> None:

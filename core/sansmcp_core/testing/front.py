@@ -17,7 +17,7 @@ from .site import Site
 STYLES = {"http": "json", "http-stream": "stream", "sse": "sse"}
 
 
-class _Connection(SimulatedTcp):
+class _FrontConnection(SimulatedTcp):
     def serve(self, item: bytes | None) -> None:
         try:
             super().serve(item)
@@ -38,7 +38,7 @@ class HttpFront:
         self._network = Network(server, 0, self._tell_client)
         self._site = Site(self._network, address, STYLES[transport], {})
         self._actions: deque[Write | Close] = deque()
-        self._connections: dict[int, _Connection] = {}
+        self._connections: dict[int, _FrontConnection] = {}
 
     @property
     def deadline(self) -> float | None:
@@ -49,7 +49,7 @@ class HttpFront:
         """Take bytes from a client. `b""` says that it has left, and must be the last."""
         self._network.now = now
         if channel not in self._connections:
-            self._connections[channel] = _Connection(self._network, channel, self._site.handle, self._target)
+            self._connections[channel] = _FrontConnection(self._network, channel, self._site.handle, self._target)
         connection = self._connections[channel] if data else self._connections.pop(channel)
         if channel in self._network.links:
             connection.write(data) if data else connection.close(KILL)

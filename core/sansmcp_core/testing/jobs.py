@@ -6,11 +6,11 @@ from typing import Any
 from attrs import Factory, define
 
 from sansmcp_core.machine.io import Message
+from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import MODERN
 
 from .steps import ScriptStep
 
-Json = dict[str, Any]
 TASKS = "io.modelcontextprotocol/tasks"
 EPOCH = "2026-01-01T00:00:00Z"  # it has no calendar
 

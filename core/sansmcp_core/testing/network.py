@@ -11,7 +11,7 @@ from typing import Any
 
 from sansmcp_core.machine.io import ChannelInput, Ended, How, Received, Writable
 
-from .conversation import Conversation, ServerOutput
+from .conversation import ScriptedConversation, ServerOutput
 from .server import ScriptedServer
 from .steps import Crash
 
@@ -34,7 +34,7 @@ class Network:
         self.sizes: Sequence[int] = ()
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._entries = 0
-        self._sinks: dict[Conversation, Callable[[ServerOutput], None]] = {}
+        self._sinks: dict[ScriptedConversation, Callable[[ServerOutput], None]] = {}
 
     @property
     def deadline(self) -> float:
@@ -59,7 +59,7 @@ class Network:
             for conversation in self._sinks:
                 conversation.tick(self.now)
 
-    def converse(self, started: float, sink: Callable[[ServerOutput], None]) -> Conversation:
+    def converse(self, started: float, sink: Callable[[ServerOutput], None]) -> ScriptedConversation:
         conversation = self.server.connect(started)
         self._sinks[conversation] = sink
         return conversation

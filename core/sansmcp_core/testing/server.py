@@ -10,13 +10,13 @@ from typing import Any, get_args
 from sansmcp_core.machine.io import Message
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, UsageError
+from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import LATEST, MODERN, ONLY_2025_11, REVISIONS, SINCE_2025_03, SINCE_2025_06
 
-from .conversation import Conversation
+from .conversation import ScriptedConversation
 from .jobs import TASKS, Ran, ScriptedJob
 from .steps import Behaviour, Error, ScriptStep, Task
 
-Json = dict[str, Any]
 PROBES = ("error", "ignore", "die", "die_later", "hang")
 CACHEABLE = ("server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list")
 
@@ -57,7 +57,7 @@ class ScriptedServer:
         self.ttl_ms = ttl_ms
         self.received: list[Message] = []
         self.ran: list[Ran] = []
-        self.conversations: list[Conversation] = []
+        self.conversations: list[ScriptedConversation] = []
         self._script: dict[str, deque[tuple[ScriptStep, ...]]] = {}
         self._suspended: dict[str, ScriptedJob] = {}  # by request state, which outlives a process as a signed one would
         for tool in self.tools.values():
@@ -78,9 +78,9 @@ class ScriptedServer:
         for conversation in self.conversations:
             conversation.notify(method, params)
 
-    def connect(self, now: float) -> Conversation:
+    def connect(self, now: float) -> ScriptedConversation:
         """One start of the server: a process, an HTTP session or a peer."""
-        self.conversations.append(Conversation(self, now))
+        self.conversations.append(ScriptedConversation(self, now))
         return self.conversations[-1]
 
     # What a conversation asks of its server

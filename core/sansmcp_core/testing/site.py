@@ -35,7 +35,7 @@ NAMED_BY |= dict.fromkeys(["tasks/get", "tasks/update", "tasks/cancel"], "taskId
 STATUS = {METHOD_NOT_FOUND: 404, INVALID_REQUEST: 400, UNSUPPORTED_PROTOCOL_VERSION: 400, HEADER_MISMATCH: 400}
 
 
-class _EventStream:
+class _ServedEvents:
     """Events for one request, or for a whole session. With a `name` they have ids, and can be resumed."""
 
     def __init__(self, name: str | None, headers: Mapping[str, str] = {}) -> None:
@@ -79,9 +79,9 @@ class _SiteSession:
         self.id = id
         self.client = client
         self.conversation = site.network.converse(site.started, self._say)
-        self.standing = _EventStream(None if site.style == "sse" else "standing")
+        self.standing = _ServedEvents(None if site.style == "sse" else "standing")
         self.streams = {"standing": self.standing}
-        self._awaited: dict[Any, _EventStream] = {}
+        self._awaited: dict[Any, _ServedEvents] = {}
         self._unaccepted: dict[Any, ResponseWriter] = {}  # over HTTP+SSE, the POST whose handler has just been called
 
     def take(self, message: Message, response: ResponseWriter) -> None:
@@ -98,7 +98,9 @@ class _SiteSession:
             self._accept(id)
             return
         name = f"post{len(self.streams)}"
-        stream = self._awaited[id] = _EventStream(name, {"mcp-session-id": self.id}) if self.id else _EventStream(None)
+        stream = self._awaited[id] = (
+            _ServedEvents(name, {"mcp-session-id": self.id}) if self.id else _ServedEvents(None)
+        )
         self.streams[name] = stream
         if self.id is None:
             response.on_gone = partial(self.conversation.cancel, id)

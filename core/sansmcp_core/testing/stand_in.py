@@ -9,13 +9,13 @@ from typing import Any, Protocol, TypeAlias
 from sansmcp_core.machine.io import KILL, Ended, How, Input, Message, Received
 from sansmcp_core.protocol.revisions import REVISIONS, SUBSCRIPTION_ID_KEY
 
-from .conversation import CHANGES, Conversation, ServerOutput
+from .conversation import CHANGES, ScriptedConversation, ServerOutput
 from .jobs import Ran
 from .server import ScriptedServer
 from .steps import Crash
 
 
-class Connection(Protocol):
+class RealServer(Protocol):
     """The way to one start of the real server. It takes dicts."""
 
     def write(self, data: Any) -> None: ...
@@ -23,7 +23,7 @@ class Connection(Protocol):
     def close(self, how: How) -> None: ...
 
 
-Connect: TypeAlias = Callable[[Callable[[Input], None]], Connection]  # given where to report what the server says
+Connect: TypeAlias = Callable[[Callable[[Input], None]], RealServer]  # given where to report what the server says
 
 
 class StandIn(ScriptedServer):
@@ -33,12 +33,12 @@ class StandIn(ScriptedServer):
         super().__init__(*REVISIONS, tools={})
         self._connect = connect
 
-    def connect(self, now: float) -> Conversation:
+    def connect(self, now: float) -> ScriptedConversation:
         self.conversations.append(_PassedOn(self, now, self._connect))
         return self.conversations[-1]
 
 
-class _PassedOn(Conversation):
+class _PassedOn(ScriptedConversation):
     """What the server says waits for a `tick`, which does not come while the server hangs."""
 
     def __init__(self, server: StandIn, now: float, connect: Connect) -> None:

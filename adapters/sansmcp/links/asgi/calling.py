@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import anyio
 
 App: TypeAlias = Callable[[Any, Any, Any], Awaitable[None]]  # given a scope, `receive` and `send`
-Message: TypeAlias = MutableMapping[str, Any]
+AsgiEvent: TypeAlias = MutableMapping[str, Any]
 
 
-async def call_app(app: App, scope: Message, receive: object, send: object) -> BaseException | None:
+async def call_app(app: App, scope: AsgiEvent, receive: object, send: object) -> BaseException | None:
     """Returns what it raised. Even a stray `CancelledError` or `SystemExit` must not end the app's other tasks."""
     try:
         await app(scope, receive, send)

@@ -14,14 +14,14 @@ from sansmcp.runtime.reactor import Callback, Reactor, Report
 from sansmcp.runtime.reporting import log_failure
 from sansmcp_core import KILL, Ended, How, HttpExchange, HttpHead, Input, Received, Writable
 
-from .calling import App, Changes, Message, call_app, describe
+from .calling import App, AsgiEvent, Changes, call_app, describe
 from .lifespan import Lifespan
 
 CLIENT_ADDRESS = "127.0.0.1", 50000  # middleware expects one, though there is no socket
 PLAIN_TEXT = "text/plain"
 
 
-def scope_of(exchange: HttpExchange, state: dict[str, Any]) -> Message:
+def scope_of(exchange: HttpExchange, state: dict[str, Any]) -> AsgiEvent:
     url = exchange.url
     headers = [("host", url.authority), ("accept-encoding", "identity"), *exchange.headers]
     if exchange.body or exchange.method == "POST":
@@ -79,7 +79,7 @@ class AsgiLink:
             self._tell(Writable(self._channel))
             self._finish(await call_app(app, scope_of(self._exchange, lifespan.state), self._receive, self._send))
 
-    async def _receive(self) -> Message:
+    async def _receive(self) -> AsgiEvent:
         await anyio.lowlevel.checkpoint_if_cancelled()
         if not (self._gave_body or self._is_over()):
             self._gave_body = True
@@ -89,7 +89,7 @@ class AsgiLink:
         await self._changes.until(self._is_over)
         return {"type": "http.disconnect"}
 
-    async def _send(self, message: Message) -> None:
+    async def _send(self, message: AsgiEvent) -> None:
         kind = message["type"]
         if self._is_over():
             await anyio.lowlevel.checkpoint()

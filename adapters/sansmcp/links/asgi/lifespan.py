@@ -4,7 +4,7 @@ from typing import Any
 
 from sansmcp.runtime.reporting import log_failure, logger
 
-from .calling import App, Changes, Message, call_app, describe
+from .calling import App, AsgiEvent, Changes, call_app, describe
 
 
 class Lifespan:
@@ -42,7 +42,7 @@ class Lifespan:
             self._changes.announce()
             await self._changes.until(lambda: self._has_stopped)
 
-    async def _receive(self) -> Message:
+    async def _receive(self) -> AsgiEvent:
         if not self._asked_to_start:
             self._asked_to_start = True
             return {"type": "lifespan.startup"}
@@ -50,7 +50,7 @@ class Lifespan:
         self._asked_to_stop = True
         return {"type": "lifespan.shutdown"}
 
-    async def _send(self, message: Message) -> None:
+    async def _send(self, message: AsgiEvent) -> None:
         match message["type"]:
             case "lifespan.startup.complete":
                 self._has_answered = True

@@ -24,9 +24,9 @@ from .calling import App, Changes
 from .exchange import AsgiLink
 from .lifespan import Lifespan
 
-Key: TypeAlias = tuple[int, object]  # an app's id, and the loop of its async clients or else None
+AppKey: TypeAlias = tuple[int, object]  # an app's id, and the loop of its async clients or else None
 
-_running: dict[Key, "RunningApp"] = {}
+_running: dict[AppKey, "RunningApp"] = {}
 _lock = Lock()  # for that table, and each entry's count of clients
 
 
@@ -72,7 +72,7 @@ class RunningApp:
 
     post: Callable[[Callback], None]  # calls back on the app's loop, from any thread
 
-    def __init__(self, app: App, key: Key) -> None:
+    def __init__(self, app: App, key: AppKey) -> None:
         self._app = app
         self._key = key
         self._clients = 0

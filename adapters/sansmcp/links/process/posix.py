@@ -29,12 +29,12 @@ _unattended: dict[Popen[bytes], tuple[int, Watchdog]] = {}
 
 
 def open_process(reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog) -> Link:
-    link = _Child(reactor, channel, report, Stderr(errlog))
+    link = _PosixChild(reactor, channel, report, Stderr(errlog))
     link.start(target)
     return link
 
 
-class _Child:
+class _PosixChild:
     """The link to one process. It has ended when the process is reaped and its group is empty."""
 
     def __init__(self, reactor: Reactor, channel: int, report: Report, stderr: Stderr) -> None:

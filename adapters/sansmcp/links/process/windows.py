@@ -31,14 +31,14 @@ PIPES_WAIT = 0.5  # seconds for each pipe of a dead process to give its last wor
 Launcher: TypeAlias = Callable[[Process], tuple["Popen[bytes]", Callable[[], object]]]
 
 
-class Command(NamedTuple):
+class CommandLine(NamedTuple):
     """The two arguments of CreateProcess that say what to run."""
 
     program: str
     line: str
 
 
-def command_for(target: Process, env: Mapping[str, str], is_file: Callable[[str], bool]) -> Command:
+def command_for(target: Process, env: Mapping[str, str], is_file: Callable[[str], bool]) -> CommandLine:
     """What to give CreateProcess, which by itself searches our PATH and not the child's, and for .exe alone."""
     env = {name.upper(): value for name, value in env.items()}
     program = next(filter(is_file, _candidates(target.argv[0], target.cwd, env)), None)
@@ -47,10 +47,10 @@ def command_for(target: Process, env: Mapping[str, str], is_file: Callable[[str]
             raise PermissionError(errno.EACCES, "it is not a program")  # a script, say, without its interpreter
         raise FileNotFoundError(errno.ENOENT, "the command was not found")
     if not program.lower().endswith(BATCH):
-        return Command(program, subprocess.list2cmdline([program, *target.argv[1:]]))
+        return CommandLine(program, subprocess.list2cmdline([program, *target.argv[1:]]))
     shell = ntpath.join(env.get("SYSTEMROOT") or r"C:\Windows", "System32", "cmd.exe")
     # No AutoRun commands, no !variables!, and the outer quotes are all that is stripped.
-    return Command(shell, f'cmd.exe /d /v:off /s /c "{batch_line([program, *target.argv[1:]])}"')
+    return CommandLine(shell, f'cmd.exe /d /v:off /s /c "{batch_line([program, *target.argv[1:]])}"')
 
 
 def _candidates(command: str, cwd: str | None, env: Mapping[str, str]) -> Iterator[str]:
@@ -105,12 +105,12 @@ def _launch(target: Process) -> tuple["Popen[bytes]", Callable[[], object]]:
 def open_process(
     reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog, launch: Launcher = _launch
 ) -> Link:
-    link = _Child(reactor, channel, report, Stderr(errlog))
+    link = _WindowsChild(reactor, channel, report, Stderr(errlog))
     link.start(target, launch)
     return link
 
 
-class _Child:
+class _WindowsChild:
     """Each pipe belongs to one thread, which also closes it."""
 
     def __init__(self, reactor: Reactor, channel: int, report: Report, stderr: Stderr) -> None:

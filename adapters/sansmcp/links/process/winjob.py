@@ -20,7 +20,7 @@ _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = c_void_p
 
 
-class _Limits(ctypes.Structure):
+class _JobLimits(ctypes.Structure):
     """JOBOBJECT_EXTENDED_LIMIT_INFORMATION."""
 
     _fields_ = (
@@ -48,21 +48,21 @@ def start_in_job(
     flags = CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW
     process = Popen(line, 0, program, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, cwd=cwd, creationflags=flags)
     try:
-        return process, _Job(process.pid).kill
+        return process, _JobObject(process.pid).kill
     except OSError:
         with process:
             process.kill()
         raise
 
 
-class _Job:
+class _JobObject:
     def __init__(self, pid: int) -> None:
         """Take in a suspended process and let it run. Raises `OSError`."""
         self._lock = Lock()
         job = c_void_p(_checked(_kernel.CreateJobObjectW(None, None)))
         self._handle: c_void_p | None = job
         try:
-            limits = _Limits(flags=KILL_ON_JOB_CLOSE)
+            limits = _JobLimits(flags=KILL_ON_JOB_CLOSE)
             size = ctypes.sizeof(limits)
             _checked(_kernel.SetInformationJobObject(job, EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), size))
             process = c_void_p(_checked(_kernel.OpenProcess(ACCESS, False, pid)))

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import anyio
 from mcp.server import Server
@@ -20,10 +20,10 @@ from sansmcp.links.streams import StreamsLink
 from sansmcp.runtime.reactor import Report
 from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import Received
+from sansmcp_core.protocol.jsonrpc import Json
 
 from .messages import as_json, failure
 
-Json: TypeAlias = dict[str, Any]
 # A handler may give dates or models, which the streams would have made into JSON.
 _dump = partial(TypeAdapter(Any).dump_python, mode="json", by_alias=True, exclude_unset=True)
 

@@ -27,7 +27,7 @@ class Lookout:
         # Neither kind has a descriptor of its own, which would have to be closed.
         self._watched = Watched(getattr(selectors, "PollSelector", BatchSelector)())
         self._descriptors: set[int] = set()
-        self._waiter: _Waiter | None = None
+        self._waiter: _LookoutThread | None = None
         self._is_looking = False  # one call of `_look` is running, or is sure to come
 
     def watch(self, fd: int, on_readable: Callback | None, on_writable: Callback | None) -> None:
@@ -58,14 +58,14 @@ class Lookout:
 
     def _look_when_ready(self) -> None:
         try:
-            self._waiter = self._waiter or _Waiter(self._watched, lambda: self._reactor.call_soon(self._look))
+            self._waiter = self._waiter or _LookoutThread(self._watched, lambda: self._reactor.call_soon(self._look))
         except (OSError, RuntimeError):  # there is no socket or thread to be had, for now
             self._reactor.call_at(self._reactor.now() + POLL, self._look)
         else:
             self._waiter.wait()
 
 
-class _Waiter:
+class _LookoutThread:
     """The thread. Each `wait` is followed by one call of `then`, whether a socket was ready or it was interrupted."""
 
     def __init__(self, watched: Watched, then: Callback) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .lookout import Lookout
 
 
-class _Waker:
+class _FutureWaker:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._future: asyncio.Future[None] | None = None
@@ -75,7 +75,7 @@ class AsyncioReactor(LoopReactor):
     def waker(self) -> Waker:
         if asyncio.get_running_loop() is not self._loop:
             raise RuntimeError("A Client works on the event loop that entered it; threads can share a SyncClient")
-        return _Waker(self._loop)
+        return _FutureWaker(self._loop)
 
     def checkpoint(self) -> Awaitable[object]:
         return asyncio.sleep(0)

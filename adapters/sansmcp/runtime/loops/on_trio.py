@@ -14,7 +14,7 @@ from .event_loop import LoopReactor
 from .tasks import Waker
 
 
-class _Waker:
+class _TrioWaker:
     def __init__(self) -> None:
         self._event: trio.Event | None = None
 
@@ -86,7 +86,7 @@ class TrioReactor(LoopReactor):
     def waker(self) -> Waker:
         if not trio.lowlevel.in_trio_task() or trio.lowlevel.current_trio_token() is not self._token:
             raise RuntimeError("A Client works on the event loop that entered it; threads can share a SyncClient")
-        return _Waker()
+        return _TrioWaker()
 
     def checkpoint(self) -> Awaitable[object]:
         return trio.lowlevel.checkpoint()

@@ -22,7 +22,7 @@ class _Cancelled(BaseException):
     """Unwinds a task."""
 
 
-class _Pause:
+class _Suspension:
     """The only thing for which a task can wait. Whoever holds it may wake the task."""
 
     def __init__(self) -> None:
@@ -33,19 +33,19 @@ class _Pause:
         if resume is not None:
             resume()
 
-    def wait(self) -> _Pause:
+    def wait(self) -> _Suspension:
         return self
 
-    def __await__(self) -> Generator[_Pause, None, None]:
+    def __await__(self) -> Generator[_Suspension, None, None]:
         yield self
 
 
-class _Task:
+class _SteppedTask:
     """Runs a coroutine, one step for each time that it is woken. A step is never taken inside `wake`."""
 
     def __init__(self, reactor: Reactor, steps: Coroutine[Any, Any, None], ended: Callback, context: Context) -> None:
         self._reactor, self._steps, self._ended, self._context = reactor, steps, ended, context
-        self._pause: _Pause | None = None
+        self._pause: _Suspension | None = None
         self._to_raise: BaseException | None = None
 
     def cancel(self) -> None:
@@ -65,7 +65,7 @@ class _Task:
             if not isinstance(end, StopIteration | _Cancelled):
                 raise
             return
-        if type(pause) is not _Pause:
+        if type(pause) is not _Suspension:
             self._to_raise = self._to_raise or UsageError(
                 f"A CallbackClient's callback awaited a {type(pause).__name__}, but can await only the client's own "
                 "futures. To answer later, return a concurrent.futures.Future"
@@ -129,14 +129,14 @@ class SteppedRuntime(TaskRuntime):
                 future.set_running_or_notify_cancel()  # which `concurrent.futures.wait` waits for
                 task.cancel() if self.is_current() else self.call_soon(task.cancel)
 
-        task = _Task(self, steps(), lambda: future.done() or future.cancel(), copy_context())
+        task = _SteppedTask(self, steps(), lambda: future.done() or future.cancel(), copy_context())
         future.add_done_callback(on_done)
         task.step()
         return future
 
     async def outcome_of(self, future: Future[R]) -> R:
         """Any thread may finish it. It is cancelled if the task that waits is."""
-        pause = _Pause()
+        pause = _Suspension()
         future.add_done_callback(lambda _: self.call_soon(pause.wake))
         try:
             await pause
@@ -156,20 +156,20 @@ class SteppedRuntime(TaskRuntime):
     def waker(self) -> Waker:
         if not self.is_current():
             raise RuntimeError("A CallbackClient works on the thread that connected it; use the reactor's call_soon")
-        return _Pause()
+        return _Suspension()
 
     def checkpoint(self) -> Awaitable[object]:
-        pause = _Pause()
+        pause = _Suspension()
         self.call_soon(pause.wake)
         return pause
 
     async def shielded(self, start: Callable[[Callback], object]) -> None:
-        pause = _Pause()
+        pause = _Suspension()
         start(lambda: self.call_soon(pause.wake))
         await pause  # if this is cancelled, what was started goes on: the loop does not end with the task
 
     def _detach(self, run: Callable[[], Coroutine[Any, Any, None]], ended: Callback, context: Context) -> Cancel:
-        task = _Task(self, run(), ended, context)
+        task = _SteppedTask(self, run(), ended, context)
         task.step_soon()
         return task.cancel
 

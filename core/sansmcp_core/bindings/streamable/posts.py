@@ -48,7 +48,7 @@ class Post(ResponseReader):
         self._check: SessionCheck | None = None
         self.envelope = envelope
         self.expendable = envelope.waiter is not None  # closing does not wait for it
-        self.lane: _Lane | None = None  # if no call waits for it
+        self.lane: _Quota | None = None  # if no call waits for it
 
     def on_sent(self) -> None:
         self.envelope.written = True
@@ -127,7 +127,7 @@ class OneWayPost(Post):
             self._then(self, error)
 
 
-class _Lane:
+class _Quota:
     """Bounds one kind of message that no call waits for, and so no call's deadline ends.
 
     A hung server would otherwise hold a socket for each. Kinds have a lane each, so that none can block another.
@@ -156,7 +156,7 @@ class PostsInFlight:
         self._holding = False
         self._hold_timer = port.timer(self.release)
         self._when_none: Callable[[], None] | None = None
-        self._lanes: dict[str | None, _Lane] = {}
+        self._lanes: dict[str | None, _Quota] = {}
         self._initialized: Post | None = None
         self.closed = False
 
@@ -179,7 +179,7 @@ class PostsInFlight:
         """False if it is given up at once."""
         kind = post.envelope.method if post.envelope.method in LANES else "other"
         if (lane := self._lanes.get(kind)) is None:
-            lane = self._lanes[kind] = _Lane(*LANES[kind])
+            lane = self._lanes[kind] = _Quota(*LANES[kind])
         if len(lane.timers) >= MAX_UNAWAITED:
             self._give_up(post, f"it has yet to take {MAX_UNAWAITED} earlier ones")
             return False
@@ -195,7 +195,7 @@ class PostsInFlight:
             post.lane.waiting[post] = exchange
             self._admit(post.lane)
 
-    def _admit(self, lane: _Lane) -> None:
+    def _admit(self, lane: _Quota) -> None:
         while lane.waiting and len(lane.started) < lane.at_once:
             post, exchange = lane.waiting.popitem(last=False)
             lane.started.add(post)

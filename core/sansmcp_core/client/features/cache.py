@@ -17,7 +17,7 @@ from sansmcp_core.protocol.meta import NEUTRAL_META, digest, without_neutral
 LONGEST_TTL = 24 * 3600.0
 ENTRY_OVERHEAD = 256  # bytes, so that many tiny entries are bounded too
 MAX_TABLES = 8  # of known tools, held once for all users
-Key = tuple[str, bytes]  # a method and its params
+CacheKey = tuple[str, bytes]  # a method and its params
 
 
 class Scope(NamedTuple):
@@ -69,9 +69,9 @@ class Cache:
         self._public = public
         self._port = port
         self._keeps_private = True
-        self._entries: OrderedDict[Key, _Stored] = OrderedDict()  # least recently used first
+        self._entries: OrderedDict[CacheKey, _Stored] = OrderedDict()  # least recently used first
         # By method and length of URI, so that a change finds the URIs above its own without a look at the rest.
-        self._index: dict[tuple[str, int], dict[str, set[Key]]] = {}
+        self._index: dict[tuple[str, int], dict[str, set[CacheKey]]] = {}
         self._tables: tuple[dict[str, Any], ...] = ()
         self._bytes = 0
         self._clearings = 0
@@ -142,7 +142,7 @@ class Cache:
         )
         (self._public if self._public is not None and is_public(result) else self)._store(key, entry)
 
-    def _store(self, key: Key, entry: _Stored) -> None:
+    def _store(self, key: CacheKey, entry: _Stored) -> None:
         limit = self._port.limits.max_cache_bytes
         if _size(key, entry) <= limit:
             self._entries[key] = entry
@@ -157,7 +157,7 @@ class Cache:
         self._changes[method] = self._changes.get(method, 0) + 1
         if self._public is not None:
             self._public.invalidate(method, uri)
-        void: set[Key] = set()
+        void: set[CacheKey] = set()
         for (indexed, length), keys in self._index.items():
             if indexed == method and uri is None:
                 void.update(*keys.values())
@@ -186,7 +186,7 @@ class Cache:
         self._bytes = 0
         self._clearings += 1
 
-    def _remove(self, key: Key) -> None:
+    def _remove(self, key: CacheKey) -> None:
         if (entry := self._entries.pop(key, None)) is None:
             return
         self._bytes -= _size(key, entry)
@@ -204,5 +204,5 @@ def is_public(result: dict[str, Any]) -> bool:
     return result.get("cacheScope") == "public"
 
 
-def _size(key: Key, entry: _Stored) -> int:
+def _size(key: CacheKey, entry: _Stored) -> int:
     return len(key[1]) + len(entry.text) + ENTRY_OVERHEAD

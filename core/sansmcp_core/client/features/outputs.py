@@ -18,7 +18,7 @@ SKIPPING = "validate_tool_results=False skips the check"
 
 
 @define
-class _Prepared:
+class _PreparedSchema:
     text: str
     schema: Schema | None = None  # None if it cannot be used
     warned: bool = False  # that results go unchecked
@@ -30,10 +30,10 @@ class Outputs:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._prepared: dict[str, _Prepared] = {}
+        self._prepared: dict[str, _PreparedSchema] = {}
         self._warned_of_no_engine = False
 
-    def prepare(self, name: str, text: str, result: Json | None = None) -> _Prepared:
+    def prepare(self, name: str, text: str, result: Json | None = None) -> _PreparedSchema:
         """If the schema is refused, the error has the `result` that it was wanted for as its data."""
         if (prepared := self._prepared.get(name)) is not None and prepared.text == text:
             return prepared
@@ -42,7 +42,7 @@ class Outputs:
         from sansmcp_core.jsonschema.schema import Schema
 
         config, what = self._connection.config, f"The output schema of {excerpt(name)!r}"
-        prepared = _Prepared(text)
+        prepared = _PreparedSchema(text)
         try:
             prepared.schema = Schema(
                 json.loads(text), config.limits, what, strict=config.strict, skip_unusable=not config.strict
@@ -83,7 +83,7 @@ class Outputs:
             text = f"Part of the output schema of {excerpt(name)!r} is not checked: {excerpt('; '.join(own), 300)}"
             self._connection.port.warn("schema", text)
 
-    def _go_unchecked(self, prepared: _Prepared, error: LimitError | ProtocolError, result: Json | None) -> None:
+    def _go_unchecked(self, prepared: _PreparedSchema, error: LimitError | ProtocolError, result: Json | None) -> None:
         if self._connection.config.strict:
             if isinstance(error, LimitError):
                 raise LimitError(f"{error.message}; {SKIPPING}", result) from None

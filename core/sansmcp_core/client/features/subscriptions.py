@@ -38,7 +38,7 @@ UNSUBSCRIBE = "resources/unsubscribe"
 Tell = Callable[[Listening | Change], None]
 
 
-class _Subscription:
+class _ListenState:
     """The state of one `listen` call."""
 
     def __init__(self, run: Runner[None], tell: Tell | None) -> None:
@@ -59,7 +59,7 @@ class Subscriptions:
         self._runners = runners
         self._cache = cache
         self._catalogue = catalogue
-        self._listeners: dict[Runner[Any], _Subscription] = {}
+        self._listeners: dict[Runner[Any], _ListenState] = {}
         self._holders: dict[str, set[object]] = {}  # handshake era: who wants each URI; None is `subscribe_resource`
         self._joining: dict[Runner[Any], str] = {}  # each subscription that has yet to be answered
         self._leaving: dict[str, Runner[Any]] = {}  # each URI whose unsubscription has yet to be answered
@@ -69,7 +69,7 @@ class Subscriptions:
         """Those that a session of the handshake era must be subscribed to."""
         return self._holders.keys()
 
-    def _named(self, params: Json, via: Envelope | None) -> _Subscription | None:
+    def _named(self, params: Json, via: Envelope | None) -> _ListenState | None:
         """The listener whose id a notification bears or, on HTTP, whose stream carried it."""
         envelope = self._connection.router.find((params.get("_meta") or {}).get(SUBSCRIPTION_ID_KEY)) or via
         return self._listeners.get(envelope.waiter) if envelope and envelope.lasting else None
@@ -168,7 +168,7 @@ class Subscriptions:
     def listen(self, run: Runner[None], tell: Tell | None = None) -> Steps[None]:
         """The procedure of `listen`, which begins again after each break. `tell` takes the place of its events."""
         connection = run.connection
-        listener = self._listeners[run] = _Subscription(run, tell)
+        listener = self._listeners[run] = _ListenState(run, tell)
         breaks = 0
         recovered = False
         try:
@@ -199,7 +199,7 @@ class Subscriptions:
                 if run in self._holders.get(uri, ()) and self.let_go(uri, run):
                     self._leave(run, uri)
 
-    def _stands(self, listener: _Subscription, honored: Any) -> None:
+    def _stands(self, listener: _ListenState, honored: Any) -> None:
         run = listener.run
         run.deadline.stop()
         listener.since = run.port.now
@@ -212,7 +212,7 @@ class Subscriptions:
             listener.tell(Gap(listener.broken))
         listener.established, listener.broken = True, None
 
-    def _stream(self, listener: _Subscription) -> Steps[None]:
+    def _stream(self, listener: _ListenState) -> Steps[None]:
         run = listener.run
         envelope = run.envelope(run.connection.method("subscriptions/listen"), {"notifications": listener.wanted})
         envelope.lasting = True
@@ -220,7 +220,7 @@ class Subscriptions:
         if not listener.established:
             raise ProtocolError("The server ended the subscription without having acknowledged it")
 
-    def _park(self, listener: _Subscription) -> Steps[None]:
+    def _park(self, listener: _ListenState) -> Steps[None]:
         """List changes come unasked in this era, and each URI needs one subscription however many want it."""
         run, connection = listener.run, self._connection
         honored: Json = {

@@ -22,10 +22,10 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.jsonrpc import Json, quote
 
-Send: TypeAlias = Callable[[Json], Steps[Json]]  # the same request again, with these params
+SendRound: TypeAlias = Callable[[Json], Steps[Json]]  # the same request again, with these params
 
 
-def answer_rounds(run: Runner[Any], name: str, params: Json | None, raw: Json, send_again: Send) -> Steps[Json]:
+def answer_rounds(run: Runner[Any], name: str, params: Json | None, raw: Json, send_again: SendRound) -> Steps[Json]:
     """The first result, from `raw` on, that requires no input."""
     rounds = idle_rounds = 0
     while run.connection.modern and raw.get("resultType") == "input_required":

@@ -32,7 +32,7 @@ ASKS_FOR_HANDSHAKE = (
 USE_LEGACY_MODE = 'The server offers a revision that has no handshake, and then asks for one: use mode="legacy"'
 
 
-class Finding(Enum):
+class EraFinding(Enum):
     """One thing that happens in negotiation. The value is how `Ready.steps` tells of it."""
 
     PROBE_OFFERS_MODERN = "server/discover offered a shared modern revision"
@@ -62,21 +62,21 @@ class Finding(Enum):
 class Milestone(tuple[float, str]):
     """An item of `Ready.steps`. To a program it is a pair, (seconds, text); diagnosis reads what lies behind that."""
 
-    finding: Finding
+    finding: EraFinding
     error: MCPError | None
 
     @classmethod
-    def of(cls, seconds: float, finding: Finding, error: MCPError | None = None, revision: str = "") -> "Milestone":
+    def of(cls, seconds: float, finding: EraFinding, error: MCPError | None = None, revision: str = "") -> "Milestone":
         text = finding.value.format(revision=revision)
         milestone = cls((seconds, text if error is None else f"{text}: {error}"))
         milestone.finding, milestone.error = finding, error
         return milestone
 
 
-def on_last_transport(steps: Iterable[Milestone]) -> list[Finding]:
+def on_last_transport(steps: Iterable[Milestone]) -> list[EraFinding]:
     """What was found on the transport that negotiation ended on. How another was refused is no fault of the server."""
     found = [step.finding for step in steps]
-    return found[found.index(Finding.FELL_BACK_TO_SSE) :] if Finding.FELL_BACK_TO_SSE in found else found
+    return found[found.index(EraFinding.FELL_BACK_TO_SSE) :] if EraFinding.FELL_BACK_TO_SSE in found else found
 
 
 def offered(outcome: Outcome) -> list[Any] | None:
@@ -106,35 +106,41 @@ def named_instead(refusal: MCPError, asked: str) -> str | None:
     return next((each for each in reversed(LEGACY) if each != asked and each in said), None)
 
 
-def judge_probe(outcome: Outcome) -> Finding:
+def judge_probe(outcome: Outcome) -> EraFinding:
     versions = offered(outcome)
     if versions is not None:
         if shared_revision(versions, MODERN):
-            return Finding.PROBE_REFUSED_NAMING_MODERN if isinstance(outcome, MCPError) else Finding.PROBE_OFFERS_MODERN
-        return Finding.PROBE_OFFERS_LEGACY if shared_revision(versions, LEGACY) else Finding.OTHER_FAILURE
+            return (
+                EraFinding.PROBE_REFUSED_NAMING_MODERN
+                if isinstance(outcome, MCPError)
+                else EraFinding.PROBE_OFFERS_MODERN
+            )
+        return EraFinding.PROBE_OFFERS_LEGACY if shared_revision(versions, LEGACY) else EraFinding.OTHER_FAILURE
     if not isinstance(outcome, MCPError):
-        return Finding.PROBE_NOT_UNDERSTOOD
+        return EraFinding.PROBE_NOT_UNDERSTOOD
     if outcome.code in MODERN_CODES:
-        return Finding.OTHER_FAILURE
+        return EraFinding.OTHER_FAILURE
     if _is_an_answer(outcome):
-        return Finding.PROBE_NOT_UNDERSTOOD
+        return EraFinding.PROBE_NOT_UNDERSTOOD
     # A gateway may let through only the methods that it knows. Whether credentials went cannot be told here, as they
     # may be a certificate, a key in the URL or a borrowed client's, and asking once more does no harm without them.
     if isinstance(outcome, HttpError) and outcome.status == 403:
-        return Finding.PROBE_FORBIDDEN
-    return Finding.PROBE_HUNG_UP_ON if isinstance(outcome, ConnectionClosedError) else Finding.OTHER_FAILURE
+        return EraFinding.PROBE_FORBIDDEN
+    return EraFinding.PROBE_HUNG_UP_ON if isinstance(outcome, ConnectionClosedError) else EraFinding.OTHER_FAILURE
 
 
-def judge_refused_handshake(outcome: MCPError, *, can_probe: bool, can_go_older: bool, can_go_plainer: bool) -> Finding:
+def judge_refused_handshake(
+    outcome: MCPError, *, can_probe: bool, can_go_older: bool, can_go_plainer: bool
+) -> EraFinding:
     """The flags say what the client has left to try after this outcome."""
     if shared_revision(offered(outcome), MODERN) and (can_probe or not can_go_older):
-        return Finding.HANDSHAKE_REFUSED_NAMING_MODERN
+        return EraFinding.HANDSHAKE_REFUSED_NAMING_MODERN
     if not _is_an_answer(outcome):
-        return Finding.OTHER_FAILURE
+        return EraFinding.OTHER_FAILURE
     if can_go_older:
-        return Finding.HANDSHAKE_REFUSED_NAMING_LEGACY
+        return EraFinding.HANDSHAKE_REFUSED_NAMING_LEGACY
     if outcome.code in MODERN_CODES:
-        return Finding.HANDSHAKE_REFUSED
+        return EraFinding.HANDSHAKE_REFUSED
     # Older Java servers reject any member that they do not know, and their words do not always say which.
     is_server_error = isinstance(outcome, ServerError) and outcome.status is None
     if (
@@ -142,8 +148,8 @@ def judge_refused_handshake(outcome: MCPError, *, can_probe: bool, can_go_older:
         and outcome.code != METHOD_NOT_FOUND
         and (is_server_error or outcome.status in UNREADABLE_STATUSES)
     ):
-        return Finding.HANDSHAKE_REFUSED_WITH_DETAILS
-    return Finding.NO_ENDPOINT if outcome.status in NO_ENDPOINT_STATUSES else Finding.HANDSHAKE_REFUSED
+        return EraFinding.HANDSHAKE_REFUSED_WITH_DETAILS
+    return EraFinding.NO_ENDPOINT if outcome.status in NO_ENDPOINT_STATUSES else EraFinding.HANDSHAKE_REFUSED
 
 
 def wants_handshake(error: MCPError) -> bool:

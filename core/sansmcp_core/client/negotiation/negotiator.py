@@ -29,7 +29,7 @@ from sansmcp_core.protocol.revisions import LATEST, LATEST_LEGACY, LEGACY, MODER
 
 from . import identity
 from .findings import (
-    Finding,
+    EraFinding,
     Milestone,
     Outcome,
     judge_probe,
@@ -42,13 +42,13 @@ from .findings import (
 from .table import Move, Phase, decide
 
 MOMENT = 0.25  # seconds by which a server that has read two requests may answer the first after the second
-PROBE_BLOCKED = (Finding.PROBE_FORBIDDEN, Finding.PROBE_HUNG_UP_ON)
+PROBE_BLOCKED = (EraFinding.PROBE_FORBIDDEN, EraFinding.PROBE_HUNG_UP_ON)
 # Once a later handshake is accepted, each of these has proved to be the server's departure from the specification.
 WORKED_AROUND = {
-    Finding.PROBE_FORBIDDEN: "server/discover was forbidden, though initialize is allowed",
-    Finding.PROBE_HUNG_UP_ON: "The server hung up on server/discover, where an error should answer it",
-    Finding.HANDSHAKE_REFUSED_NAMING_LEGACY: "initialize was refused, where the server should offer a revision",
-    Finding.HANDSHAKE_REFUSED_WITH_DETAILS: "The server accepted initialize only without the details of our"
+    EraFinding.PROBE_FORBIDDEN: "server/discover was forbidden, though initialize is allowed",
+    EraFinding.PROBE_HUNG_UP_ON: "The server hung up on server/discover, where an error should answer it",
+    EraFinding.HANDSHAKE_REFUSED_NAMING_LEGACY: "initialize was refused, where the server should offer a revision",
+    EraFinding.HANDSHAKE_REFUSED_WITH_DETAILS: "The server accepted initialize only without the details of our"
     " capabilities, so URL elicitation and sampling with tools are not declared",
 }
 
@@ -75,7 +75,7 @@ class Negotiator:
         self._extensions = extensions
         self._on_done = on_done
         self._began = self._started = port.now
-        self._silence = port.timer(lambda: self._act_on(Finding.SILENCE, self._timeout()))
+        self._silence = port.timer(lambda: self._act_on(EraFinding.SILENCE, self._timeout()))
         self._startup = port.timer(self._time_up)
         self._modern_revision = LATEST  # what the probe offers
         self._legacy_revision = self._config.mode if self._config.mode in LEGACY else LATEST_LEGACY  # and the handshake
@@ -111,9 +111,9 @@ class Negotiator:
 
     def connected(self) -> None:
         self._connected = True
-        self._note(Finding.CONNECTED)
+        self._note(EraFinding.CONNECTED)
         if self._config.mode in MODERN:
-            self._note(Finding.PINNED)
+            self._note(EraFinding.PINNED)
             if (prior := self._config.prior_discover) is None:
                 self._finish(Ready(self._config.mode, models.ServerCapabilities(), steps=tuple(self._steps)))
             else:
@@ -127,7 +127,7 @@ class Negotiator:
 
     def lost(self, error: MCPError) -> None:
         ended = isinstance(error, ConnectionClosedError)
-        self._act_on(Finding.CONNECTION_ENDED if ended else Finding.OTHER_FAILURE, error)
+        self._act_on(EraFinding.CONNECTION_ENDED if ended else EraFinding.OTHER_FAILURE, error)
 
     def _probe(self) -> None:
         self._probed = True
@@ -142,9 +142,9 @@ class Negotiator:
     def _offer(self, *, plain: bool) -> dict[str, Any]:
         return identity.handshake_params(self._config, self._extensions, self._legacy_revision, plain=plain)
 
-    def _judge_handshake(self, outcome: Outcome) -> Finding:
+    def _judge_handshake(self, outcome: Outcome) -> EraFinding:
         if not isinstance(outcome, MCPError):
-            return Finding.HANDSHAKE_ACCEPTED
+            return EraFinding.HANDSHAKE_ACCEPTED
         mode, made = self._config.mode, self._made
         may_choose = mode not in LEGACY and Move.OFFER_NAMED_REVISION not in made
         has_details = self._offer(plain=True) != self._offer(plain=False)
@@ -155,7 +155,7 @@ class Negotiator:
             can_go_plainer=has_details and Move.OFFER_PLAIN_CAPABILITIES not in made,
         )
 
-    def _send(self, method: str, params: dict[str, Any], judge: Callable[[Outcome], Finding]) -> None:
+    def _send(self, method: str, params: dict[str, Any], judge: Callable[[Outcome], EraFinding]) -> None:
         envelope = self._router.request(
             method, params, _ReplyWaiter(lambda outcome: self._act_on(judge(outcome), outcome))
         )
@@ -180,14 +180,14 @@ class Negotiator:
             self._startup.set(due)
         else:
             # Where every request gets some answer, the probe cannot be what the silence is due to.
-            finding = Finding.OTHER_FAILURE if self._binding.answers_all else Finding.STARTUP_TIMED_OUT
+            finding = EraFinding.OTHER_FAILURE if self._binding.answers_all else EraFinding.STARTUP_TIMED_OUT
             self._act_on(finding, self._timeout())
 
-    def _note(self, finding: Finding, error: MCPError | None = None) -> None:
+    def _note(self, finding: EraFinding, error: MCPError | None = None) -> None:
         error = error and self._port.secrets.hide_error(error)
         self._steps.append(Milestone.of(self._port.now - self._began, finding, error, self._config.mode))
 
-    def _act_on(self, finding: Finding, outcome: Outcome) -> None:
+    def _act_on(self, finding: EraFinding, outcome: Outcome) -> None:
         self._silence.cancel()
         self._remember(finding, outcome)
         self._phase, move = decide(self._phase, finding, self._made)
@@ -196,7 +196,9 @@ class Negotiator:
             self._forget_requests()
             self._probe()
         elif move in (Move.SEND_HANDSHAKE, Move.OFFER_NAMED_REVISION, Move.OFFER_PLAIN_CAPABILITIES):
-            if finding is Finding.PROBE_HUNG_UP_ON:  # it may have died of the probe, and need its time to start again
+            if (
+                finding is EraFinding.PROBE_HUNG_UP_ON
+            ):  # it may have died of the probe, and need its time to start again
                 self._started = self._port.now
             self._shake_hands()
         elif move is Move.WAIT_BRIEFLY:
@@ -204,12 +206,12 @@ class Negotiator:
         elif move is Move.WAIT_A_MOMENT:
             self._silence.set(self._port.now + min(MOMENT, self._config.timeouts.probe))
         elif move is Move.RESTART_WITH_PROBE and self._binding.reopens:
-            self._reopen(Finding.RESTARTED_WITH_PROBE)
-        elif move is Move.RESTART_WITH_PROBE and self._greeting and finding is not Finding.CONNECTION_ENDED:
+            self._reopen(EraFinding.RESTARTED_WITH_PROBE)
+        elif move is Move.RESTART_WITH_PROBE and self._greeting and finding is not EraFinding.CONNECTION_ENDED:
             self._adopt_legacy(self._greeting)
         elif move is Move.RESTART and self._probed and self._binding.reopens:  # only the probe is worth a second start
-            self._reopen(Finding.RESTARTED)
-        elif move is Move.FALL_BACK_TO_SSE and self._reopen(Finding.FELL_BACK_TO_SSE):
+            self._reopen(EraFinding.RESTARTED)
+        elif move is Move.FALL_BACK_TO_SSE and self._reopen(EraFinding.FELL_BACK_TO_SSE):
             self._fell_back = True
         elif move is Move.ADOPT_MODERN:
             self._adopt_modern(self._discovery, self._modern_revision)
@@ -219,28 +221,32 @@ class Negotiator:
         elif move is not Move.WAIT:
             self._finish(self._explain(finding, outcome))
 
-    def _remember(self, finding: Finding, outcome: Outcome) -> None:
+    def _remember(self, finding: EraFinding, outcome: Outcome) -> None:
         self._modern_revision = shared_revision(offered(outcome), MODERN) or self._modern_revision
         if not isinstance(outcome, MCPError):
             self._note(finding)
-            if finding is Finding.PROBE_OFFERS_MODERN:
+            if finding is EraFinding.PROBE_OFFERS_MODERN:
                 self._discovery = outcome
-            elif finding is Finding.HANDSHAKE_ACCEPTED:
+            elif finding is EraFinding.HANDSHAKE_ACCEPTED:
                 self._greeting = outcome
             return
-        self._note(finding, None if finding is Finding.SILENCE else outcome)
-        self.unsure |= (outcome.status or 0) >= 500 or finding is Finding.PROBE_HUNG_UP_ON
+        self._note(finding, None if finding is EraFinding.SILENCE else outcome)
+        self.unsure |= (outcome.status or 0) >= 500 or finding is EraFinding.PROBE_HUNG_UP_ON
         if finding in PROBE_BLOCKED:
             self._blocked = outcome
-        elif finding is Finding.HANDSHAKE_REFUSED_NAMING_LEGACY:
+        elif finding is EraFinding.HANDSHAKE_REFUSED_NAMING_LEGACY:
             self._legacy_revision = named_instead(outcome, self._legacy_revision) or self._legacy_revision
-        elif finding in (Finding.NO_ENDPOINT, Finding.HANDSHAKE_REFUSED, Finding.HANDSHAKE_REFUSED_NAMING_MODERN):
+        elif finding in (
+            EraFinding.NO_ENDPOINT,
+            EraFinding.HANDSHAKE_REFUSED,
+            EraFinding.HANDSHAKE_REFUSED_NAMING_MODERN,
+        ):
             self._refusal = outcome
 
-    def _reopen(self, how: Finding) -> bool:
+    def _reopen(self, how: EraFinding) -> bool:
         self._forget_requests()
         self._binding.close()
-        if how is Finding.FELL_BACK_TO_SSE:
+        if how is EraFinding.FELL_BACK_TO_SSE:
             if not self._binding.fall_back():
                 return False
             self._made.discard(Move.OFFER_PLAIN_CAPABILITIES)  # it was the transport that the server refused
@@ -301,7 +307,7 @@ class Negotiator:
             self._port.warn("result", f"The server's {what} cannot be read, and is left out: {flaw}")
             return None
 
-    def _explain(self, finding: Finding, outcome: Outcome) -> MCPError:
+    def _explain(self, finding: EraFinding, outcome: Outcome) -> MCPError:
         mode = self._config.mode
         if (versions := offered(outcome)) is not None:
             return _mismatch(versions, mode)
@@ -313,7 +319,7 @@ class Negotiator:
                 error.message += f'; if only server/discover is blocked, use mode="{self._modern_revision}"'
                 return error
         if self._blocked is not None and self._blocked.status == 403 and Move.FALL_BACK_TO_SSE in self._made:
-            if not self._connected or finding is Finding.NO_ENDPOINT:  # the 403 was the real answer after all
+            if not self._connected or finding is EraFinding.NO_ENDPOINT:  # the 403 was the real answer after all
                 return self._blocked
         if self._refusal is not None:
             no_stream = not self._connected and not isinstance(outcome, ProtocolError | AuthError)

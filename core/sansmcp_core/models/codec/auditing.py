@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from . import shapes
 from .rules import HasFields, fields_of
-from .shapes import Path, ShapeError, line, quote
+from .shapes import JsonPath, ShapeError, line, quote
 from .structuring import structure
 
 
@@ -21,7 +21,7 @@ def departures(raw: Any, shape: Any, revision: str) -> list[str]:
     return list(_walk(raw, shape, revision, ()))
 
 
-def _walk(raw: Any, shape: Any, revision: str, path: Path) -> Iterator[str]:
+def _walk(raw: Any, shape: Any, revision: str, path: JsonPath) -> Iterator[str]:
     if raw is None:
         return
     if shapes.is_union(shape):
@@ -41,7 +41,7 @@ def _walk(raw: Any, shape: Any, revision: str, path: Path) -> Iterator[str]:
         yield line(path, f"an integer written as {quote(raw)}")
 
 
-def _walk_model(raw: dict[str, Any], cls: type[HasFields], revision: str, path: Path) -> Iterator[str]:
+def _walk_model(raw: dict[str, Any], cls: type[HasFields], revision: str, path: JsonPath) -> Iterator[str]:
     if revision not in cls._span:
         yield line(path, f"{revision} does not have {shapes.kind_of(cls, raw)}")
         return

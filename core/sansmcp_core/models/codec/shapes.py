@@ -10,7 +10,7 @@ from sansmcp_core.protocol.revisions import ALWAYS, Span
 
 from .rules import Field, HasFields, fields_of
 
-Path = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 Hook = Callable[..., Any]
 
 SCALARS = (str, bool, int, float)
@@ -27,7 +27,7 @@ class Misfit(Exception):
 
     def __init__(self, problem: str, *path: str | int) -> None:
         self.problem = problem
-        self.path: Path = path
+        self.path: JsonPath = path
 
     def under(self, step: str | int) -> Self:
         self.path = (step, *self.path)
@@ -43,7 +43,7 @@ def at(step: str | int, hook: Hook, *arguments: Any) -> Any:
         raise
 
 
-def line(path: Path, problem: str) -> str:
+def line(path: JsonPath, problem: str) -> str:
     place = "".join(f"[{step}]" if isinstance(step, int) else f".{excerpt(step, 40)}" for step in path)
     return f"{place.removeprefix('.')}: {problem}" if place else problem
 

@@ -9,12 +9,11 @@ import cattrs
 from cattrs.gen import make_dict_unstructure_fn_from_attrs, override
 
 from sansmcp_core.protocol.errors import UnsupportedError, UsageError
+from sansmcp_core.protocol.jsonrpc import Json
 
 from . import shapes
 from .rules import Field, HasFields, by_either_name, fields_of, given_members
 from .shapes import Hook, Misfit, at, expected
-
-Json = dict[str, Any]
 
 
 class _Lacking(Misfit):
@@ -44,7 +43,7 @@ def unstructure(value: Any, revision: str | None = None, *, as_type: Any = None)
 @cache
 def _converter(revision: str | None) -> cattrs.BaseConverter:
     converter = cattrs.BaseConverter()
-    hooks = _Hooks(converter, revision)
+    hooks = _HookFactories(converter, revision)
     factories: dict[Callable[[Any], bool], Callable[[Any], Hook]] = {
         lambda shape: shape is Any: hooks.anything,
         lambda shape: shape in shapes.SCALARS: hooks.scalar,
@@ -60,7 +59,7 @@ def _converter(revision: str | None) -> cattrs.BaseConverter:
     return converter
 
 
-class _Hooks:
+class _HookFactories:
     """The hook factories for one revision, or for none. Unlike cattrs' own, their hooks check each value's type."""
 
     def __init__(self, converter: cattrs.BaseConverter, revision: str | None) -> None:
