@@ -79,12 +79,15 @@ if TYPE_CHECKING:
     from .content import (
         Annotations as Annotations,
         AudioContent as AudioContent,
+        BlobResourceContents as BlobResourceContents,
         ContentBlock as ContentBlock,
         EmbeddedResource as EmbeddedResource,
         ImageContent as ImageContent,
         Resource as Resource,
+        ResourceContents as ResourceContents,
         ResourceLink as ResourceLink,
         TextContent as TextContent,
+        TextResourceContents as TextResourceContents,
         UnknownContent as UnknownContent,
     )
     from .elicitation import (
@@ -182,11 +185,6 @@ if TYPE_CHECKING:
         PromptArgument as PromptArgument,
         PromptMessage as PromptMessage,
     )
-    from .resource_contents import (
-        BlobResourceContents as BlobResourceContents,
-        ResourceContents as ResourceContents,
-        TextResourceContents as TextResourceContents,
-    )
     from .resources import (
         ListResourcesResult as ListResourcesResult,
         ListResourceTemplatesResult as ListResourceTemplatesResult,
@@ -272,7 +270,7 @@ else:
             " LATEST_MODERN_VERSION OLDEST_SUPPORTED_VERSION SUBSCRIPTION_ID_META_KEY",
             ".content": "Annotations AudioContent ContentBlock EmbeddedResource"
             " ImageContent Resource ResourceLink TextContent"
-            " UnknownContent",
+            " UnknownContent BlobResourceContents ResourceContents TextResourceContents",
             ".elicitation": "ElicitationRequiredErrorData ElicitRequest ElicitRequestedSchema"
             " ElicitRequestFormParams ElicitRequestParams ElicitRequestURLParams"
             " ElicitResult",
@@ -303,7 +301,6 @@ else:
             ".input_params": "CallToolRequestParams InputResponseRequestParams",
             ".capabilities": "CompletionsCapability LoggingCapability PromptsCapability ResourcesCapability"
             " ServerCapabilities ToolsCapability",
-            ".resource_contents": "BlobResourceContents ResourceContents TextResourceContents",
             ".prompts": "GetPromptRequestParams GetPromptResult ListPromptsResult Prompt PromptArgument PromptMessage",
             ".resources": "ListResourcesResult ListResourceTemplatesResult ReadResourceRequestParams"
             " ReadResourceResult ResourceTemplate",

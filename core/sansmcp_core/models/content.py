@@ -1,17 +1,11 @@
-"""The blocks in tool results and prompts, and the resources that they may point to."""
+"""The blocks in tool results and prompts, and the resources that they may hold or point to."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from sansmcp_core.lazy import LazyModule
-from sansmcp_core.protocol.revisions import SINCE_2025_03, SINCE_2025_06, SINCE_2025_11
+from sansmcp_core.protocol.revisions import ALWAYS, SINCE_2025_03, SINCE_2025_06, SINCE_2025_11
 
 from .base import Model, model, tag, wire
 from .common import Icon, Role
-
-if TYPE_CHECKING:
-    from . import resource_contents as contents
-else:
-    contents = LazyModule("sansmcp_core.models.resource_contents")
 
 
 @model
@@ -58,11 +52,34 @@ class AudioContent(_Annotated):
 
 
 @model
+class ResourceContents(Model):
+    """What the text and the bytes of a resource have in common."""
+
+    uri: str
+    mime_type: str | None = None
+    meta: dict[str, Any] | None = wire(default=None, key="_meta", span=SINCE_2025_06)
+
+
+@model
+class TextResourceContents(ResourceContents):
+    """A resource's text."""
+
+    text: str = wire(default="", required=ALWAYS)  # Go's `omitempty` drops the text of an empty file
+
+
+@model
+class BlobResourceContents(ResourceContents):
+    """A resource's bytes. `blob` is in base64."""
+
+    blob: str  # Base64
+
+
+@model
 class EmbeddedResource(_Annotated):
     """A resource's contents, as a block of a result or a prompt."""
 
     type: Literal["resource"] = tag(default="resource")
-    resource: "contents.TextResourceContents | contents.BlobResourceContents"
+    resource: TextResourceContents | BlobResourceContents
 
 
 @model

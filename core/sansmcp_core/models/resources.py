@@ -1,4 +1,4 @@
-"""Listing and reading resources. `Resource` is in `content`, since a block may be one."""
+"""Listing and reading resources. `Resource` and its contents are in `content`, since blocks hold them."""
 
 from typing import Any
 
@@ -6,9 +6,8 @@ from sansmcp_core.protocol.revisions import SINCE_2025_06, SINCE_2025_11
 
 from .base import Model, model, wire
 from .common import CacheableResult, Icon, PaginatedResult
-from .content import Annotations, Resource
+from .content import Annotations, BlobResourceContents, Resource, TextResourceContents
 from .input_params import InputResponseRequestParams
-from .resource_contents import BlobResourceContents, TextResourceContents
 
 
 @model

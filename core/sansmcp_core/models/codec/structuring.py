@@ -128,7 +128,7 @@ def _union(shape: Any) -> Hook:
 
     def hook(raw: Any, _: Any) -> Any:
         try:
-            member = choice.tagged[raw[key]]
+            member: Any = choice.tagged[raw[key]]
         except (KeyError, TypeError):
             if raw is None and optional:
                 return None
