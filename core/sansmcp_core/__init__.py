@@ -118,6 +118,7 @@ if TYPE_CHECKING:
     )
     from .protocol.extensions import Extension as Extension
     from .protocol.methods import Method as Method
+    from .protocol.numbers import read_exactly as read_exactly, write_exactly as write_exactly
     from .protocol.observation import Observation as Observation
     from .protocol.redaction import Redactor as Redactor, redact_url as redact_url
     from .protocol.refusals import what_is_missing as what_is_missing
@@ -174,6 +175,7 @@ else:
             " UnsupportedError UsageError",
             ".protocol.extensions": "Extension",
             ".protocol.methods": "Method",
+            ".protocol.numbers": "read_exactly write_exactly",
             ".protocol.observation": "Observation",
             ".protocol.refusals": "what_is_missing",
             ".protocol.redaction": "Redactor redact_url",

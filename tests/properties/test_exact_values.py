@@ -8,6 +8,7 @@ import pytest
 from hypothesis import example, given, strategies as st
 
 from sansmcp_core import LimitError, Limits, Progressed, ProtocolError, Question, Received, requests
+from sansmcp_core.protocol.jsonrpc import dump
 from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 from tests.core.wire import ACCEPT, ELICIT, SAID, D, E, Wire, connected, failure, needs_input, tool
 from tests.properties.support import examples
@@ -98,11 +99,49 @@ def test_a_number_is_read_with_the_digits_that_were_sent(digits, carrier, strict
 
 
 @examples(100)
+@given(NUMBERS, st.sampled_from([0, 300]), st.booleans())
+@example("9.007199254740993", 0, False)
+@example("9007199254740993e0", 300, True)
+@example("1E+400", 0, False)
+@example("3e-324", 300, False)
+def test_one_long_number_among_many_short_ones_keeps_its_digits(digits, at, strict):
+    numbers = ["1.25"] * 300
+    numbers.insert(at, digits)
+    sent = b'{"resultType": "complete", "content": [], "structuredContent": {"n": [%b]}}' % ",".join(numbers).encode()
+    result = answered("stdio", sent, strict=strict).result()
+    assert result.read_as(dict[str, list[Decimal]]) == {"n": [*map(Decimal, numbers)]}
+
+
+@examples(100)
+@given(NUMBERS.filter(lambda digits: abs(Decimal(digits)) < 1e300))
+@example("1.0000000000000001e-05")
+@example("1.00000000000000000001e23")
+def test_a_number_that_was_received_is_sent_on_and_saved_with_its_digits(digits):
+    result = answered("stdio", b'{"content": [], "structuredContent": {"n": [%b]}}' % digits.encode()).result()
+    arguments = requests.call_tool("t", result.structured_content).params["arguments"]
+    assert json.loads(dump(arguments), parse_float=Decimal) == {"n": [Decimal(digits)]}
+    saved = type(result).model_validate_json(result.model_dump_json())
+    assert saved.read_as(dict[str, list[Decimal]]) == {"n": [Decimal(digits)]}
+
+
+def test_a_cached_result_has_the_digits_of_a_fresh_one():
+    wire = connected(E, "stdio")
+    fresh = wire.submit(requests.read_resource("a:b"))
+    result = b'{"contents": [], "ttlMs": 9000, "_meta": {"n": 12345678901234567.89}}'
+    wire.write(b'{"jsonrpc": "2.0", "id": %d, "result": %b}\n' % (wire.take("resources/read")["id"], result))
+    cached = wire.submit(requests.read_resource("a:b"))
+    assert [write_exactly(call.result().meta["n"]) for call in (fresh, cached)] == ["12345678901234567.89"] * 2
+
+
+@examples(100)
 @given(JSON, st.sampled_from([None, 2]))
 def test_ordinary_json_is_read_and_written_as_the_standard_library_does(value, indent):
     text = json.dumps(value, indent=indent)
     assert write_exactly(value, indent=indent) == text
     assert repr(read_exactly(text)) == repr(value)
+    beside = json.dumps({None: value, "n": 0.1}, indent=indent)
+    written = write_exactly({None: value, "n": read_exactly("0.10000000000000001")}, indent=indent)
+    assert written == "0.10000000000000001".join(beside.rsplit("0.1", 1))
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))

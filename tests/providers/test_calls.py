@@ -1,11 +1,22 @@
 """A model's calls are read from each provider's reply, and every failure comes back in words."""
 
+from decimal import Decimal
+
 import anyio
 import pytest
 
 from sansmcp import Client, MCPError, MCPServer, SyncClient, UsageError
-from sansmcp.providers import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools, Toolbox, ToolCall
-from sansmcp.types import Tool
+from sansmcp.providers import (
+    AnthropicTools,
+    GeminiTools,
+    OpenAIChatTools,
+    OpenAIResponsesTools,
+    Toolbox,
+    ToolCall,
+    model_content,
+)
+from sansmcp.types import CallToolResult, Tool
+from sansmcp_core import read_exactly
 
 ADD = Tool(name="maths__add", input_schema={"type": "object", "properties": {"a": {"type": "integer"}}})
 USE = {"type": "tool_use", "id": "1", "name": ADD.name, "input": {"a": 1}}
@@ -152,3 +163,23 @@ async def test_an_async_call(server):
         assert scope.cancelled_caught
         with pytest.raises(UsageError, match="arun"):
             toolbox.call("hang", {}).run(client)
+
+
+def test_a_long_number_passes_between_a_model_and_a_tool_with_its_digits():
+    server, amount = MCPServer("bank"), "12345678901234567.89"
+
+    @server.tool()
+    def pay(amount: Decimal) -> str:
+        return str(amount)
+
+    with SyncClient(server) as client:
+        assert Toolbox(client.iter_tools()).call("pay", f'{{"amount": {amount}}}').run(client).text == amount
+    paid = CallToolResult(content=[], structured_content=read_exactly(f'{{"paid": {amount}}}'))
+    assert model_content(paid) == [f'{{"paid": {amount}}}']
+
+
+def test_a_call_keeps_the_arguments_that_it_was_made_from():
+    arguments = {"order": {"id": 1}}
+    call = Toolbox([ADD]).call(ADD.name, arguments)
+    arguments["order"]["id"] = 2
+    assert call.arguments == {"order": {"id": 1}}

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from decimal import Decimal
 from pathlib import Path
 
 import anyio
@@ -22,6 +23,7 @@ from sansmcp import (
 )
 from sansmcp.server import MCPServer, demo
 from sansmcp.testing import Recorder, Replay, ScriptedServer, World, judge_recording, steps
+from sansmcp_core import read_exactly
 from tests import referees
 
 VERSION_1 = Path(__file__).with_name("recording-v1.jsonl")  # never to be changed: files like it are in users' hands
@@ -334,3 +336,16 @@ def test_a_real_server_over_http(path):
     assert "42" in recorded[1].content[0].text and "Hello" in recorded[4].content[0].text and len(recorded[3]) == 2
     assert "sesame" not in path.read_text()
     assert replay(path, program) == recorded
+
+
+def test_long_numbers_are_recorded_and_told_apart_by_their_digits(tmp_path):
+    amount, other = "12345678901234567.89", "12345678901234567.88"
+
+    def pay(client, digits=amount):
+        return client.call_tool("echo", {"n": read_exactly(digits)}).read_as(dict[str, Decimal])
+
+    paid = steps.Reply({"content": [], "structuredContent": {"n": read_exactly(amount)}})
+    recorded = record(path := tmp_path / "bank.jsonl", ScriptedServer(script=[paid]), pay)
+    assert replay(path, pay) == recorded == {"n": Decimal(amount)}
+    with pytest.raises(MCPError, match=f"recorded {amount}, sent {other}"):
+        replay(path, lambda client: pay(client, other))

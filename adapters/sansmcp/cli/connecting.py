@@ -1,6 +1,5 @@
 """One command's connection: what its options make of the client, and of the client's errors."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ from sansmcp import (
     types,
 )
 from sansmcp_core import Redactor, find_secrets
+from sansmcp_core.protocol.numbers import write_exactly
 from sansmcp_core.protocol.urls import server_url
 
 from . import advice, screen, targets
@@ -75,7 +75,7 @@ class ChosenServer:
     def hide(self, value: Any) -> str:
         """Text, or anything else as JSON, without the secrets."""
         hidden = self.secrets.hide_message(value)
-        return self.secrets.hide(hidden) if isinstance(hidden, str) else json.dumps(hidden, ensure_ascii=False)
+        return self.secrets.hide(hidden) if isinstance(hidden, str) else write_exactly(hidden, ensure_ascii=False)
 
     @contextmanager
     def open(

@@ -56,7 +56,7 @@ def write_result(text: str, *, whole: bool = False) -> None:
 
 
 def write_json(value: Any) -> None:
-    print(write_exactly(value, indent=2 if sys.stdout.isatty() else None), flush=True)
+    print(write_exactly(value, indent=2 if sys.stdout.isatty() else None, quote_nan=True), flush=True)
 
 
 def say(text: str, end: str = "\n") -> None:

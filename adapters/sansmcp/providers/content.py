@@ -1,6 +1,5 @@
 """A tool's result as text and media. What a model cannot be given is described to it."""
 
-import json
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,7 @@ from typing import Any
 from attrs import field, frozen
 
 from sansmcp import types
+from sansmcp_core import read_exactly, write_exactly
 
 MB = 750_000  # the bytes that make a megabyte of base64, which is what providers measure
 PDF = "application/pdf"
@@ -122,7 +122,7 @@ def _repeats_content(result: types.CallToolResult) -> bool:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text)
+        return read_exactly(text)
     except (ValueError, RecursionError):
         return text
 
@@ -139,4 +139,4 @@ def _structured_text(result: types.CallToolResult) -> str:
             return [shortened(item) for item in value]
         return "[the data above]" if value in encoded and len(value or "") >= SHORTEST_DATA else value
 
-    return json.dumps(shortened(result.structured_content), ensure_ascii=False)
+    return write_exactly(shortened(result.structured_content), ensure_ascii=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
+from copy import deepcopy
 from difflib import get_close_matches
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from attrs import field, frozen
 
 from sansmcp import types
-from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, requests
+from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, read_exactly, requests
 
 from .arguments import without_added_nulls
 from .content import encodable
@@ -124,7 +125,10 @@ class Toolbox:
         original = self._originals.get(name)
         own_name = name if original is None else original.name
         try:
-            given = (json.loads(arguments) if arguments.strip() else None) if isinstance(arguments, str) else arguments
+            if isinstance(arguments, str):
+                given = read_exactly(arguments) if arguments.strip() else None
+            else:
+                given = deepcopy(arguments)  # the call may run long after the caller has changed its own
             if not isinstance(given := {} if given is None else given, dict):
                 return ToolCall(id, own_name, {}, name, "The arguments must be a JSON object.")
             if original is None:

@@ -12,7 +12,7 @@ from typing import IO, Any, Self, TypeAlias
 
 from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.tracing import TracedMessage
-from sansmcp_core import Ended, How, Received, Redactor, UsageError, Writable
+from sansmcp_core import Ended, How, Received, Redactor, UsageError, Writable, read_exactly, write_exactly
 from sansmcp_core.server.playback import CALLER, Playback
 
 FORMAT, VERSION = "sansmcp-recording", 2
@@ -67,7 +67,7 @@ class Recorder:
                 if message.caller is not None:
                     whose[CALLER] = self._callers.setdefault(message.caller, len(self._callers) + 1)
             entry = {direction: self._secrets.hide_message(message), **whose}
-            self._file.write(json.dumps(entry, ensure_ascii=False) + "\n")
+            self._file.write(write_exactly(entry, ensure_ascii=False) + "\n")
 
     def close(self) -> None:
         """Close the file. Leaving a `with` block does this too."""
@@ -115,7 +115,7 @@ class Recorder:
         if not isinstance(entry := _parse(line), dict):
             return line
         hidden = entry | {key: self._secrets.hide_message(entry[key]) for key in DIRECTIONS if key in entry}
-        return line if hidden == entry else json.dumps(hidden, ensure_ascii=False)
+        return line if hidden == entry else write_exactly(hidden, ensure_ascii=False)
 
 
 class Replay:
@@ -184,6 +184,6 @@ def parse_recording(data: bytes, path: str) -> dict[str, Entries]:
 
 def _parse(line: str) -> Any:
     try:
-        return json.loads(line)
+        return read_exactly(line)
     except (ValueError, RecursionError):
         return None

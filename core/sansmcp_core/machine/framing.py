@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from sansmcp_core.protocol.errors import LimitError, MCPError, ProtocolError, excerpt
 from sansmcp_core.protocol.jsonrpc import as_number, deeper_than
-from sansmcp_core.protocol.numbers import RoundedFloat, read_float
+from sansmcp_core.protocol.numbers import RoundedFloat, may_need_digits, read_float
 
 from .binding import Envelope, Reader
 from .port import FullPort
@@ -23,6 +23,8 @@ _ID_LAST = _ID + rb"(?:,\s*" + _IDLE + rb")*\}\s*\Z"
 _MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error)"\s*:')
 _OBJECT_START = re.compile(rb'\{\s*"')
 _UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that is not UTF-8
+_FRACTION = re.compile(rb"\.\d{1,14}[,\]}]")
+SAMPLE = 256  # bytes; checking one fraction costs about as much as scanning so many
 EDGE = 256  # bytes of each end that `reply_id` looks at
 MAX_FALSE_STARTS = 8  # keeps the search of a junk line linear
 
@@ -64,10 +66,20 @@ def _refuse_rounded(digits: str) -> float:
     return number
 
 
-# The first two are for ordinary messages. What they refuse goes to `_salvage`, which is slower and uses the third.
-_read = json.JSONDecoder(parse_float=_refuse_rounded).raw_decode
-_read_strictly = json.JSONDecoder(parse_float=_refuse_rounded, parse_constant=_refuse_constant).raw_decode
-_read_exactly = json.JSONDecoder(parse_float=read_float).raw_decode
+# For ordinary messages, by whether to be strict and whether to check each fraction.
+_DECODERS = {
+    (False, False): json.JSONDecoder(),
+    (False, True): json.JSONDecoder(parse_float=_refuse_rounded),
+    (True, False): json.JSONDecoder(parse_constant=_refuse_constant),
+    (True, True): json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_refuse_rounded),
+}
+_read_exactly = json.JSONDecoder(parse_float=read_float).raw_decode  # for what they refuse, in `_salvage`
+
+
+def _should_check_fractions(data: bytes | bytearray) -> bool:
+    """To check each costs nothing in a text, however long. Where they are dense, one scan of the bytes is cheaper."""
+    middle = len(data) // 2
+    return middle < SAMPLE or not _FRACTION.search(data, middle, middle + SAMPLE) or may_need_digits(data)
 
 
 def receive(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelope | None = None) -> None:
@@ -78,11 +90,12 @@ def receive(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelop
     except ValueError:
         _salvage(data, port, owner, via)
         return
+    decoder = _DECODERS[bool(port.config.strict), _should_check_fractions(data)]
     if type(data) is bytearray:
         # Frees the buffer (`clear` would only shrink it), so that parsing a large message reuses its pages.
         del data[:-1]
     try:
-        value, end = (_read_strictly if port.config.strict else _read)(text)
+        value, end = decoder.raw_decode(text)
         whole = end == len(text) or not text[end:].strip(_JSON_SPACE)
     except (ValueError, RecursionError):
         whole = False

@@ -1,6 +1,5 @@
 """What all models share. Each is a frozen attrs class, which `codec` reads and writes with cattrs."""
 
-import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from operator import attrgetter
@@ -11,6 +10,7 @@ import attrs
 from sansmcp_core.models import codec
 from sansmcp_core.models.codec.rules import Field, HasFields, Rules, by_either_name, fields_of, given_members
 from sansmcp_core.protocol.errors import UsageError
+from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 from sansmcp_core.protocol.revisions import ALWAYS
 
 M = TypeVar("M", bound="Model")
@@ -118,7 +118,7 @@ class Model(HasFields, metaclass=_ModelType):
     @classmethod
     def model_validate_json(cls, json_data: str | bytes) -> Self:
         """`model_validate`, from JSON text."""
-        return cls.model_validate(json.loads(json_data))
+        return cls.model_validate(read_exactly(json_data))
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with the fields in `update` replaced."""
@@ -157,4 +157,4 @@ class Model(HasFields, metaclass=_ModelType):
     def model_dump_json(self, *, indent: int | None = None, **options: Any) -> str:
         """`model_dump`, as JSON text."""
         separators = (",", ":") if indent is None else None
-        return json.dumps(self.model_dump(**options), indent=indent, separators=separators, ensure_ascii=False)
+        return write_exactly(self.model_dump(**options), indent=indent, separators=separators, ensure_ascii=False)

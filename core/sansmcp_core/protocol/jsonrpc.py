@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any
 
 from .errors import INTERNAL_ERROR, ServerError, UsageError, excerpt
-from .numbers import RoundedFloat
+from .numbers import RoundedFloat, has_rounded, write_exactly
 
 Json = dict[str, Any]
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
@@ -26,7 +26,11 @@ class TooDeepError(UsageError):
 def dump(value: Any) -> bytes:
     """One line of ASCII JSON."""
     try:
-        return "".join(_pieces(value, False)).encode()
+        text = "".join(_pieces(value, False))
+        may_have_floats = "." in text or "e-" in text or "e+" in text
+        if may_have_floats and has_rounded(value):
+            text = write_exactly(value, separators=(",", ":"))
+        return text.encode()
     except MemoryError:
         raise
     except Exception as error:  # the encoder's refusal, or whatever a subclass of dict or list raised

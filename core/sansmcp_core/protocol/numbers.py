@@ -5,8 +5,14 @@ read as a `Decimal` or written out again. Every other number is an ordinary `int
 """
 
 import json
+import re
+from gc import get_referents
 from math import isfinite
 from typing import Any
+
+_SHAPES = bytes.maketrans(b"123456789.E+", b"0000000000e-")  # so that 12.5E+3 reads 0000e-0
+_LONG_EXPONENT = re.compile(b"e-?000")
+_BUILTINS = frozenset({dict, list, tuple, str, int, float, bool, type(None)})
 
 
 class RoundedFloat(float):
@@ -40,27 +46,59 @@ def digits_of(number: float) -> str:
     return number.digits if isinstance(number, RoundedFloat) else repr(number)
 
 
+def may_need_digits(data: bytes | bytearray) -> bool:
+    """False if a float holds every number in this JSON: none has 16 digits or an exponent of three."""
+    shapes = data.translate(_SHAPES)
+    return b"0" * 16 in shapes or _LONG_EXPONENT.search(shapes) is not None
+
+
+def has_rounded(value: Any) -> bool:
+    """Whether there is a `RoundedFloat` in a value that does not contain itself."""
+    level = [value]
+    while level:
+        if RoundedFloat in (kinds := set(map(type, level))):
+            return True
+        if not kinds <= _BUILTINS:  # an instance of a subclass refers to its class, and that to the whole program
+            level = [each for each in level if type(each) in _BUILTINS]
+        level = get_referents(*level)
+    return False
+
+
 def read_exactly(text: str | bytes) -> Any:
-    """`json.loads`, by way of `read_float`."""
+    """As `json.loads`, but a number that a float would round remembers its digits."""
     return json.loads(text, parse_float=read_float)
 
 
-def write_exactly(value: Any, *, indent: int | None = None, ensure_ascii: bool = True) -> str:
-    """`json.dumps`, which cannot be made to write a float's own digits. NaN and Infinity are written as strings."""
+def write_exactly(
+    value: Any,
+    *,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    ensure_ascii: bool = True,
+    quote_nan: bool = False,
+) -> str:
+    """As `json.dumps`, but a number that was received keeps its digits. `quote_nan` makes NaN and Infinity strings."""
+    encoder = json.JSONEncoder(indent=indent, separators=separators, ensure_ascii=ensure_ascii)
+    text = encoder.encode(value)
+    if not (has_rounded(value) or (quote_nan and ("NaN" in text or "Infinity" in text))):
+        return text
 
+    # `json` cannot be made to write a float's own digits.
     def write(value: Any, margin: str) -> str:
         if isinstance(value, RoundedFloat):
             return value.digits
-        if isinstance(value, float) and not isfinite(value):
+        if quote_nan and isinstance(value, float) and not isfinite(value):
             return f'"{json.dumps(value)}"'
         if not (isinstance(value, dict | list | tuple) and value):
-            return scalar(value)
+            return encoder.encode(value)
         inner = margin + " " * (indent or 0)
         if isinstance(value, dict):
-            start, items, end = "{", [f"{scalar(str(key))}: {write(value[key], inner)}" for key in value], "}"
+            start, items, end = "{", [write_name(key) + write(item, inner) for key, item in value.items()], "}"
         else:
             start, items, end = "[", [write(item, inner) for item in value], "]"
-        return start + inner + f",{inner or ' '}".join(items) + margin + end
+        return start + inner + (encoder.item_separator + inner).join(items) + margin + end
 
-    scalar = json.JSONEncoder(ensure_ascii=ensure_ascii).encode
+    def write_name(key: Any) -> str:
+        return encoder.encode(key if isinstance(key, str) else json.dumps(key)) + encoder.key_separator
+
     return write(value, "" if indent is None else "\n")

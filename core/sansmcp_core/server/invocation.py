@@ -6,7 +6,6 @@ is one. That is how 2026-07-28 works, and doing the same in the handshake era le
 
 from __future__ import annotations
 
-import json
 from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +28,7 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.jsonrpc import Json, plain
 from sansmcp_core.protocol.methods import INPUT_REQUESTS, SERVER_REQUESTS, Method
+from sansmcp_core.protocol.numbers import write_exactly
 from sansmcp_core.protocol.revisions import MODERN
 
 from .offer import Offered
@@ -190,4 +190,4 @@ def _block(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    return value if isinstance(value, str) else write_exactly(value, indent=2, ensure_ascii=False)

@@ -13,7 +13,9 @@ from typing import Any
 
 from attrs import Factory, define
 
+from sansmcp_core.protocol.errors import excerpt
 from sansmcp_core.protocol.jsonrpc import quote
+from sansmcp_core.protocol.numbers import digits_of
 from sansmcp_core.protocol.redaction import PLACEHOLDER
 
 REDACTED = "<redacted>"
@@ -58,6 +60,9 @@ class Matcher:
             pairs = _stand_ins(recorded, sent)
             if pairs is None or not all(self._may_stand_in(path, *pair, assumed) for pair in pairs):
                 yield f"{path}: recorded {_shown(recorded)}, sent other text"
+        elif isinstance(recorded, float) and isinstance(sent, float) and recorded == sent != 0:
+            if digits_of(recorded) != digits_of(sent):
+                yield f"{path}: recorded {excerpt(digits_of(recorded))}, sent {excerpt(digits_of(sent))}"
         elif recorded != sent or isinstance(recorded, bool) != isinstance(sent, bool):
             yield f"{path}: recorded {_shown(recorded)}, sent {_shown(sent)}"
 

@@ -13,6 +13,7 @@ from sansmcp_core.protocol.call import Request
 from sansmcp_core.protocol.changes import covers
 from sansmcp_core.protocol.jsonrpc import dump
 from sansmcp_core.protocol.meta import NEUTRAL_META, digest, without_neutral
+from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 
 LONGEST_TTL = 24 * 3600.0
 ENTRY_OVERHEAD = 256  # bytes, so that many tiny entries are bounded too
@@ -117,7 +118,7 @@ class Cache:
         if entry is None or self._port.now >= entry.expires or entry.stamp not in (None, slot.stamp):
             return None
         holder._entries.move_to_end(key)
-        result: dict[str, Any] = json.loads(entry.text)
+        result: dict[str, Any] = read_exactly(entry.text)
         return result
 
     def put(self, slot: Slot, result: dict[str, Any]) -> None:
@@ -135,7 +136,7 @@ class Cache:
         parts = [part for part in contents if isinstance(part, dict)] if isinstance(contents, list) else []
         uris = (json.loads(slot.params).get("uri", ""), *(part.get("uri") for part in parts))
         entry = _Stored(
-            json.dumps(result, separators=(",", ":")),
+            write_exactly(result, separators=(",", ":")),
             self._port.now + min(ttl, LONGEST_TTL * 1000) / 1000,
             None if is_public(result) else slot.stamp,
             frozenset(uri for uri in uris if isinstance(uri, str)),
