@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
 
-from sansmcp_core.machine.binding import Envelope, FullOwner
+from sansmcp_core.machine.binding import Envelope, FullOwner, encode
 from sansmcp_core.machine.framing import EDGE, receive, refuse_large, too_large
 from sansmcp_core.machine.io import Target
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.checks import check_positive
 from sansmcp_core.protocol.config import MIB
 from sansmcp_core.protocol.errors import ConnectError, ConnectionClosedError, MCPError, UsageError
-from sansmcp_core.protocol.jsonrpc import dump
 
 from .heartbeat import Heartbeat
 from .lines import MAX_DISCARDED
 from .outbox import Outbox, describe_failure, refuse
-from .stdio import Pipe, Stdio
+from .pipe import Pipe
+from .stdio import Stdio
 
 OVERHEAD = MIB  # bytes that a framing may be given beyond the largest message, before it must yield something
 
@@ -89,7 +89,7 @@ class Framed(Stdio):
 
     def send(self, envelope: Envelope) -> None:
         """Send a message, or keep it until the channel has room."""
-        self._outbox.put(envelope, dump(envelope.message))
+        self._outbox.put(envelope, encode(envelope))
 
     def abandon(self, envelope: Envelope) -> bool:
         if isinstance(self._pipe, _FramedPipe) and self._pipe.heartbeat is not None:
@@ -190,7 +190,7 @@ class _FramedPipe(Pipe):
     def _refuse(self, envelope: Envelope, reason: str) -> None:
         if not self._pieces.stopped:
             put = self.outbox.put
-            refuse(envelope.message, reason, self._port, self._owner, lambda other: put(other, dump(other.message)))
+            refuse(envelope.message, reason, self._port, self._owner, lambda other: put(other, encode(other)))
 
     def _write_its_own(self) -> None:
         if data := self._framing.outgoing():

@@ -10,32 +10,26 @@ from typing import Any
 from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.binding import Envelope, FullBinding, FullOwner, encode, has_one_user, meta_member
-from sansmcp_core.machine.framing import receive
-from sansmcp_core.machine.io import Headers, HttpExchange, HttpHead
+from sansmcp_core.machine.io import Headers, HttpHead
 from sansmcp_core.machine.port import FullPort
-from sansmcp_core.machine.timers import back_off
 from sansmcp_core.protocol.errors import (
-    ConnectionClosedError,
     MCPError,
-    ProtocolError,
-    RequestTimeoutError,
-    SessionNotFoundError,
     excerpt,
 )
 from sansmcp_core.protocol.headers import encode_value, routing_headers
-from sansmcp_core.protocol.jsonrpc import quote
 from sansmcp_core.protocol.revisions import PROTOCOL_VERSION_KEY
 
-from .endpoint import EVENT_STREAM, Endpoint, ResponseReader, has_session
+from .endpoint import EVENT_STREAM, JSON, Endpoint, ResponseReader, has_session
 from .forgotten import as_expiry
-from .posts import URGENT, OneWayPost, Post, PostsInFlight, add_own_headers
-from .standing import StandingStream, resume_exchange, resume_point, wait_to_resume
+from .posts import URGENT, OneWayPost, Post, PostsInFlight
+from .request_post import (
+    RequestPost,
+    is_watched,
+    wrong_expiry_status,
+)
+from .standing import StandingStream
 
-JSON = "application/json"
 POSTING = (("accept", f"{JSON}, {EVENT_STREAM}"), ("content-type", JSON))
-QUOTABLE = 16 * 1024  # bytes kept of a body, in case it proves to be no answer
-MAX_FAILED_RESUMES = 3  # in a row
-LONGEST_RESUME_WAIT = 2.0  # seconds of our own back-off: a call is waiting, and has a deadline
 STANDING_WAIT = 0.25  # seconds that calls wait for the standing stream, whose head some servers keep until an event
 
 
@@ -64,7 +58,7 @@ class Streamable(FullBinding):
         self.one_user = http is None or has_one_user(http)
         self.identify = getattr(http, "identify", None)
         self._terminate = terminate_on_close
-        self._connection: _StreamableConnection | None = None
+        self._connection: StreamableConnection | None = None
 
     def speak_as(self, account: Account) -> None:
         self._endpoint = self._endpoint.for_account(account)
@@ -78,7 +72,7 @@ class Streamable(FullBinding):
         if (flaw := self._endpoint.flaw) is not None:
             port.soon(lambda: owner.lost(flaw))
         else:
-            self._connection = _StreamableConnection(self._endpoint, port, owner)
+            self._connection = StreamableConnection(self._endpoint, port, owner)
             port.soon(owner.connected)
 
     def send(self, envelope: Envelope) -> None:
@@ -87,7 +81,7 @@ class Streamable(FullBinding):
 
     def abandon(self, envelope: Envelope) -> bool:
         post = self._connection.posts.get(envelope) if self._connection else None
-        if not isinstance(post, _RequestPost):
+        if not isinstance(post, RequestPost):
             return False
         post.finish()
         return post.needs_notice
@@ -98,7 +92,7 @@ class Streamable(FullBinding):
             connection.close(self._terminate)
 
 
-class _StreamableConnection:
+class StreamableConnection:
     """One connection to the endpoint: its session, if it has one, and all that is in flight."""
 
     __slots__ = ("_initialized", "_modern_version", "_standing", "endpoint", "owner", "port", "posts", "session")
@@ -132,7 +126,7 @@ class _StreamableConnection:
         exchange.urgent = envelope.lasting or method in URGENT
         exchange.call = envelope.call
         if envelope.id is not None:
-            self.posts.add(_RequestPost(self, envelope, self._modern_version is not None), exchange)
+            self.posts.add(RequestPost(self, envelope, self._modern_version is not None), exchange)
             return
         self.posts.add(_NoticePost(self, envelope, partial(self._notice_ended, self.session)), exchange)
         if method == "notifications/initialized":
@@ -171,8 +165,8 @@ class _StreamableConnection:
         self.session = session
 
     def expire(self, session: Headers, error: MCPError) -> None:
-        if session is self.session and not self.posts.closed:  # the first to hear of it speaks for all
-            if departure := _departure(error):
+        if session is self.session and not self.posts.closed:  # several POSTs may fail for it; report it once
+            if departure := wrong_expiry_status(error):
                 self.port.warn("session", departure, departure=True)
             self._forget_session()
             self.owner.expired(as_expiry(error))
@@ -201,174 +195,17 @@ class _NoticePost(OneWayPost):
     __slots__ = ("_owner",)
 
     def __init__(
-        self, connection: _StreamableConnection, envelope: Envelope, then: Callable[[Post, MCPError | None], None]
+        self, connection: StreamableConnection, envelope: Envelope, then: Callable[[Post, MCPError | None], None]
     ) -> None:
         super().__init__(connection.posts, envelope, then)
         self._owner = connection.owner
 
     def on_head(self, head: HttpHead) -> None:
-        if _is_watched(self.port) and head.status < 300 and head.status != 202 and not self._posts.closed:
+        if is_watched(self.port) and head.status < 300 and head.status != 202 and not self._posts.closed:
             what = excerpt(self.envelope.method or "a reply")
             self._owner.broke_rule("notice", f"The server accepted {what} with HTTP {head.status}, not 202")
         if not self.envelope.settled:
             super().on_head(head)
-
-
-class _RequestPost(Post):
-    """A request's POST, and the GETs that resume its stream. It stands between parser and owner, to see its answer."""
-
-    __slots__ = ("_connection", "_empty_streams", "_failures", "_modern", "_session")
-    wants_body = True
-
-    def __init__(self, connection: _StreamableConnection, envelope: Envelope, modern: bool) -> None:
-        super().__init__(connection.posts, envelope)
-        self._connection = connection
-        self._session = connection.session
-        self._failures = self._empty_streams = 0
-        self._modern = modern
-
-    @property
-    def needs_notice(self) -> bool:
-        """Whether hanging up leaves the server at work, in a session that still stands."""
-        return self.envelope.written and not self._modern and self._session is self._connection.session
-
-    def on_event(self, kind: bytes, data: bytearray) -> None:
-        if data and not self._posts.closed:
-            if kind == b"message":  # not to 0, or a server that repeats itself makes us spin
-                self._empty_streams = min(self._empty_streams, 1)
-            self.read_event(kind, data, self, self.envelope)
-
-    def on_unfinished(self) -> None:
-        self.port.arrivals.grew(self.envelope, self.port.now)
-
-    def on_whole(self) -> None:
-        self.port.arrivals.ended(self.envelope)
-
-    def deliver(self, message: Any, via: Envelope | None = None) -> None:
-        if type(message) is dict:
-            self._look_for_answer(message)
-        elif type(message) is list:
-            for member in message:
-                if type(member) is dict:
-                    self._look_for_answer(member)
-        self._connection.owner.deliver(message, via)
-
-    def _look_for_answer(self, message: dict[str, Any]) -> None:
-        if "result" not in message and "error" not in message:
-            return
-        envelope, id = self.envelope, message.get("id")
-        if id is None and "error" in message:
-            id = message["id"] = envelope.id  # it can only be about this POST
-        if (id == envelope.id and id is not True) or id == str(envelope.id):
-            if envelope.method == "initialize" and isinstance(message.get("result"), dict):
-                self._connection.adopt_session(message["result"], _session_id(self.head) or self._session)
-            self.finish(drain=True)
-
-    def failed(self, id: Any, error: MCPError) -> None:
-        if id == self.envelope.id:
-            self.finish(drain=True)
-            if isinstance(error, RequestTimeoutError) and self.needs_notice:
-                self._cancel()
-        self._connection.owner.failed(id, error)
-
-    def broke_rule(self, kind: str, text: str, id: Any = None) -> None:
-        self._connection.owner.broke_rule(kind, text, self.envelope.id)
-
-    def on_done(self, error: MCPError | None, body: bytearray) -> None:
-        connection, envelope = self._connection, self.envelope
-        if error is not None and self.ends_session:
-            connection.expire(self._session, error)
-            error = self.under_strict(error, _departure(error))
-        if self._posts.closed:
-            self.finish()
-        elif self.streaming or self.exchange.method == "GET":
-            self._stream_ended(error)
-        elif error is not None:
-            self.failed(envelope.id, error)
-        else:
-            self._take_body(body)
-
-    def _cancel(self) -> None:
-        """Tell the server of a timeout of HTTP's own, which the owner takes for a failure like any other."""
-        if self.envelope.method != "initialize":  # which must never be cancelled
-            params = {"requestId": self.envelope.id, "reason": "timed out"}
-            self._connection.send(Envelope({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}))
-
-    def _take_body(self, body: bytearray) -> None:
-        assert self.head is not None
-        start = body[:QUOTABLE]
-        if start[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
-            if _is_watched(self.port) and not (self.head.get("content-type") or "").lower().startswith(JSON):
-                self.broke_rule("envelope", f"The server's answer has a Content-Type other than {JSON}")
-            receive(body, self.port, self, self.envelope)
-        if not self.envelope.settled:
-            said = excerpt(start)
-            what = f"{excerpt(self.head.get('content-type') or 'a body')}: {said}" if start else "no body"
-            error = ProtocolError(
-                f"{self.exchange.url} answered {quote(self.envelope.method)} with HTTP {self.head.status} and {what}; "
-                "that is no valid reply to it, so check that the URL is an MCP endpoint"
-            )
-            error.status = self.head.status
-            self.failed(self.envelope.id, error)
-
-    def _stream_ended(self, error: MCPError | None) -> None:
-        """The answer may still come, on a GET. Nothing provides for posting again."""
-        self._failures = 0 if self.streaming else self._failures + 1
-        broken = error is None or isinstance(error, ConnectionClosedError) or not self.streaming
-        hopeless = self._modern or self.refused(error) or self._failures >= MAX_FAILED_RESUMES
-        if broken and not hopeless and resume_point(self.events):
-            if self.envelope.method == "initialize":  # the session's id came in the head, and the GET needs it
-                self._session = self._session or _session_id(self.head)
-            wait = wait_to_resume(self.events, back_off(self._empty_streams, longest=LONGEST_RESUME_WAIT))
-            self._empty_streams += 1
-            self._timer = self.port.after(wait, self._resume)
-            return
-        if not self.streaming:
-            why = error or "the answer was not an event stream"
-            error = ConnectionClosedError(f"The response stream was lost and could not be resumed: {why}")
-        elif error is None:
-            error = ConnectionClosedError(
-                f"{self.exchange.url} ended its response stream before the answer{self._last_words()}"
-            )
-            error.status = self.head.status if self.head else None
-        self.failed(self.envelope.id, error)
-
-    def _last_words(self) -> str:
-        """They are often the cause: a gateway's `error` event, or an answer that is not a well-formed event."""
-        text = (
-            self.port.secrets.hide(self.last.decode(errors="replace"), cut=True)
-            .encode()
-            .replace(b"\r\n", b"\n")
-            .replace(b"\r", b"\n")
-        )
-        event = text.rstrip().rpartition(b"\n\n")[2]
-        if b"{" not in event and b"error" not in event:
-            return ""
-        flaw = "" if text.endswith(b"\n\n") else ", without the blank line that ends an event"
-        return f"; it last sent{flaw}: {excerpt(event)}"
-
-    def _resume(self) -> None:
-        connection = self._connection
-        exchange: HttpExchange = resume_exchange(connection.endpoint, self._session, self.events)
-        exchange.patient, exchange.call = self.envelope.ignores_read_timeout, self.envelope.call
-        add_own_headers(exchange)
-        self.start(connection.endpoint.http, exchange)
-
-
-def _is_watched(port: FullPort) -> bool:
-    """Whether to tell of harmless departures in HTTP itself, which a trace of the messages would not show."""
-    return port.config.strict or port.config.trace
-
-
-def _departure(error: MCPError) -> str | None:
-    if isinstance(error, SessionNotFoundError) and error.status != 404:
-        return f"The server refused a session that it has forgotten with HTTP {error.status}, not 404"
-    return None
-
-
-def _session_id(head: HttpHead | None) -> Headers:
-    value = head.get("mcp-session-id") if head else None
-    return [("mcp-session-id", value)] if value else []
 
 
 class _SessionDelete(ResponseReader):

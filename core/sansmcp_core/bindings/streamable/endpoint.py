@@ -33,6 +33,7 @@ from sansmcp_core.version import __version__
 
 from .eventstream import TOO_LARGE, EventStream
 
+JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
 USER_AGENT = f"sansmcp/{__version__}"
 MAX_ERROR_BODY = 64 * 1024

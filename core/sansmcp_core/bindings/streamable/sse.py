@@ -9,7 +9,7 @@ from typing import Any
 from sansmcp_core.bindings.guard import guarded
 from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.account import Account
-from sansmcp_core.machine.binding import AnyBinding, Envelope, FullBinding, FullOwner, has_one_user
+from sansmcp_core.machine.binding import AnyBinding, Envelope, FullBinding, FullOwner, encode, has_one_user
 from sansmcp_core.machine.framing import EDGE, refuse_large
 from sansmcp_core.machine.io import HttpHead
 from sansmcp_core.machine.port import FullPort
@@ -20,7 +20,7 @@ from sansmcp_core.protocol.errors import (
     ProtocolError,
     SessionNotFoundError,
 )
-from sansmcp_core.protocol.jsonrpc import as_number, dump
+from sansmcp_core.protocol.jsonrpc import as_number
 from sansmcp_core.protocol.redaction import redact_url
 from sansmcp_core.protocol.urls import Url, parse_url
 
@@ -66,7 +66,7 @@ class Sse(FullBinding):
         envelope.written = envelope.settled = False
         if (stream := self._stream) is None:
             return
-        body = dump(envelope.message)
+        body = encode(envelope)
         if stream.expired and envelope.waiter is not None:  # the stream is the session, so a new one needs another
             self._replaced = [each for each in (*self._replaced, stream) if not each.posts.closed]
             stream = self._stream = _SseConnection(self._endpoint, stream.port, stream.owner, is_replacement=True)
