@@ -75,10 +75,11 @@ def write_exactly(
     indent: int | None = None,
     separators: tuple[str, str] | None = None,
     ensure_ascii: bool = True,
+    allow_nan: bool = True,
     quote_nan: bool = False,
 ) -> str:
     """As `json.dumps`, but a number that was received keeps its digits. `quote_nan` makes NaN and Infinity strings."""
-    encoder = json.JSONEncoder(indent=indent, separators=separators, ensure_ascii=ensure_ascii)
+    encoder = json.JSONEncoder(indent=indent, separators=separators, ensure_ascii=ensure_ascii, allow_nan=allow_nan)
     text = encoder.encode(value)
     if not (has_rounded(value) or (quote_nan and ("NaN" in text or "Infinity" in text))):
         return text

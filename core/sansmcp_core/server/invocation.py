@@ -190,4 +190,4 @@ def _block(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else write_exactly(value, indent=2, ensure_ascii=False)
+    return value if isinstance(value, str) else write_exactly(value, indent=2, ensure_ascii=False, allow_nan=False)
