@@ -225,7 +225,9 @@ def test_with_one_user_a_new_token_keeps_the_session_and_the_call():
 # A call's own credentials
 
 
-@pytest.mark.parametrize("name", ["authorization", "cookie", "x-api-key", "x-auth-token", "x-forwarded-user", "apikey"])
+@pytest.mark.parametrize(
+    "name", ["authorization", "cookie", "x-api-key", "x-auth-token", "x-forwarded-user", "apikey", "x-email", "sudo"]
+)
 def test_these_headers_may_name_the_caller(name):
     others = dict.fromkeys(["x-tenant", "idempotency-key", "user-agent", "x-request-id", "traceparent"], "1")
     assert credentials_among({name: "1", **others}) == {name: "1"}

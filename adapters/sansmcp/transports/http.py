@@ -120,6 +120,7 @@ def _borrowed(url: str, client: Any, blocking: bool) -> PreparedHttp:
             + ("" if httpx2 else "; for httpx2, install sansmcp[httpx2]")
         )
     from sansmcp.links.httpx2.borrowed import Borrowed, exchanges_for
+    from sansmcp_core.http.chosen import ChosenCredentials
 
     link: Any
     if blocking:
@@ -127,7 +128,8 @@ def _borrowed(url: str, client: Any, blocking: bool) -> PreparedHttp:
     else:
         from sansmcp.links.httpx2.asynchronous import AsyncExchange as link
     oauth = oauth_of(client)
-    http, answerer = oauth.attach(exchanges_for(client), url) if oauth else (exchanges_for(client), None)
+    exchanges = exchanges_for(client)
+    http, answerer = oauth.attach(exchanges, url) if oauth else (ChosenCredentials(exchanges), None)
     # The endpoint names sansmcp unless the user has chosen a name. httpx2 may fail to decode one that is not ASCII.
     agent = next((value for name, value in client.headers.raw if name.lower() == b"user-agent"), b"").decode("latin-1")
     headers = {"user-agent": agent} if agent and not agent.startswith("python-httpx") else {}

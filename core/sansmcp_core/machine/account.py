@@ -20,7 +20,8 @@ NOBODY = ""  # the name of an account that has not signed in, or whose client ha
 # A header that may say who is calling. Taking one for such costs a session; missing one mixes two people up.
 _NAMES_A_CALLER = re.compile(
     r"(?!.*(idempoten|user-agent))"
-    r".*(auth|cookie|key|token|jwt|secret|pass|credential|session|user|account|identity|principal|behalf|impersonat)"
+    r".*(auth|cookie|key|token|jwt|secret|pass|credential|session|user|account|identity|principal|behalf|impersonat"
+    r"|mail|login|customer|member|employee|caller|actor|subject|bearer|assertion|sudo|run-as)"
 )
 
 # Finds the name of the account for a call that is beginning, and gives that or an error to its last argument, though

@@ -58,6 +58,7 @@ class HttpExchange:
     call: Any = field(default=None, repr=False, eq=False)  # the call that it is made for, if any
     _account: Any = field(default=None, repr=False, eq=False)  # the `Account` that it is made as, unless it is bare
     streamed: bool = field(default=False, repr=False)  # give the body as a stream, which a browser cannot send twice
+    _check: Any = field(default=None, repr=False, eq=False)  # a `CredentialCheck`, if our own driver has asked for one
 
 
 @define

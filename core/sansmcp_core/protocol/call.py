@@ -81,9 +81,10 @@ class Request(Generic[R]):
 class Call(Generic[R]):
     """What `submit` returns. `done` turns true when `Finished` is queued, and `error` is then set if it failed."""
 
-    __slots__ = ("_bearer", "_request_id", "_restarts", "_value", "done", "error", "request")
+    __slots__ = ("_bearer", "_request_id", "_restarts", "_seen_as", "_value", "done", "error", "request")
     _bearer: str  # set while it begins again: the token that its function gave after a refusal
     _restarts: int | None  # how often it has begun again with new credentials; None once it no longer may
+    _seen_as: str  # the name of the credentials that a borrowed HTTP client has chosen for it
     _request_id: Any  # set once a request of its own method has left; of several, the last
     _value: R
     request: Request[R]

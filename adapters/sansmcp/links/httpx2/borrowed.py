@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import ssl
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from copy import copy
@@ -90,21 +90,23 @@ def _apart(client: Any, account: Account) -> Any:
     if account.headers:
         twin.headers = client.headers.copy()
         twin.headers.pop("cookie", None)
-        insist = _insisting(account.headers, is_async=isinstance(client, httpx2.AsyncClient))
-        twin.event_hooks = {**client.event_hooks, "request": [*client.event_hooks["request"], insist]}
+        return _with_last_hook(twin, lambda request: request.headers.update(account.headers))
     return twin
 
 
-def _insisting(headers: Mapping[str, str], *, is_async: bool) -> Callable[[httpx2.Request], Any]:
-    """A hook that puts a call's own credentials back, if the client's auth or hooks have replaced them."""
+def _with_last_hook(client: Any, hook: Callable[[httpx2.Request], None]) -> Any:
+    """A twin of the client, which gives each request to `hook` after its auth and its own hooks."""
 
-    def insist(request: httpx2.Request) -> None:
-        request.headers.update(headers)
+    async def hook_async(request: httpx2.Request) -> None:
+        hook(request)
 
-    async def insist_async(request: httpx2.Request) -> None:
-        insist(request)
+    twin, last = copy(client), hook_async if isinstance(client, httpx2.AsyncClient) else hook
+    twin.event_hooks = {**client.event_hooks, "request": [*client.event_hooks["request"], last]}
+    return twin
 
-    return insist_async if is_async else insist
+
+class _Withheld(Exception):
+    """Unwinds httpx2 before it has written a request that has another account's credentials."""
 
 
 class ExchangeLink:
@@ -123,6 +125,8 @@ class ExchangeLink:
         self._dialled = target.url.host, target.url.port
         self._request: httpx2.Request | None = None  # once the client has it
         self._sent = False
+        self._jars_cookie: str | None = None
+        self._checks_in_trace = False
 
     def start(self) -> None:
         raise NotImplementedError
@@ -144,11 +148,12 @@ class ExchangeLink:
         """The streaming response, or what to await for it."""
         client, target = self.client, self._target
         account, use_its_auth = target._account, self._owner.use_its_auth
-        if account is not None and (account.headers or not use_its_auth):  # the client's jar serves its own auth alone
+        # The client's jar serves only the first account of its own auth.
+        if account is not None and (account.headers or not (use_its_auth and account.is_first)):
             client, use_its_auth = _apart(client, account), use_its_auth and not account.has_own_token
         url = httpx2.URL(target.url.full)
         parts: dict[str, Any] = {
-            "headers": [(name.encode(), value.encode("latin-1")) for name, value in target.headers],
+            "headers": _raw(target.headers),
             "content": target.body or None,
             "extensions": {"timeout": self._timeouts, "trace": trace},
         }
@@ -156,23 +161,42 @@ class ExchangeLink:
             request = httpx2.Request(target.method, url, **parts)
         else:  # the client's own params would replace the URL's query
             request = client.build_request(target.method, url, params=url.params if client.params else None, **parts)
+        if (check := target._check) is not None:
+            self._jars_cookie = None if "cookie" in client.headers else request.headers.get("cookie")
+            use_its_auth = not check.skips_auth
+            # The trace comes last, so it also sees what a transport of the user's has added.
+            self._checks_in_trace = httpcore.has_connections(client, url)
+            if not self._checks_in_trace:
+                client = _with_last_hook(client, self._check_in_hook)
         auth = httpx2.USE_CLIENT_DEFAULT if use_its_auth else None
-        self._request = None if client.is_closed else request
+        self._request = None if self.client.is_closed else request
         if proxies.is_loopback(target.url.host):
             client = httpcore.past_environment_proxy(client, url)
         return client.send(request, stream=True, follow_redirects=False, auth=auth)
 
+    def _check_in_hook(self, request: httpx2.Request) -> None:
+        if "trace" in request.extensions:  # or else it is the auth flow's own
+            request.headers = httpx2.Headers(self._checked(request.headers.raw))
+
+    def _checked(self, raw: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        given = _fields(raw)
+        if (headers := self._target._check.headers_to_send(given, self._jars_cookie)) is None:
+            raise _Withheld
+        return raw if headers == given else _raw(headers)
+
     def note(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith("send_request_headers.started"):
-            self._sent = self._sent or info["request"].method != b"CONNECT"
+        if event.endswith("send_request_headers.started") and (request := info["request"]).method != b"CONNECT":
+            if self._checks_in_trace:
+                request.headers = self._checked(request.headers)
+            self._sent = True
         elif event.endswith("connect_tcp.started"):
             self._dialled = info["host"], info["port"]
 
     def head_of(self, response: httpx2.Response) -> HttpHead:
         sent = response.request  # with what the client, its auth and its hooks have added
         url = self._target.url._replace(target=sent.url.raw_path.decode("latin-1"))
-        request = evolve(self._target, url=url, headers=_fields(sent.headers))
-        return HttpHead(response.status_code, _fields(response.headers), request=request)
+        request = evolve(self._target, url=url, headers=_fields(sent.headers.raw))
+        return HttpHead(response.status_code, _fields(response.headers.raw), request=request)
 
     def receive(self, data: HttpHead | bytes) -> None:
         if not self.closed:
@@ -222,8 +246,12 @@ class ExchangeLink:
         return blame + dial.explain(dial.most_telling(causes), host, port)
 
 
-def _fields(headers: httpx2.Headers) -> list[tuple[str, str]]:
-    return [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers.raw]
+def _fields(raw: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in raw]
+
+
+def _raw(fields: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields]
 
 
 def _causes(error: BaseException | None, depth: int = 10) -> Iterator[BaseException]:

@@ -30,6 +30,13 @@ def is_traced(client: Any) -> bool:
     return False
 
 
+def has_connections(client: Any, url: httpx2.URL) -> bool:
+    """Whether a request for `url` ends in httpcore2, which traces it. A mock or an app in this process does not."""
+    with suppress(AttributeError):
+        return any(_pools([client._transport_for_url(url)]))
+    return False
+
+
 def past_environment_proxy(client: Any, url: httpx2.URL) -> Any:
     """The client or, if it would hand `url` to a proxy that the environment names, a twin that connects directly.
 

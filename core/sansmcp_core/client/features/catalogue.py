@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sansmcp_core.client.connection import Connection
 from sansmcp_core.client.exchange import exchange
 from sansmcp_core.client.runner import Runner, Runners
+from sansmcp_core.machine.account import AccountChangedError
 from sansmcp_core.protocol.call import Call, Steps
 from sansmcp_core.protocol.errors import (
     TransportError,
@@ -169,6 +170,8 @@ class Catalogue:
         listing = self._listing.call
         run.use_mirror(self._mirror)
         yield from run.sleep(min(LOOKUP_WAIT, run.deadline.seconds), unless=self._listing)
+        if isinstance(listing.error, AccountChangedError):  # the call's own request would end likewise
+            raise listing.error.copy()
         if listing.error is not None or not listing.done:
             why = listing.error or "it is slow"
             run.port.warn("lookup", f"The tools could not be listed, so a call goes on without its schemas: {why}")
