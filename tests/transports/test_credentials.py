@@ -3,9 +3,11 @@
 import json
 import random
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import rule, run_state_machine_as_test
@@ -19,6 +21,7 @@ from sansmcp import (
     HttpOptions,
     OAuth,
     SyncClient,
+    register_transport,
     websocket_client,
 )
 from sansmcp.oauth import MemoryStore
@@ -36,6 +39,7 @@ from tests.properties.trial import Trial
 from tests.referees.installed import HERE
 from tests.referees.listening import listener, running
 from tests.transports.support import WebSocketServerEnd
+from tests.transports.test_schemes import echoes, scripted
 
 WSS, SHOP = "wss://mcp.test/mcp", "shop://mcp.test:7000/books"
 PLACE = Tcp("mcp.test", 7000, tls=True)
@@ -363,3 +367,29 @@ def test_login(official, tmp_path):
     assert in_process("call", url, "echo", "text=hi", **env).stdout == "hi\n"
     assert in_process("logout", url, **env).stdout == f"Signed out of {url}.\n"
     assert f"sansmcp login {url}" in in_process("tools", url, code=4, **env).stderr
+
+
+def test_two_streams_sign_in_at_a_real_provider_in_one_step_or_two(official):
+    tokens = []
+
+    @asynccontextmanager
+    async def connect(url, credentials):
+        tokens.append(credentials.token)
+        if credentials.token is None:
+            raise AuthError("The shop wants a token")
+        async with scripted(url) as streams:
+            yield streams
+
+    def browser(page):
+        return httpx2.get(page, trust_env=False).headers["location"]
+
+    url, settings = "shop://127.0.0.1/books", {"issuer": official.origin, "scope": "books"}
+    at_once = OAuth(store=MemoryStore(), redirect_handler=browser, **settings)
+    in_steps = OAuth(store=MemoryStore(), redirect_uri="http://127.0.0.1:7777/back", interactive=False, **settings)
+    assert in_steps.finish_sign_in(browser(in_steps.begin_sign_in(url))) == url
+    register_transport("shop", connect)
+    try:
+        assert echoes(url, auth=at_once) and echoes(url, auth=in_steps)
+    finally:
+        register_transport("shop", None)
+    assert [token and token.startswith(SECRET) for token in tokens] == [None, True, True]
