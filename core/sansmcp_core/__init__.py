@@ -82,7 +82,7 @@ if TYPE_CHECKING:
         forget_tokens as forget_tokens,
         has_tokens as has_tokens,
     )
-    from .oauth.expiry import seconds_to_keep as seconds_to_keep
+    from .oauth.step_records import seconds_to_keep as seconds_to_keep
     from .protocol.call import Call as Call, Request as Request
     from .protocol.changes import (
         Change as Change,
@@ -115,17 +115,16 @@ if TYPE_CHECKING:
         UnsupportedError as UnsupportedError,
         UsageError as UsageError,
         printable as printable,
+        shortage_in as shortage_in,
     )
     from .protocol.extensions import Extension as Extension
     from .protocol.methods import Method as Method
     from .protocol.numbers import read_exactly as read_exactly, write_exactly as write_exactly
     from .protocol.observation import Observation as Observation
     from .protocol.redaction import Redactor as Redactor, redact_url as redact_url
-    from .protocol.refusals import what_is_missing as what_is_missing
-    from .protocol.retry import Retry as Retry
+    from .protocol.retry import Retry as Retry, what_is_missing as what_is_missing
     from .protocol.revisions import REVISIONS as REVISIONS, Span as Span
     from .protocol.secrets import find_secrets as find_secrets
-    from .protocol.shortage import shortage_in as shortage_in
     from .protocol.urls import Url as Url, parse_url as parse_url
     from .version import __version__ as __version__
 else:
@@ -141,7 +140,7 @@ else:
             ".oauth": (
                 "Authorized IdentityProvider OAuthSettings Revocation SignIn SignInStep forget_tokens has_tokens"
             ),
-            ".oauth.expiry": "seconds_to_keep",
+            ".oauth.step_records": "seconds_to_keep",
             ".http.redirects.policy": "follow_redirect",
             ".http.tunnel": "Tunnel",
             ".bindings.messages": "Messages",
@@ -172,17 +171,15 @@ else:
             ".protocol.errors": "printable AuthError CallCancelledError ConnectError ConnectionClosedError HttpError"
             " InputRequiredError LimitError LocalError MCPError NotSentError ProcessError ProtocolError"
             " RedirectError RequestTimeoutError ServerError SessionNotFoundError ToolError TransportError"
-            " UnsupportedError UsageError",
+            " UnsupportedError UsageError shortage_in",
             ".protocol.extensions": "Extension",
             ".protocol.methods": "Method",
             ".protocol.numbers": "read_exactly write_exactly",
             ".protocol.observation": "Observation",
-            ".protocol.refusals": "what_is_missing",
             ".protocol.redaction": "Redactor redact_url",
             ".protocol.secrets": "find_secrets",
-            ".protocol.retry": "Retry",
+            ".protocol.retry": "Retry what_is_missing",
             ".protocol.revisions": "REVISIONS Span",
-            ".protocol.shortage": "shortage_in",
             ".jsonschema.keywords": "follow_ref map_subschemas",
             ".jsonschema.schema": "Schema",
             ".protocol.urls": "Url parse_url",

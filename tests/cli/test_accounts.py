@@ -9,8 +9,8 @@ import pytest
 
 from sansmcp import AuthError
 from sansmcp.cli.accounts import login
-from sansmcp.cli.advice import with_login_options
 from sansmcp.cli.connecting import ChosenServer
+from sansmcp.cli.failures import with_login_options
 from sansmcp.oauth import browser
 from sansmcp_core import oauth
 from tests import referees

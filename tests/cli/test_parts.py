@@ -9,9 +9,8 @@ import pytest
 from sansmcp import ProtocolError, ServerConfig, UsageError, types
 from sansmcp.cli import screen, targets
 from sansmcp.cli.arguments import gather
-from sansmcp.cli.connecting import ChosenServer, ConnectOptions
+from sansmcp.cli.connecting import ChosenServer, ConnectOptions, ServerLog
 from sansmcp.cli.content import Display
-from sansmcp.cli.server_log import ServerLog
 
 KEY = "hunter2/hunter2"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sansmcp_core import AuthError, ConnectError, HttpError, RedirectError, ServerError, UsageError, what_is_missing
-from sansmcp_core.protocol.refusals import is_denied, is_final
+from sansmcp_core.protocol.retry import is_denied, is_final
 
 
 def over(status, error):

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from io import TextIOBase
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any
@@ -28,12 +29,12 @@ from sansmcp_core import Redactor, find_secrets
 from sansmcp_core.protocol.numbers import write_exactly
 from sansmcp_core.protocol.urls import server_url
 
-from . import advice, screen, targets
-from .failures import Failure, exit_code, name_options, words_for
+from . import screen, targets
+from .failures import Failure, exit_code, name_options, next_step, words_for
 from .forms import elicit
-from .server_log import ServerLog
 
 Trace = Callable[[str, dict[str, Any]], object]
+LONGEST_LINE = 65536  # that is held back until its end comes
 
 
 @frozen(kw_only=True, repr=False)
@@ -155,7 +156,7 @@ class ChosenServer:
         if not isinstance(error, MCPError):
             return words
         login = None if signing_in else self._login_command()
-        step = advice.next_step(error, login, has_credentials=login is not None and self._has_credentials())
+        step = next_step(error, login, has_credentials=login is not None and self._has_credentials())
         return f"{words}. {step}" if step else words
 
     def _login_command(self) -> list[str] | None:
@@ -169,3 +170,22 @@ class ChosenServer:
         shown = targets.shown(self.server.url or "") + ("?THE-SAME-QUERY" if "?" in url.target else "")
         where = ["--config", str(config), self.server.name] if config else [shown]
         return ["sansmcp", "login", *where, *(["--dialect", dialect] if dialect else [])]
+
+
+class ServerLog(TextIOBase):
+    """Shows whole lines, since a secret may arrive in two pieces."""
+
+    def __init__(self, hide: Callable[[str], str]) -> None:
+        self._hide, self._held = hide, ""
+
+    def write(self, text: str) -> int:
+        lines, end, self._held = (self._held + text).rpartition("\n")
+        if end:
+            screen.say(self._hide(lines.removesuffix("\r")))
+        if len(self._held) > LONGEST_LINE:
+            self.close()
+        return len(text)
+
+    def close(self) -> None:
+        if self._held:
+            self.write("\n")

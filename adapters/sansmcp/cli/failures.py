@@ -1,12 +1,17 @@
-"""From an exception to one line and an exit code."""
+"""From an exception to one line, with advice on what to do, and an exit code."""
 
 import re
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+
+from attrs import fields_dict
 
 from sansmcp import (
     AuthError,
     LimitError,
+    MCPError,
+    OAuth,
     ProtocolError,
     RequestTimeoutError,
     ServerError,
@@ -17,7 +22,7 @@ from sansmcp import (
 from sansmcp_core import what_is_missing
 from sansmcp_core.client.negotiation.findings import USE_LEGACY_MODE
 
-from .advice import with_login_options
+from . import screen
 
 REPORTED, USAGE, UNREACHABLE, UNAUTHORIZED, TIMED_OUT, REFUSED, MALFORMED, UNWRITTEN, INCOMPLETE = range(1, 10)
 # The first that fits decides.
@@ -43,6 +48,8 @@ OPTIONS = {
     "minimal_meta=True": "--minimal-meta",
 }
 MOST_LISTED = 15
+# An error of signing in advises a setting as `set name=` or `set name=value`. `login` has an option of each name.
+_SETTING = re.compile(rf"\b(set|and) ({'|'.join(fields_dict(OAuth))})=(?:True|'([^']*)')?")
 
 
 class Failure(Exception):
@@ -80,3 +87,33 @@ def unknown(complaint: str, name: str, known: Collection[str]) -> UsageError:
         return UsageError(f"{complaint} {name!r}. Did you mean {' or '.join(by_lower[each] for each in close)}?")
     listed = ", ".join([*known][:MOST_LISTED]) + (", ..." if len(known) > MOST_LISTED else "")
     return UsageError(f"{complaint} {name!r}; it has {listed or 'none'}")
+
+
+def with_login_options(message: str) -> str:
+    """The message, with the options of `login` in place of the settings of `OAuth`."""
+
+    def option(found: re.Match[str]) -> str:
+        word, name, value = found.groups()
+        given = shlex.join([f"--{name.replace('_', '-')}", *filter(None, [value])])
+        return f"give login {given}" if word == "set" else f"and {given}"
+
+    return _SETTING.sub(option, message.replace("give a redirect_handler, or ", ""))
+
+
+def next_step(error: MCPError, login: Sequence[str] | None, *, has_credentials: bool) -> str:
+    """A sentence to add, or "". `login` is the command that signs in to this server, if that is worth advising."""
+    if isinstance(error, AuthError):  # signing in again helps with no outage and no damaged store
+        if login is None or error.needs is None:
+            return ""
+        scope = ["--scope", " ".join(error.data["scopes"])] if error.needs == "scope" else []
+        return f"Run: {shlex.join([*login, *scope])}"
+    match what_is_missing(error):
+        case "credentials", _ if login is not None and has_credentials:
+            return f"Check the credentials that you gave, or leave them out and run: {shlex.join(login)}"
+        case "credentials", _ if login is not None:
+            return f"Give a token with --header, or sign in with: {shlex.join(login)}"
+        case "visit", urls if urls:
+            return f"Try again after visiting {' and '.join(urls)}"
+        case "capability", _ if not screen.is_interactive():
+            return "A server's questions are answered only on a terminal"
+    return ""

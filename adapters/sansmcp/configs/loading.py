@@ -12,8 +12,7 @@ from .dialects import DIALECTS, Dialect
 from .entries import read_entry
 from .restrictions import Restrictions, claude_projects
 from .server import ConfigError, ServerConfig
-from .settings import Settings
-from .syntax import Table, parse, read_text, repeated
+from .syntax import Settings, Table, parse, read_text, repeated
 from .variables import Inputs, Variables
 
 

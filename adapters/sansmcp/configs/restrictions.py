@@ -12,8 +12,7 @@ from typing import Any
 from .dialects import GEMINI_SWITCHES, KIRO_ID
 from .places import kiro_id, users_path
 from .server import ToolRules
-from .settings import Settings
-from .syntax import parse, parse_yaml, read_text
+from .syntax import Settings, parse, parse_yaml, read_text
 from .tool_rules import TOOL_RULES
 from .variables import Variables
 

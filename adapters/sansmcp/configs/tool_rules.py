@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .server import ToolRules
-from .settings import Settings
+from .syntax import Settings
 
 # What Gemini's versions put in place of the middle of a name that is over 63 characters.
 GEMINI_SHORTENED = re.compile(r"(?<=^.{30})\.\.\.(?=.{30}$)|(?<=^.{28})___(?=.{32}$)")

@@ -15,9 +15,8 @@ from attrs import field, frozen
 from sansmcp import types
 from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, read_exactly, requests
 
-from .arguments import without_added_nulls
 from .content import encodable
-from .schemas import Json, portable, usable
+from .schemas import Json, portable, usable, without_added_nulls
 
 if TYPE_CHECKING:
     from sansmcp import Client, ClientGroup, SyncClient, SyncClientGroup

@@ -22,8 +22,8 @@ from sansmcp_core.protocol.errors import (
     UsageError,
 )
 from sansmcp_core.protocol.headers import Mirror
-from sansmcp_core.protocol.meta import digest, without_neutral
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS, TASK_REQUESTS
+from sansmcp_core.protocol.revisions import digest, without_neutral
 
 from .guard import guarded
 

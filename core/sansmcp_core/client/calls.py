@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from sansmcp_core.protocol.methods import (
 )
 
 from .exchange import exchange
-from .features.extensions import run_procedure
+from .input_required import rounds
 from .input_required.rounds import answer_rounds
 from .runner import Runner, foreign_code
 from .shared import Shared
@@ -121,3 +122,37 @@ def resolve(
             resolved: Json = yield from run_procedure(extension.result_types[kind], run, shared, raw)
             return resolved
     raise ProtocolError(f"The result of {method.name} has the invalid resultType {quote(kind)!r}")
+
+
+class CallContext:
+    """All that a procedure which others wrote sees of its call. `Context`, in protocol/extensions.py, describes it."""
+
+    def __init__(self, run: Runner[Any], shared: Shared) -> None:
+        self._run = run
+        self._shared = shared
+        self.request = run.request
+
+    def send(self, method: str, params: Json | None = None) -> Steps[Json]:
+        return exchange(self._run, method, params, relist=self._shared.catalogue.relearn_marks)
+
+    def ask(self, input_requests: Mapping[str, Any]) -> Steps[Json]:
+        return rounds.ask(self._run, input_requests)
+
+    def sleep(self, seconds: float) -> Steps[None]:
+        return self._run.sleep(seconds)
+
+    def post(self, method: str, params: Json | None = None) -> None:
+        self._run.post(method, params)
+
+
+def run_procedure(procedure: Callable[..., Any], run: Runner[Any], shared: Shared, *arguments: Any) -> Steps[Any]:
+    """The steps of a request's procedure, or of a result type's."""
+    if type(procedure) is BuiltIn:
+        return procedure.steps(run, shared, *arguments)
+    return _run_foreign(procedure, CallContext(run, shared), *arguments)
+
+
+def _run_foreign(procedure: Callable[..., Any], *arguments: Any) -> Steps[Any]:
+    with foreign_code():
+        steps = procedure(*arguments)
+        return steps if isinstance(steps, dict) else (yield from steps)

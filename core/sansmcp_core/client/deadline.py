@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Literal
 
-from sansmcp_core.machine.arrivals import Arrival
 from sansmcp_core.machine.port import FullPort
-from sansmcp_core.machine.timers import Timer
+from sansmcp_core.machine.timers import Arrival, Timer
 
 
 class SharedAlarm:

@@ -16,7 +16,7 @@ from sansmcp_core.client.shared import Shared
 from sansmcp_core.machine.events import Notified, Ready
 from sansmcp_core.protocol.call import Request, Steps
 from sansmcp_core.protocol.errors import METHOD_NOT_FOUND, CallCancelledError, MCPError, ProcessError
-from sansmcp_core.protocol.refusals import is_final
+from sansmcp_core.protocol.retry import is_final
 
 from .attempts import FIRST_RETRY, Attempts
 from .watch import MAX_CRASHES

@@ -13,9 +13,8 @@ from typing import Any
 
 from attrs import evolve
 
-from sansmcp_core.http.exchanges import Listener, Running
+from sansmcp_core.http.exchanges import Listener, Queue, Running
 from sansmcp_core.http.http1 import Http1, PooledExchange
-from sansmcp_core.http.queue import Queue
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.errors import MCPError, RequestTimeoutError

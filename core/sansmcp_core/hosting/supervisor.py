@@ -18,7 +18,7 @@ from sansmcp_core.machine.events import Finished, Notified, Ready, StateLost, Su
 from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.errors import MCPError, TransportError, UnsupportedError, UsageError
-from sansmcp_core.protocol.refusals import is_final
+from sansmcp_core.protocol.retry import is_final
 
 from .attempts import FIRST_RETRY, Attempts, AttemptState
 from .follower import FOLLOWED, Follower

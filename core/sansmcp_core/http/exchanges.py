@@ -4,6 +4,7 @@
 `Redirects` are an `Http` around another.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable
 from math import inf
 from typing import Protocol
@@ -12,10 +13,9 @@ from attrs import evolve
 
 from sansmcp_core.machine.io import ChannelInput, Ended, HttpExchange, HttpHead, Received, Writable
 from sansmcp_core.machine.port import FullPort
+from sansmcp_core.machine.timers import Timer
 from sansmcp_core.protocol.errors import ConnectError, ConnectionClosedError, MCPError
 from sansmcp_core.protocol.urls import Url
-
-from .queue import Queue
 
 DRAIN_WAIT = 1.0  # seconds for the unwanted rest of a response, which is cheaper than a new connection
 MAX_DRAINING = 64  # at once: a server that never ends its responses must not use up the descriptors or a pool
@@ -143,3 +143,51 @@ def cannot_connect(url: Url, reason: object) -> MCPError:
     error = ConnectError(f"Cannot connect to {url}: {reason or 'the connection closed at once'}")
     error.may_have_run = False  # even after a redirect, whose first hop was written
     return error
+
+
+class Queued(Protocol):
+    """One exchange, as the queue sees it."""
+
+    port: FullPort
+    exchange: HttpExchange
+
+    def begin(self) -> None:
+        """Its turn has come."""
+
+    def waited_too_long(self) -> None:
+        """Its turn has not come in time. It must `leave`."""
+
+
+class Queue:
+    """Lets `places` exchanges run at once, in the order of their coming. An urgent one neither waits nor counts."""
+
+    def __init__(self, places: float, timeout: float) -> None:
+        self._places = places
+        self._timeout = timeout
+        self._running: set[Queued] = set()
+        self._waiting: OrderedDict[Queued, Timer] = OrderedDict()
+
+    def enter(self, queued: Queued) -> None:
+        if queued.exchange.urgent:
+            queued.begin()
+        elif len(self._running) < self._places and not self._waiting:
+            self._running.add(queued)
+            queued.begin()
+        else:
+            self._waiting[queued] = queued.port.after(self._timeout, queued.waited_too_long)
+
+    def leave(self, queued: Queued) -> None:
+        """It needs its place, in the queue or in the pool, no more."""
+        self._running.discard(queued)
+        if self._waiting:
+            if (timer := self._waiting.pop(queued, None)) is not None:
+                timer.cancel()
+            # Later: its connection may be idle by then, and closing must not start each call in order to stop it.
+            queued.port.soon(self._admit)
+
+    def _admit(self) -> None:
+        while self._waiting and len(self._running) < self._places:
+            queued, timer = self._waiting.popitem(last=False)
+            timer.cancel()
+            self._running.add(queued)
+            queued.begin()

@@ -23,8 +23,7 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.urls import Url
 
-from .exchanges import DRAIN_WAIT, MAX_DRAINING, Listener, Running, cannot_connect
-from .queue import Queue
+from .exchanges import DRAIN_WAIT, MAX_DRAINING, Listener, Queue, Running, cannot_connect
 
 IDLE_SECONDS = 4.0  # under the common keep-alive of five, so that we close first and never write into a closing socket
 MAX_HEAD_BYTES = 128 * 1024

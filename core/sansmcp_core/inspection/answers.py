@@ -11,7 +11,7 @@ from sansmcp_core.client.negotiation.findings import wants_handshake
 from sansmcp_core.jsonschema.schema import Schema
 from sansmcp_core.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, MCPError, excerpt
 from sansmcp_core.protocol.jsonrpc import Json, server_error
-from sansmcp_core.protocol.refusals import what_is_missing
+from sansmcp_core.protocol.retry import what_is_missing
 from sansmcp_core.protocol.revisions import MODERN, SINCE_2025_06
 
 from .failures import BAD_OUTPUT, failure_in, judge_failure

@@ -11,7 +11,7 @@ from sansmcp_core.machine.events import Ready, Traced, Warned
 from sansmcp_core.protocol.call import Request
 from sansmcp_core.protocol.config import Config
 from sansmcp_core.protocol.errors import HttpError, MCPError, ProcessError
-from sansmcp_core.protocol.refusals import what_is_missing
+from sansmcp_core.protocol.retry import what_is_missing
 from sansmcp_core.protocol.revisions import MODERN, REVISIONS
 
 # What is listed, and the capability that promises it.

@@ -8,15 +8,13 @@ from math import inf
 from typing import Any
 
 from sansmcp_core.protocol.config import Config
-from sansmcp_core.protocol.errors import CallCancelledError, LimitError, MCPError, printable
+from sansmcp_core.protocol.errors import CallCancelledError, LimitError, MCPError, printable, shortage_in
 from sansmcp_core.protocol.redaction import Redactor
-from sansmcp_core.protocol.shortage import shortage_in
 
 from .account import AccountChange
-from .arrivals import Arrivals
 from .events import Question, Warned, Withdrawn
 from .io import KILL, ChannelInput, Close, How, HttpExchange, Open, Target, Write
-from .timers import Pause, Timer, Timers
+from .timers import Arrivals, Pause, Timer, Timers
 
 WARNINGS_PER_MINUTE = 10  # of each kind
 

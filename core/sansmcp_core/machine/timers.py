@@ -1,9 +1,10 @@
-"""One heap of timers for all the layers of a machine."""
+"""One heap of timers for all the layers of a machine, and what puts a timeout off."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
+from typing import Any, NamedTuple
 
 STEADY_SECONDS = 30.0  # what has stayed up this long starts its back-off afresh
 LATE = 0.02  # seconds; a timer that is found later than this shows that the host has stood still
@@ -133,3 +134,34 @@ class Pause:
 def back_off(failures: int, first: float = 0.25, longest: float = 30.0) -> float:
     """Seconds to wait after so many failures in a row: none after none, then doubling."""
     return min(first * 2.0 ** min(failures - 1, 32), longest) if failures else 0.0
+
+
+class Arrival(NamedTuple):
+    """When the first and the latest bytes of an unfinished message came."""
+
+    began: float
+    latest: float
+
+
+class Arrivals:
+    """Messages that have begun to arrive, whose bytes are not silence. A call whose time seems up looks here first.
+
+    `via` is the envelope of the request in whose response the message comes. It is None on a channel that all calls
+    share, where the message may be any call's answer, and holds up all that follow it.
+    """
+
+    def __init__(self) -> None:
+        self._unfinished: dict[Any, Arrival] = {}
+
+    def grew(self, via: Any, now: float) -> None:
+        """More of a message has come. Keep-alives, log lines and other bytes of no message do not count."""
+        earlier = self._unfinished.get(via)
+        self._unfinished[via] = Arrival(earlier.began if earlier else now, now)
+
+    def ended(self, via: Any) -> None:
+        """The message, if there was one, is whole or has been given up."""
+        self._unfinished.pop(via, None)
+
+    def concerning(self, is_own: Callable[[Any], bool]) -> Iterator[Arrival]:
+        """Those that a call may be waiting for, given a test for the envelopes of its requests."""
+        return (arrival for via, arrival in self._unfinished.items() if via is None or is_own(via))

@@ -18,8 +18,7 @@ from sansmcp_core.protocol.errors import AuthError, ConnectError, MCPError, exce
 from sansmcp_core.protocol.urls import Url, server_url
 
 from .addresses import is_secure
-from .challenge import Challenge, read_challenge
-from .demand import Demand, Remedy
+from .challenge import Challenge, Demand, Remedy, read_challenge
 from .flow import Flow
 from .identifying import Askers, account_name
 from .manager import TokenManager

@@ -6,9 +6,8 @@ from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError
 from sansmcp_core.protocol.urls import Url
 
-from .challenge import split_scopes
+from .challenge import Demand, split_scopes
 from .clients import can_reuse, configured_client, register
-from .demand import Demand
 from .discovery import TokenSource
 from .flow import Flow
 from .grants import OFFLINE_ACCESS, ask_person, grant_without_person, redeem_code, start_authorization

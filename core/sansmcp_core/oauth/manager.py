@@ -1,6 +1,7 @@
 """Decides how one client gets a usable token: from the store, by renewing the one it has, or by a new sign-in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import inf
 
 from attrs import evolve
@@ -8,16 +9,15 @@ from attrs import evolve
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError
 
+from .challenge import Demand, Remedy
 from .credentials import bind_credentials
-from .demand import Demand, Remedy
 from .discovery import NotPublishedError, TokenSource, discover
 from .first_token import FirstToken
 from .flow import Flow
 from .identifying import account_name
-from .records import Records, TokenRecord
+from .records import Records, SignInOwner, SourceKey, TokenRecord
 from .renewal import renew
 from .settings import OAuthSettings, needs_person
-from .sign_in_lock import SignInLock
 from .store import StoreView
 from .tokens import ProviderRefusedError
 
@@ -26,6 +26,44 @@ RECHECK_AFTER = 1.0  # seconds between looks at the store: less than a person ne
 WAIT_AFTER_FAILURE = 30.0  # a renewal that failed
 WAIT_FOR_OTHER_CLIENT = 2.0  # finding that another client is renewing it
 WAIT_FOR_PROVIDER = 1.0  # seconds before a provider that has not recognized our client is asked once more
+
+
+class SignInLock:
+    """Clients that share a store sign in to a server one at a time, so that the first one's token serves the rest.
+
+    The holders are kept in memory and not in the store, where a killed program would hold up the next for minutes.
+    Different accounts take turns too, since the person could not tell two open sign-in pages apart.
+    """
+
+    def __init__(self, key: SourceKey, owner: SignInOwner) -> None:
+        self._key = key
+        self._owner = owner
+        self._waiting_for: SignInLock | None = None
+        self._released = False
+        self._failure = ""
+
+    def try_acquire(self, holders: dict[SourceKey, "SignInLock"]) -> bool:
+        """Raises if the sign-in that we waited for has failed: a person who said no is not asked by each client."""
+        holder = holders.get(self._key)
+        # A holder in another thread notes its failure and then releases, so we read the two in the opposite order.
+        is_free = holder is None or holder._released
+        awaited = self._waiting_for
+        if awaited is not None and awaited._failure and awaited._owner == self._owner:
+            raise AuthError(f"Another client's sign-in to the same server failed: {awaited._failure}")
+        if is_free:
+            holders[self._key] = self
+        self._waiting_for = None if is_free else holder
+        return is_free
+
+    @contextmanager
+    def released_afterwards(self) -> Iterator[None]:
+        try:
+            yield
+        except AuthError as error:
+            self._failure = error.message
+            raise
+        finally:
+            self._released = True
 
 
 class TokenManager:

@@ -12,8 +12,8 @@ from sansmcp_core.machine.timers import back_off
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import AuthError
 
+from .challenge import Remedy
 from .credentials import client_for
-from .demand import Remedy
 from .flow import STEP_TIMEOUT, AbandonedError, Flow
 from .grants import grant_without_person
 from .records import Records, Registration, TokenRecord, editing

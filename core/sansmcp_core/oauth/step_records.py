@@ -1,7 +1,7 @@
 """What a sign-in over two requests keeps in a store's document, beside the tokens. docs/auth.md has the format."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cattrs
 from attrs import define, field, frozen
@@ -11,6 +11,9 @@ from sansmcp_core.protocol.errors import AuthError, excerpt
 from .records import VERSION, Document, Provider, Registration, SignInOwner, converter, read_records
 
 T = TypeVar("T")
+GRACE = 60.0  # seconds; a redirect that is a little late is still told so
+REFUSAL_LIFE = 24 * 3600.0  # seconds for which the next try remembers that a provider refused offline_access
+LONGEST = 365 * 24 * 3600.0  # a `sign_in_timeout` beyond this means "never", and may be more than a store can count
 
 
 @frozen(kw_only=True)
@@ -93,3 +96,22 @@ def editing_steps(change: Callable[[StepRecords], T]) -> Callable[[Document], T]
         return result
 
     return edit
+
+
+def seconds_to_keep(document: dict[str, Any], now: float) -> float | None:
+    """For how long after the Unix time `now` a store's document is of use, unless it is saved again.
+
+    None is for good: it has tokens, a registration, or anything that this release does not know.
+    """
+    steps = document.get("steps", {})
+    if "version" not in document or not isinstance(steps, dict):
+        return None
+    if _has_more(document, "version", "steps") or _has_more(steps, "pending", "no_offline_access"):
+        return None
+    lives = [each["expires_at"] - now for each in steps.get("pending", ())]
+    life = max([REFUSAL_LIFE if steps.get("no_offline_access") else 0.0, *lives])
+    return GRACE + life if life < LONGEST else None
+
+
+def _has_more(members: dict[str, Any], *known: str) -> bool:
+    return any(value for name, value in members.items() if name not in known)

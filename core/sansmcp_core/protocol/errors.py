@@ -1,5 +1,6 @@
 """Every way in which a call can fail, sorted by whose fault it is."""
 
+import errno
 from typing import Any, ClassVar, Literal, Self
 
 # JSON-RPC's codes, and MCP's.
@@ -230,3 +231,30 @@ def excerpt(text: str | bytes | bytearray, limit: int = 200) -> str:
     """The start of a peer's text, fit for an error message."""
     start = text[:limit] if isinstance(text, str) else text[:limit].decode(errors="replace")
     return printable(start.strip()) + ("..." if len(text) > limit else "")
+
+
+# A host that has run out of something is no bug. Even the core can meet this, when it loads a module late.
+NO_DESCRIPTORS = "this process has too many open files (ulimit -n)"
+NO_MEMORY = "this process is out of memory"
+BY_ERRNO = {
+    errno.EMFILE: NO_DESCRIPTORS,
+    errno.ENFILE: "the system has too many open files",
+    errno.ENOMEM: NO_MEMORY,
+    errno.ENOSPC: "the disk is full",
+    10024: "this process has too many open sockets",  # Windows' WSAEMFILE
+    10055: "the system has run out of socket buffers or local ports",  # WSAENOBUFS
+}
+# These have no number. The loader of a compiled module reports in words, and so does `threading`.
+BY_WORDS = {
+    "Too many open files": NO_DESCRIPTORS,
+    "can't start new thread": "this process cannot start another thread (ulimit -u)",
+}
+
+
+def shortage_in(error: BaseException) -> str | None:
+    """What the host has run out of, in words, if that is what `error` means."""
+    if isinstance(error, OSError):
+        return BY_ERRNO.get(error.errno or 0)
+    if isinstance(error, ImportError | RuntimeError):
+        return next((meaning for words, meaning in BY_WORDS.items() if words in str(error)), None)
+    return NO_MEMORY if isinstance(error, MemoryError) else None

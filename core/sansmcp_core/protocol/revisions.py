@@ -1,4 +1,7 @@
-"""The protocol's revisions, and the `_meta` keys that it reserves."""
+"""The protocol's revisions, the `_meta` keys that it reserves, and which other keys may change a server's answer."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
@@ -16,6 +19,8 @@ LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_ID_KEY = "io.modelcontextprotocol/subscriptionId"
 RELATED_TASK_KEY = "io.modelcontextprotocol/related-task"
+NEUTRAL_META = frozenset({"progressToken", "traceparent", "tracestate", "baggage"})
+PROTOCOL_PREFIX = "io.modelcontextprotocol/"
 
 
 @attrs.frozen
@@ -37,3 +42,19 @@ SINCE_2025_11 = Span("2025-11-25")
 ONLY_2025_11 = Span("2025-11-25", "2025-11-25")
 LEGACY_ERA = Span(last=LATEST_LEGACY)
 MODERN_ERA = Span(MODERN[0])
+
+
+def without_neutral(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The application's own members, such as a tenant: not tracing, nor what the protocol itself defines."""
+    return {
+        key: value for key, value in meta.items() if key not in NEUTRAL_META and not key.startswith(PROTOCOL_PREFIX)
+    }
+
+
+def digest(members: Mapping[str, Any] | None) -> str:
+    """Equal for equal members, in any order, and "" for none. They may be secrets, so they are not kept."""
+    if not members:
+        return ""
+    from hashlib import sha256  # most programs never get here, and need not load OpenSSL for it
+
+    return sha256(repr(sorted(members.items())).encode()).hexdigest()

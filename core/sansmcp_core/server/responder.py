@@ -21,11 +21,11 @@ from sansmcp_core.protocol.errors import (
     MCPError,
     UnsupportedError,
     excerpt,
+    shortage_in,
 )
 from sansmcp_core.protocol.jsonrpc import Json, quote, server_error
 from sansmcp_core.protocol.methods import SERVER_NOTIFICATIONS
 from sansmcp_core.protocol.revisions import BATCHING, LOG_LEVEL_KEY, MODERN, SERVER_INFO_KEY, SUBSCRIPTION_ID_KEY
-from sansmcp_core.protocol.shortage import shortage_in
 
 from .admission import Terms, admit
 from .invocation import Abandoned, InputNeeded, Invoke, OpenRequest, Returned, failure, result, tool_error

@@ -12,8 +12,8 @@ from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Request
 from sansmcp_core.protocol.changes import covers
 from sansmcp_core.protocol.jsonrpc import dump
-from sansmcp_core.protocol.meta import NEUTRAL_META, digest, without_neutral
 from sansmcp_core.protocol.numbers import read_exactly, write_exactly
+from sansmcp_core.protocol.revisions import NEUTRAL_META, digest, without_neutral
 
 LONGEST_TTL = 24 * 3600.0
 ENTRY_OVERHEAD = 256  # bytes, so that many tiny entries are bounded too

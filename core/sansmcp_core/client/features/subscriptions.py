@@ -26,7 +26,7 @@ from sansmcp_core.protocol.errors import (
     TransportError,
 )
 from sansmcp_core.protocol.jsonrpc import Json
-from sansmcp_core.protocol.refusals import is_final
+from sansmcp_core.protocol.retry import is_final
 from sansmcp_core.protocol.revisions import (
     SUBSCRIPTION_ID_KEY,
 )
