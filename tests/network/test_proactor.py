@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -113,7 +114,7 @@ def test_with_no_thread_to_be_had_it_polls(runner, site, monkeypatch):
             made.append(self)
 
     made = []
-    monkeypatch.setattr(lookout, "Thread", Refused)
+    monkeypatch.setattr(lookout, "threading", SimpleNamespace(Thread=Refused, Event=threading.Event))
     monkeypatch.setattr(lookout, "WakeUpSockets", Kept)
     assert runner.run(echo(f"http://127.0.0.1:{site.port}/mcp")) == "hello"
     assert {end.fileno() for pair in made for end in (pair.sender, pair.receiver)} == {-1}

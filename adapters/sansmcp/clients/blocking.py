@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import queue
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from sansmcp.runtime.callbacks import SharedInbox, inside_callback
@@ -166,7 +166,7 @@ class _PostedCall(Generic[R]):
         self._runtime = engine.runtime
         self._submit = start
         self._inbox = inbox
-        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._error: BaseException | None = None
         self._finished = False
         self.call: Call[R] | None = None

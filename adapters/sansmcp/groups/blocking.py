@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import queue
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from inspect import unwrap
-from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sansmcp.clients.base import ClientClosedError
@@ -81,7 +81,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     async def _run(self, start: Operation) -> Any:
         """Call `start(then)` on the reactor's thread, and block until `then`."""
         runtime = self._entered().runtime
-        outcomes: SimpleQueue[Any] = SimpleQueue()
+        outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
         def begin() -> None:
             try:

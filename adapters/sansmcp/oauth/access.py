@@ -1,11 +1,11 @@
 """Applies the core's functions to a store's document, whatever the store."""
 
 import sys
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from inspect import iscoroutinefunction
-from threading import Event, Lock, Thread
 from time import monotonic
 from typing import Any
 from weakref import WeakValueDictionary
@@ -26,15 +26,22 @@ class _InProcess:
     """What all in this process who use one document have in common."""
 
     def __init__(self) -> None:
-        self.writing = Lock()
+        self._writing: threading.Lock | None = None
         self.sign_in_locks: dict[Any, Any] = {}  # the core's record of who is signing in
         self.changes = 0  # sign-ins and sign-outs that no client has made
         self.unsaved: Unsaved = {}  # tokens that the store has yet to take. It is replaced, never changed
 
+    @property
+    def writing(self) -> "threading.Lock":
+        """Made at first use: a store may be made before gevent patches a worker, whose lock must let others run."""
+        with _mutex:
+            self._writing = self._writing or threading.Lock()
+            return self._writing
+
 
 _in_process: WeakValueDictionary[Hashable, _InProcess] = WeakValueDictionary()
 _with_unsaved: dict[Hashable, "StoreAccess"] = {}  # so that those tokens outlive the clients that got them
-_mutex = Lock()
+_mutex = threading.Lock()
 
 
 class StoreAccess:
@@ -85,7 +92,7 @@ class StoreAccess:
                 if not common.unsaved:
                     _with_unsaved.pop(self.identity, None)
 
-    def wait_for_sign_in_lock(self, try_acquire: Callable[[dict[Any, Any]], bool], withdrawn: Event) -> bool:
+    def wait_for_sign_in_lock(self, try_acquire: Callable[[dict[Any, Any]], bool], withdrawn: threading.Event) -> bool:
         """False if the question was withdrawn first."""
         while True:
             with _mutex:
@@ -178,7 +185,7 @@ def _save_at_exit() -> None:
             access.save_unsaved()
 
     blocking = [each for each in list(_with_unsaved.values()) if not each.is_async]
-    threads = [Thread(target=save, args=[each], name="sansmcp-job", daemon=True) for each in blocking]
+    threads = [threading.Thread(target=save, args=[each], name="sansmcp-job", daemon=True) for each in blocking]
     give_up = monotonic() + EXIT_WAIT
     with suppress(RuntimeError):  # some versions of Python start no thread this late
         for thread in threads:

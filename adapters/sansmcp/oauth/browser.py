@@ -1,13 +1,13 @@
 """Gets a person to the sign-in page, and their redirect back: through a listener on loopback, or pasted."""
 
 import os
+import select
 import selectors
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from select import select
-from threading import Event, Thread
 from urllib.parse import urlsplit
 
 from sansmcp_core import AuthError, SignIn
@@ -16,7 +16,7 @@ POLL = 0.05  # seconds between looks at whether the question is withdrawn
 MAX_HEAD = 128 * 1024  # cookies for localhost come from every program that was ever run there
 MAX_CONNECTIONS = 32
 LOOPBACK = {"localhost": "127.0.0.1", "127.0.0.1": "127.0.0.1", "::1": "::1"}
-_in_use: dict[object, Event] = {}  # each port, or "stdin", with the `withdrawn` of the sign-in that holds it
+_in_use: dict[object, threading.Event] = {}  # each port, or "stdin", with the `withdrawn` of the sign-in that holds it
 
 
 def open_browser(url: str) -> None:
@@ -53,7 +53,7 @@ def free_redirect_uri(last: str | None) -> str:
         return f"http://127.0.0.1:{listener.getsockname()[1]}/callback"
 
 
-def listen(request: SignIn, show: Callable[[str], object], withdrawn: Event) -> str | None:
+def listen(request: SignIn, show: Callable[[str], object], withdrawn: threading.Event) -> str | None:
     """Show the page and wait for its redirect. Browsers also ask for icons, so only the right request ends the wait."""
     failures: list[Exception] = []
 
@@ -79,7 +79,7 @@ def listen(request: SignIn, show: Callable[[str], object], withdrawn: Event) -> 
 
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ)
-        Thread(target=show_page, name="sansmcp-browser", daemon=True).start()
+        threading.Thread(target=show_page, name="sansmcp-browser", daemon=True).start()
         try:
             while not withdrawn.is_set():
                 if failures:
@@ -130,7 +130,7 @@ def _respond(connection: socket.socket, accepted: bool) -> None:
         )
 
 
-def paste(request: SignIn, withdrawn: Event) -> str:
+def paste(request: SignIn, withdrawn: threading.Event) -> str:
     """Print the page's URL, and read the redirected one from standard input."""
     with _alone("stdin", withdrawn):
         prompt = (
@@ -147,7 +147,7 @@ def paste(request: SignIn, withdrawn: Event) -> str:
     raise AuthError("Standard input ended before the redirected URL was pasted")
 
 
-def _read_line(withdrawn: Event) -> str:
+def _read_line(withdrawn: threading.Event) -> str:
     """Takes nothing that was meant for someone else: no byte past the line, and none once the sign-in has ended."""
     descriptor = None
     if sys.platform != "win32":  # there, only a socket can be waited for
@@ -157,7 +157,7 @@ def _read_line(withdrawn: Event) -> str:
         return "" if withdrawn.is_set() else sys.stdin.readline()
     line = bytearray()
     while not line.endswith(b"\n") and len(line) < MAX_HEAD:
-        ready = select([descriptor], [], [], POLL)[0]
+        ready = select.select([descriptor], [], [], POLL)[0]
         if withdrawn.is_set():
             return ""
         if ready:
@@ -168,7 +168,7 @@ def _read_line(withdrawn: Event) -> str:
 
 
 @contextmanager
-def _alone(what: object, withdrawn: Event) -> Iterator[None]:
+def _alone(what: object, withdrawn: threading.Event) -> Iterator[None]:
     """A group signs in to several servers at once, but there is one standard input, and often one registered port."""
     while _in_use.setdefault(what, withdrawn) is not withdrawn:
         if withdrawn.wait(POLL):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -9,7 +10,6 @@ from contextvars import Context, ContextVar
 from functools import partial
 from inspect import isawaitable
 from math import inf
-from threading import Event, Lock
 from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
@@ -22,7 +22,8 @@ from .reporting import log_failure, logger
 from .runtime import Runtime
 from .threads import in_thread
 
-Answerer: TypeAlias = Callable[[Question, Event], Any]  # answers a binding's own question; the event says "withdrawn"
+# Answers a binding's own question. The event says "withdrawn".
+Answerer: TypeAlias = Callable[[Question, threading.Event], Any]
 THREAD_RETRY = 0.1  # seconds between attempts to start a thread for the handlers
 _serving: ContextVar[Runtime | None] = ContextVar("sansmcp_serving", default=None)
 
@@ -42,7 +43,7 @@ class RequestContext:
     session: Any
     request_id: str | int | None
     meta: dict[str, Any] | None = field(repr=False)
-    withdrawn: Event = field(repr=False)
+    withdrawn: threading.Event = field(repr=False)
 
 
 class Callbacks(NamedTuple):
@@ -63,7 +64,7 @@ class SharedInbox:
         self.expires = inf  # when the progress in it is out of date
         self._inbox = Inbox(limit)
         self._arrivals: deque[Any] = deque()
-        self._lock = Lock()
+        self._lock = threading.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._arrivals or self._inbox)
@@ -106,10 +107,10 @@ class Questions:
         self._callbacks = callbacks.answers if callbacks else {}
         self._answerer = answerer
         self._answer = answer
-        self._open: dict[Question, tuple[Event, Cancel]] = {}
+        self._open: dict[Question, tuple[threading.Event, Cancel]] = {}
 
     def ask(self, question: Question, context: Context | None = None) -> None:
-        withdrawn, runtime = Event(), self._runtime
+        withdrawn, runtime = threading.Event(), self._runtime
 
         def done(reply: Any, error: BaseException | None) -> None:
             if error is None and isawaitable(reply):  # from the thread of an answerer, for the loop to finish
@@ -134,7 +135,7 @@ class Questions:
             job[0].set()
             job[1]()
 
-    def _call_back(self, question: Question, withdrawn: Event) -> Any:
+    def _call_back(self, question: Question, withdrawn: threading.Event) -> Any:
         if (callback := self._callbacks.get(question.kind)) is None:
             raise UnsupportedError(f"The server asked for {question.kind}, and no callback for it was given")
         _serving.set(self._runtime)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
-from threading import Lock
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -48,7 +48,7 @@ R = TypeVar("R")
 Log: TypeAlias = "logging.Logger | logging.LoggerAdapter[logging.Logger]"  # a group's names the server
 
 _users: WeakValueDictionary[int, Engine] = WeakValueDictionary()  # the latest of each binding, by the binding's id
-_users_lock = Lock()
+_users_lock = threading.Lock()
 
 
 class Closable(Protocol):

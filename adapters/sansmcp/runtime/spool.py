@@ -1,9 +1,9 @@
 """Output that may block, such as to a pipe that nobody reads, is written by a thread so that no reactor waits."""
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from threading import Condition, Thread
 
 
 class Spool:
@@ -16,8 +16,8 @@ class Spool:
         self._room = limit
         self._linger = linger
         self._writes: deque[tuple[Callable[[], object], int]] = deque()
-        self._changed = Condition()
-        self._thread: Thread | None = None
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
         self._running = False
 
     @property
@@ -45,10 +45,14 @@ class Spool:
     def _wake(self) -> None:
         self._changed.notify()
         if self._writes and not self._running:
-            thread = Thread(target=self._run, name="sansmcp-output", daemon=True)
-            with suppress(RuntimeError):
+            thread = threading.Thread(target=self._run, name="sansmcp-output", daemon=True)
+            self._running = True  # first: under gevent, the thread may have come and gone before `start` returns
+            try:
                 thread.start()
-                self._thread, self._running = thread, True
+            except RuntimeError:
+                self._running = False
+            else:
+                self._thread = thread
 
     def _run(self) -> None:
         while True:

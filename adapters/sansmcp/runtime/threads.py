@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from contextvars import copy_context
 from inspect import isawaitable
-from threading import Thread
 from typing import Any
 
 from sansmcp_core import LimitError, shortage_in
@@ -40,7 +40,7 @@ def in_thread(reactor: Reactor, function: Callable[[], Any], done: Done) -> Canc
         if wanted:
             done(value, error)
 
-    thread = Thread(target=run, name="sansmcp-job", daemon=True)
+    thread = threading.Thread(target=run, name="sansmcp-job", daemon=True)
     try:
         thread.start()
     except RuntimeError as error:  # the system allows no more, or the interpreter is shutting down
@@ -57,18 +57,23 @@ def wait_for(outcome: Any) -> Any:
     async def finish() -> Any:
         return await outcome
 
+    def on_a_new_loop() -> Any:
+        runner = asyncio.Runner()
+        with shortage_as(LimitError):
+            runner.get_loop()  # which takes descriptors
+        with closing(runner):
+            return runner.run(finish())
+
     with shortage_as(LimitError):
         import asyncio
 
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            runner = asyncio.Runner()
-            runner.get_loop()  # which takes descriptors
+            pass
         else:  # as in a notebook: this thread has a loop already, and the call is blocking it
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(1, "sansmcp-job") as helper:
-                return helper.submit(copy_context().run, wait_for, outcome).result()
-    with closing(runner):
-        return runner.run(finish())
+                return helper.submit(copy_context().run, on_a_new_loop).result()
+    return on_a_new_loop()

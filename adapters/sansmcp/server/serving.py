@@ -1,9 +1,9 @@
 """One client's connection: a `Responder` on a reactor, and the handlers that run for it."""
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from threading import get_ident
 from typing import Any
 
 from sansmcp.runtime.reactor import Callback, Cancel, Done, Link, Report
@@ -42,7 +42,7 @@ class Serving:
         self._handlers: dict[Invoke, tuple[Context, Cancel]] = {}
         self._threads = runtime.threads or Threads(runtime)
         self._loop: EventLoop | None = None
-        self._reactor_thread = get_ident()
+        self._reactor_thread = threading.get_ident()
         servings.add(self)
 
     def do(self, command: ResponderCommand, *arguments: Any) -> None:
@@ -94,7 +94,8 @@ class Serving:
 
         def post(command: ResponderCommand, *arguments: Any) -> None:
             # A reactor that lends its threads stands still while one of them runs.
-            while len(self._posted) > MAX_POSTED and get_ident() != self._reactor_thread and not runtime.threads:
+            may_wait = threading.get_ident() != self._reactor_thread and not runtime.threads
+            while may_wait and len(self._posted) > MAX_POSTED:
                 if context.cancelled.wait(0.005):
                     return
             self.post(command, *arguments)

@@ -2,10 +2,10 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
-from threading import Event, Thread
 from typing import Any
 
 from sansmcp.runtime.loops.on_thread import ThreadReactor
@@ -18,7 +18,7 @@ from .serving import Serving
 
 def serve(offer: Offer, servings: set[Serving]) -> None:
     with _private(0, os.devnull) as source, _private(1, 2) as sink, redirect_stdout(sys.stderr):
-        runtime, closed = ThreadReactor(), Event()
+        runtime, closed = ThreadReactor(), threading.Event()
         opener = partial(_StandardStreams, source, sink, lambda: serving.post(Responder.finish))
         serving: Serving = Serving(offer, servings, Stdio(Peer()), runtime, opener, closed.set)
         serving.post(Responder.connect)
@@ -58,7 +58,7 @@ class _StandardStreams:
             reactor.call_soon(at_end)
 
         report(Writable(channel))
-        Thread(target=read, name="sansmcp-stdin", daemon=True).start()
+        threading.Thread(target=read, name="sansmcp-stdin", daemon=True).start()
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)

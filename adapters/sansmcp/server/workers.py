@@ -1,10 +1,10 @@
 """Where plain handlers run, since they may block."""
 
+import queue
+import threading
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
-from queue import SimpleQueue
-from threading import Thread
 from typing import Any
 
 from sansmcp.runtime.reactor import Callback, Cancel, Done, Reactor
@@ -20,8 +20,8 @@ class Threads:
 
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
-        self._inboxes: dict[Thread, SimpleQueue[Callback | None]] = {}
-        self._idle: list[Thread] = []
+        self._inboxes: dict[threading.Thread, queue.SimpleQueue[Callback | None]] = {}
+        self._idle: list[threading.Thread] = []
         self._context = copy_context()  # `spawn` runs in whichever caller's task happens to pump
 
     def spawn(self, function: Callable[[], Any], done: Done) -> Cancel:
@@ -41,27 +41,27 @@ class Threads:
         while self._idle:
             self._idle.pop().join()
 
-    def _start(self) -> Thread:
-        inbox: SimpleQueue[Callback | None] = SimpleQueue()
+    def _start(self) -> threading.Thread:
+        inbox: queue.SimpleQueue[Callback | None] = queue.SimpleQueue()
 
         def run() -> None:
             for job in iter(inbox.get, None):
                 job()
                 del job  # an idle thread must not keep a large argument alive
 
-        thread = Thread(target=run, name="sansmcp-handler", daemon=True)
+        thread = threading.Thread(target=run, name="sansmcp-handler", daemon=True)
         thread.start()
         self._inboxes[thread] = inbox
         return thread
 
-    def _work(self, thread: Thread, function: Callable[[], Any], done: Done) -> None:
+    def _work(self, thread: threading.Thread, function: Callable[[], Any], done: Done) -> None:
         try:
             report = partial(done, function(), None)
         except BaseException as error:
             report = partial(done, None, error)
         self._reactor.call_soon(partial(self._finish, thread, report))
 
-    def _finish(self, thread: Thread, report: Callback) -> None:
+    def _finish(self, thread: threading.Thread, report: Callback) -> None:
         if thread in self._inboxes and len(self._idle) < MAX_IDLE:
             self._idle.append(thread)
         elif thread in self._inboxes:

@@ -4,12 +4,12 @@ Clients that are open together share one run, since a second lifespan would spoi
 have the app on their own loop. For the others it is on an asyncio loop in a thread.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from math import inf
-from threading import Lock, Thread
 from typing import TypeAlias
 
 import anyio
@@ -27,7 +27,7 @@ from .lifespan import Lifespan
 AppKey: TypeAlias = tuple[int, object]  # an app's id, and the loop of its async clients or else None
 
 _running: dict[AppKey, "RunningApp"] = {}
-_lock = Lock()  # for that table, and each entry's count of clients
+_lock = threading.Lock()  # for that table, and each entry's count of clients
 
 
 def _running_loop() -> object:
@@ -82,7 +82,7 @@ class RunningApp:
         self._seconds_to_stop = 0.0
         self._when_stopped: Callback = lambda: None
         self._has_stopped = False
-        self._thread: Thread | None = None
+        self._thread: threading.Thread | None = None
 
     @classmethod
     def join(cls, app: App, *, own_thread: bool) -> "RunningApp":
@@ -153,7 +153,7 @@ class RunningApp:
                 self._stopped()
 
         self.post = post
-        self._thread = Thread(target=run, name="sansmcp-asgi", daemon=True)
+        self._thread = threading.Thread(target=run, name="sansmcp-asgi", daemon=True)
         try:
             self._thread.start()
         except RuntimeError:

@@ -1,9 +1,9 @@
 """An exchange on the user's `httpx2.Client`, in a thread of its own."""
 
 import socket
+import threading
 from contextlib import closing, suppress
 from functools import partial
-from threading import Lock, Semaphore
 from typing import Any
 
 from . import httpcore
@@ -21,8 +21,8 @@ class BlockingExchange(ExchangeLink):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._credit = Semaphore(CHUNKS_AHEAD)
-        self._lock = Lock()
+        self._credit = threading.Semaphore(CHUNKS_AHEAD)
+        self._lock = threading.Lock()
         self._socket: socket.socket | None = None  # while the connection is this exchange's alone
         self._http2: tuple[Any, Any, int] | None = None  # a connection, a request and its stream
 

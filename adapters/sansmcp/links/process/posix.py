@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from math import inf
-from subprocess import PIPE, Popen, TimeoutExpired
+from subprocess import PIPE, TimeoutExpired
 from time import monotonic
 from typing import IO
 
@@ -25,7 +26,7 @@ SLOW_CHUNK = 0.001  # seconds; so it has after one that took this long, as a flo
 GROUP_POLL = 0.02  # seconds; nothing tells of the end of a process that is not our child
 REAP_WAIT = 0.5  # seconds for a killed process to go
 # The children that depend on an event loop to end them, each with its parent's id and its watchdog.
-_unattended: dict[Popen[bytes], tuple[int, Watchdog]] = {}
+_unattended: dict[subprocess.Popen[bytes], tuple[int, Watchdog]] = {}
 
 
 def open_process(reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog) -> Link:
@@ -47,7 +48,7 @@ class _PosixChild:
 
     def start(self, target: Process) -> None:
         try:
-            self._process = process = Popen(
+            self._process = process = subprocess.Popen(
                 target.argv, 0, env=target.env, cwd=target.cwd, stdin=PIPE, stdout=PIPE, stderr=PIPE,
                 start_new_session=True,
             )  # fmt: skip
@@ -113,7 +114,13 @@ class _PosixChild:
         self._report(Writable(self._channel, not self._unsent))
 
     def _read(self, pipe: IO[bytes]) -> bytes | None:
-        data: bytes | None = None if pipe.closed else pipe.read(CHUNK)  # None when there is nothing yet
+        """None when there is nothing yet. It reads the descriptor, since gevent's kind of pipe would wait for more."""
+        if pipe.closed:
+            return None
+        try:
+            data = os.read(pipe.fileno(), CHUNK)
+        except BlockingIOError:
+            return None
         if data == b"":
             self._shut(pipe)
         return data

@@ -3,6 +3,7 @@
 import codecs
 import errno
 import os
+import select
 import sys
 from functools import partial
 from subprocess import DEVNULL
@@ -81,8 +82,7 @@ class Stderr:
 
     def _write(self, errlog: Any, data: bytes) -> None:
         if isinstance(errlog, int):
-            while data:
-                data = data[os.write(errlog, data) :]
+            _write_all(errlog, data)
             return
         text = self._decode(data)
         try:
@@ -92,3 +92,17 @@ class Stderr:
         except UnicodeEncodeError:
             errlog.write(text.encode("ascii", "backslashreplace").decode())
         errlog.flush()
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    """Waits for room in `poll` rather than in `write`, which under gevent would stop the whole program."""
+    rest = memoryview(data)
+    while rest:
+        if sys.platform == "win32":
+            piece = rest
+        else:
+            room = select.poll()
+            room.register(fd, select.POLLOUT)
+            room.poll()
+            piece = rest[: select.PIPE_BUF]  # a pipe with any room has this much
+        rest = rest[os.write(fd, piece) :]

@@ -6,8 +6,9 @@ PR_SET_PDEATHSIG would reach the child alone, and would strike when the thread t
 """
 
 import os
+import subprocess
 import sys
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import DEVNULL, PIPE
 from weakref import WeakSet
 
 from sansmcp.runtime.reporting import logger
@@ -15,17 +16,17 @@ from sansmcp.runtime.reporting import logger
 SHELL = "/bin/sh"
 # The server's input ends when ours does, so it has a second to leave by itself, and another after SIGTERM.
 SCRIPT = 'trap "" HUP INT TERM; read _; for signal in TERM KILL; do sleep 1; kill -s $signal -- "-$1" || exit; done'
-_on_watch: "WeakSet[Popen[bytes]]" = WeakSet()
+_on_watch: "WeakSet[subprocess.Popen[bytes]]" = WeakSet()
 
 
 class Watchdog:
     """Watches over one process group until it is dismissed."""
 
     def __init__(self, group: int) -> None:
-        self._shell: Popen[bytes] | None = None
+        self._shell: subprocess.Popen[bytes] | None = None
         try:
             # In a session of its own, out of reach of a signal to our group, and holding none of our files or folders.
-            self._shell = Popen(
+            self._shell = subprocess.Popen(
                 [SHELL, "-c", SCRIPT, "sansmcp-watchdog", str(group)], 0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL,
                 cwd="/", env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])}, start_new_session=True,
             )  # fmt: skip

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
-from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sansmcp.links.options import HttpOptions
@@ -45,7 +45,7 @@ class TcpOpener:
         self._options = options
         self.for_pool = for_pool
         self._server = server
-        self._lock = Lock()
+        self._lock = threading.Lock()
         self._context: SSLContext | None = None
         # A copy, since the pool and the link must agree on whether a connection leads to a proxy.
         names = [name for name in os.environ if name.lower().endswith("_proxy") or name == "REQUEST_METHOD"]

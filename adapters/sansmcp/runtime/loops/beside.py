@@ -1,9 +1,9 @@
 """An asyncio loop in a thread, for the coroutines of a client that has no such loop of its own."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Coroutine
 from functools import partial
-from threading import Thread
 from typing import Any
 
 from sansmcp.runtime.reactor import Cancel, Done, Reactor
@@ -21,7 +21,7 @@ class LoopBeside:
             with asyncio.Runner(loop_factory=lambda: self._loop):  # leaving it waits for cancelled jobs
                 self._loop.run_forever()
 
-        self._thread = Thread(target=run, name="sansmcp-handlers", daemon=True)
+        self._thread = threading.Thread(target=run, name="sansmcp-handlers", daemon=True)
         try:
             self._thread.start()
         except RuntimeError:

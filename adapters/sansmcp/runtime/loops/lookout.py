@@ -9,12 +9,13 @@ this takes. That is what makes it safe to close a socket, since Winsock does not
 whose socket is closed. In practice it fails, or goes on to watch whichever socket gets the number next.
 """
 
+import queue
 import selectors
+import threading
 from contextlib import suppress
-from queue import SimpleQueue
-from threading import Event, Thread
 
 from sansmcp.runtime.reactor import Callback, Reactor
+from sansmcp.runtime.reporting import guarded
 
 from .selecting import POLL, BatchSelector, WakeUpSockets, Watched
 
@@ -48,7 +49,8 @@ class Lookout:
     def _look(self) -> None:
         try:
             if self._descriptors:
-                self._watched.call_ready(0)
+                for callback in self._watched.ready(0):
+                    guarded(callback)
         finally:  # a Ctrl-C may pass through, and the client must still be able to close
             if self._descriptors:
                 self._look_when_ready()
@@ -70,11 +72,11 @@ class _LookoutThread:
 
     def __init__(self, watched: Watched, then: Callback) -> None:
         self._watched, self._then = watched, then
-        self._orders: SimpleQueue[bool] = SimpleQueue()  # True to wait, False to end
-        self._resting = Event()
+        self._orders: queue.SimpleQueue[bool] = queue.SimpleQueue()  # True to wait, False to end
+        self._resting = threading.Event()
         self._resting.set()
         self._wake_up = WakeUpSockets()
-        self._thread = Thread(target=self._run, name="sansmcp-lookout", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="sansmcp-lookout", daemon=True)
         try:
             self._thread.start()
         except RuntimeError:

@@ -2,10 +2,10 @@
 
 import asyncio
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
 from contextvars import Context
-from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from sansmcp.runtime.reactor import Callback, Cancel, Reactor
@@ -37,7 +37,7 @@ class AsyncioReactor(LoopReactor):
     def __init__(self, reactor: Reactor | None = None) -> None:
         super().__init__(reactor)
         self._loop = asyncio.get_running_loop()
-        self._thread = get_ident()
+        self._thread = threading.get_ident()
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
         self._lookout: Lookout | None = None
         if reactor is None:
@@ -45,7 +45,10 @@ class AsyncioReactor(LoopReactor):
 
     def call_soon(self, callback: Callback) -> None:
         with suppress(RuntimeError):  # the loop is closed
-            (self._loop.call_soon if get_ident() == self._thread else self._loop.call_soon_threadsafe)(callback)
+            if threading.get_ident() == self._thread:
+                self._loop.call_soon(callback)
+            else:
+                self._loop.call_soon_threadsafe(callback)
 
     def call_at(self, when: float, callback: Callback) -> Cancel:
         return self._loop.call_at(when, callback).cancel

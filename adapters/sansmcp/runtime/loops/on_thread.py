@@ -5,24 +5,24 @@ between any two instructions, cannot leave a message or a state half made. Posti
 handler may strike there too, and then wait for this thread.
 """
 
+from __future__ import annotations
+
 import os
+import queue
 import selectors
 import sys
-from collections import deque
+import threading
 from contextlib import suppress
-from heapq import heappop, heappush
-from itertools import count
-from queue import Empty, SimpleQueue
-from threading import Thread, current_thread
-from time import monotonic
-from typing import Any, TypeVar
+from queue import Empty
+from typing import TypeVar
 
 from sansmcp.runtime.reactor import Callback, Cancel, Reactor
 from sansmcp.runtime.reporting import guarded, shortage_as
 from sansmcp.runtime.runtime import Runtime, Simulation
 from sansmcp_core import ConnectError, UsageError
 
-from .selecting import BatchSelector, WakeUpSockets, Watched
+from .agenda import Agenda
+from .selecting import BatchSelector, WakeUpSockets
 
 T = TypeVar("T")
 LONGEST_SLEEP = 3600.0  # seconds; selectors refuse a timeout of weeks
@@ -35,9 +35,9 @@ class BlockingRuntime(Runtime):
     def __init__(self, reactor: Reactor | None) -> None:
         super().__init__(reactor)
         self._process = os.getpid()
-        self._thread: Thread | None = None
+        self._thread: threading.Thread | None = None
         self._stopped = self._over = False
-        self._end: SimpleQueue[None] = SimpleQueue()
+        self._end: queue.SimpleQueue[None] = queue.SimpleQueue()
         if reactor is not None:
             self.call_soon(self._note_thread)
 
@@ -48,16 +48,16 @@ class BlockingRuntime(Runtime):
         self.call_soon(callback)
         return True
 
-    def take(self, queue: SimpleQueue[T]) -> T:
+    def take(self, outcomes: queue.SimpleQueue[T]) -> T:
         """Wait, on a caller's thread, for what the reactor puts there."""
         while True:
             try:
-                return queue.get(timeout=WAKE_EVERY)
+                return outcomes.get(timeout=WAKE_EVERY)
             except Empty:
                 continue
 
     def is_current(self) -> bool:
-        return current_thread() is self._thread
+        return threading.current_thread() is self._thread
 
     def is_forked(self) -> bool:
         """Whether this is a copy in a child process, where the thread does not exist."""
@@ -82,7 +82,7 @@ class BlockingRuntime(Runtime):
         return self._thread is not None and not self._thread.is_alive()
 
     def _note_thread(self) -> None:
-        self._thread = current_thread()
+        self._thread = threading.current_thread()
 
     def _stopped_at_last(self) -> None:
         self._stopped = True
@@ -108,18 +108,15 @@ class ThreadReactor(BlockingRuntime):
     @shortage_as(ConnectError)
     def __init__(self) -> None:
         super().__init__(None)
-        self._watched = Watched(BatchSelector() if sys.platform == "win32" else selectors.DefaultSelector())
-        self._posted: deque[Callback] = deque()
-        self._timers: list[list[Any]] = []  # [when, order, callback or None]
-        self._order = count()
+        self._agenda = Agenda(BatchSelector() if sys.platform == "win32" else selectors.DefaultSelector())
         self._wake_up: WakeUpSockets | None = WakeUpSockets()  # None once the thread has done all
         receiver = self._wake_up.receiver
         self.watch(receiver.fileno(), lambda: receiver.recv(4096), None)
-        self._thread = Thread(target=self._run, name="sansmcp-reactor", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="sansmcp-reactor", daemon=True)
         try:
             self._thread.start()
         except RuntimeError:
-            self._watched.selector.close()
+            self._agenda.watched.selector.close()
             self._wake_up = None
             raise
         except BaseException:  # Ctrl-C: nobody will hold this reactor, so nobody else could stop it
@@ -127,12 +124,10 @@ class ThreadReactor(BlockingRuntime):
             raise
 
     def watch(self, fd: int, on_readable: Callback | None, on_writable: Callback | None) -> None:
-        self._watched.watch(fd, on_readable, on_writable)
+        self._agenda.watched.watch(fd, on_readable, on_writable)
 
     def call_at(self, when: float, callback: Callback) -> Cancel:
-        entry = [when, next(self._order), callback]
-        heappush(self._timers, entry)
-        return lambda: entry.__setitem__(2, None)
+        return self._agenda.call_at(when, callback)
 
     def call_soon(self, callback: Callback) -> None:
         self.post(callback)
@@ -140,7 +135,7 @@ class ThreadReactor(BlockingRuntime):
     def post(self, callback: Callback) -> bool:
         if (wake_up := self._wake_up) is None or self._stopped or self.is_forked():
             return False
-        self._posted.append(callback)
+        self._agenda.posted.append(callback)
         with suppress(BlockingIOError):  # enough is waiting to wake it
             wake_up.sender.send(b"!")
         return not self._stopped  # the thread looks for posts once more after it has set this
@@ -157,21 +152,14 @@ class ThreadReactor(BlockingRuntime):
         self._thread.join()
 
     def _run(self) -> None:
-        while not self._stopped or self._posted:
-            self._turn()
-        self._watched.selector.close()
+        with self._agenda.watched.selector:
+            while (not self._stopped or self._agenda.posted) and not self.is_forked():
+                self._turn()
         self._wake_up = None
         self._say_over()
 
     def _turn(self) -> None:
-        timers = self._timers
-        while timers and timers[0][2] is None:
-            heappop(timers)
-        sleep = 0.0 if self._posted else min(timers[0][0] - monotonic(), LONGEST_SLEEP) if timers else None
-        self._watched.call_ready(sleep)
-        for _ in range(len(self._posted)):
-            guarded(self._posted.popleft())
-        now = monotonic()
-        while timers and timers[0][0] <= now:
-            if (callback := heappop(timers)[2]) is not None:
-                guarded(callback)
+        for callback in self._agenda.turn(LONGEST_SLEEP):
+            if self.is_forked():  # under gevent a thread lives on in the child, and would take the parent's input
+                return
+            guarded(callback)

@@ -1,13 +1,13 @@
 """Waiting on sockets where the system or the event loop is poor at it, as on Windows."""
 
+import select
 import selectors
 import socket
 import sys
-from select import select
-from time import sleep
+import time
+from collections.abc import Iterator
 
 from sansmcp.runtime.reactor import Callback
-from sansmcp.runtime.reporting import guarded
 
 BATCH = 512  # the most sockets that CPython's `select` takes on Windows
 POLL = 0.01  # seconds between looks, when there is no way to wait
@@ -17,7 +17,7 @@ class BatchSelector(selectors.SelectSelector):
     """Takes any number of sockets. Past one batch it cannot wait on them all, so it may return early with none."""
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if len(self.get_map()) <= BATCH:
+        if 0 < len(self.get_map()) <= BATCH:  # Windows refuses to look at none
             return super().select(timeout)
         keys, found = list(self.get_map().values()), []
         for start in range(0, len(keys), BATCH):
@@ -25,11 +25,11 @@ class BatchSelector(selectors.SelectSelector):
             reading = [key.fd for key in batch if key.events & selectors.EVENT_READ]
             writing = [key.fd for key in batch if key.events & selectors.EVENT_WRITE]
             # Windows reports a failure to connect in the third list.
-            readable, writable, failed = select(reading, writing, writing, 0)
+            readable, writable, failed = select.select(reading, writing, writing, 0)
             found += [(self.get_key(fd), selectors.EVENT_READ) for fd in readable]
             found += [(self.get_key(fd), selectors.EVENT_WRITE) for fd in {*writable, *failed}]
         if not found and (timeout is None or timeout > 0):
-            sleep(min(timeout or POLL, POLL))
+            time.sleep(min(timeout or POLL, POLL))
         return found
 
 
@@ -63,11 +63,11 @@ class Watched:
         elif known:
             self.selector.unregister(fd)
 
-    def call_ready(self, timeout: float | None) -> None:
-        """Wait this long for any to be ready, and call back for those that are."""
+    def ready(self, timeout: float | None) -> Iterator[Callback]:
+        """Wait this long for any to be ready, and give the callbacks of those that are, each as it is asked for."""
         watched = self.selector.get_map()
         for key, events in self.selector.select(timeout):
             for side, event in enumerate((selectors.EVENT_READ, selectors.EVENT_WRITE)):
                 # An earlier callback of this turn may have closed the descriptor.
                 if events & event and (latest := watched.get(key.fd)) and (callback := latest.data[side]):
-                    guarded(callback)
+                    yield callback

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
-from threading import get_ident
 from typing import Any, TypeVar
 
 from sansmcp.runtime.reactor import Callback, Cancel, Done, Reactor
@@ -106,10 +106,10 @@ class SteppedRuntime(TaskRuntime):
         if reactor is None:
             raise UsageError("Say which loop to run on, as reactor=; see sansmcp.Reactor")
         super().__init__(reactor)
-        self._thread = get_ident()
+        self._thread = threading.get_ident()
 
     def is_current(self) -> bool:
-        return get_ident() == self._thread
+        return threading.get_ident() == self._thread
 
     def start(self, run: Callable[[], Awaitable[R]]) -> Future[R]:
         """Begin `run` at once, in a copy of the caller's context. Cancelling the future cancels it."""
