@@ -250,6 +250,13 @@ def overflows_its_wake_up_socket(self, callback):
     Sound.call_soon(self, lambda: (waiting.pop(), callback()))
 
 
+@planted("call_soon", "call_soon_works_from_many_threads", "blocked until the loop was free")
+def blocks_on_its_wake_up_socket(self, callback):
+    room = vars(self).setdefault("room", threading.Semaphore(278))
+    room.acquire()
+    Sound.call_soon(self, lambda: (room.release(), callback()))
+
+
 @planted("call_soon", "a_chain_of_callbacks_starves_nothing", "a descriptor and a timer had no turn")
 def drains_until_empty(self, callback):
     def drain():
@@ -342,6 +349,15 @@ def test_a_planted_bug_is_caught(kind, name, complaint):
     assert name in REACTOR_CHECKS
     with pytest.raises(AssertionError, match=f"{name}: .*{complaint}"):
         check(kind, name)
+
+
+def test_no_client_is_left_to_wait_for_a_duty_that_has_failed():
+    class Backward(Sound):
+        def now(self):
+            return time.time()
+
+    with pytest.raises(AssertionError, match=r"which can go back\nNo client was tried"):
+        check(Backward, "now_is_a_steady_clock", "a_client_works_over_stdio")
 
 
 def test_an_unknown_check_is_refused():

@@ -38,6 +38,9 @@ def check_reactor(
     def check_all() -> None:
         while remaining and not this_run.has_ended:
             name = remaining[0]
+            if failures and all(each.startswith("a_client_works") for each in remaining):
+                failures.append("No client was tried, since it could only wait for what has failed.")
+                break
             try:
                 with Probe(this_run) as probe:
                     _CHECKS[name](probe)

@@ -8,11 +8,12 @@ from time import monotonic, sleep, time
 
 from sansmcp.runtime.reactor import Cancel, Reactor
 
-from .probe import MOMENT, PROMPT, Probe, require
+from .probe import MOMENT, Probe, require
 
 EARLY = 0.02  # seconds by which a timer may be, as on Windows' coarse clock
 POSTS = 1000  # more than a socket holds, if each sends a byte to wake the loop
 THREADS = 4
+HELD_UP = 3.0  # seconds at most, for posts that take a few thousandths
 
 
 def soon_keeps_order(probe: Probe) -> None:
@@ -41,22 +42,27 @@ def soon_wakes_the_loop(probe: Probe) -> None:
 
 
 def soon_from_threads(probe: Probe) -> None:
-    """The loop is held up at first, so that the posts pile up."""
+    """The loop is held up at first, so that posts pile up. If they wait for it, it could end up waiting for itself."""
     ran: list[list[int]] = [[] for _ in range(THREADS)]
     piled_up = Event()
 
     def post(numbers: list[int]) -> None:
-        for number in range(POSTS):
-            probe.reactor.call_soon(partial(numbers.append, number))
-            if number == POSTS // 2:
-                piled_up.set()
+        try:
+            for number in range(POSTS):
+                probe.reactor.call_soon(partial(numbers.append, number))
+                if number == POSTS // 2:
+                    piled_up.set()
+        finally:
+            piled_up.set()
 
-    probe.reactor.call_soon(partial(piled_up.wait, PROMPT))
+    in_time: list[bool] = []
+    probe.reactor.call_soon(lambda: in_time.append(piled_up.wait(HELD_UP)))
     threads = ThreadPoolExecutor(THREADS)
     probe.callback(threads.shutdown, wait=False)
     for posting in [threads.submit(post, numbers) for numbers in ran]:
         probe.result(posting, "call_soon did not return")
     probe.on_loop(lambda: None)
+    require(all(in_time), f"call_soon blocked until the loop was free, before {POSTS // 2} posts had piled up")
     in_order = all(numbers == list(range(POSTS)) for numbers in ran)
     require(in_order, f"Of {THREADS * POSTS} callbacks, {sum(map(len, ran))} ran; each must, once and in order")
 
