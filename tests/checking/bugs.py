@@ -53,6 +53,7 @@ BUGS = {
     "prints a banner": ("noise", LEGACY, []),
     "prints to stdout": ("noise", MODERN, ['tool search {"query": "", "limit": 1}']),
     "logs JSON to stdout": ("noise", LEGACY, ['tool search {"query": "", "order": "old"}']),
+    "wants a handshake": ("wants-handshake", MODERN, ["tool picture"]),
     "refuses pings": ("ping", LEGACY, []),
 }
 # tool: words of the bugs that lie in it. A test calls no other tool, which saves most of its time.
@@ -60,7 +61,7 @@ WHERE = {
     "search": "Unicode|empty text|enum member|without an optional|output schema|structured|to stdout|bad result",
     "divide": "Attribute|invalid arguments|by zero|number as text|answers|result and an error|logs undeclared",
     "export": "overlapping|cancellation|progress",
-    "picture": "base64|tool that it lacks",
+    "picture": "handshake|base64|tool that it lacks",
     "greet": "declined|reuses|capability|modern era",
     "create_note": "full|second delete",
     "delete_note": "second delete",

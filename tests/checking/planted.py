@@ -155,6 +155,8 @@ def export(id, params, tags=()):
 
 
 def picture(id, params):
+    if BUG == "wants a handshake":
+        raise Refusal(-32600, "Server not initialized")
     data = "data:image/png;base64,AAAA" if BUG == "gives bad base64" else "AAAA"
     return {"content": [{"type": "image", "data": data, "mimeType": "image/png"}]}
 

@@ -161,7 +161,7 @@ def test_a_name_that_a_writing_tool_shares_is_not_called_and_the_web_is_not_read
     tools = [types.Tool.from_wire({"name": "a", "inputSchema": {}, "annotations": each}) for each in hints]
     uris = "HTTPS://a.invalid/{page}", "ftp://a.invalid/{file}", "{+uri}"
     templates = [types.ResourceTemplate(name="a", uri_template=uri) for uri in uris]
-    plan = Plan(1, 1, {})
+    plan = Plan(1, 1, lambda schemas: {})
     plan.add_offers({"tools": tools, "templates": templates}, run.Options().why_not)
     assert (plan.singles, len(plan.skipped)) == ({}, 4)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .player import Property
     from .report import CheckReport
-    from .values import Supplied
+    from .values import Given, Supplied
 
 MAX_TIME, TIMEOUT, MAX_EXAMPLES = 60.0, 10.0, 100
 
@@ -22,19 +22,20 @@ def check_server(
     max_time: float = MAX_TIME,
     max_examples: int = MAX_EXAMPLES,
     timeout: float = TIMEOUT,
-    values: Mapping[str, Supplied] | None = None,
+    values: Mapping[str, Supplied | Given] | None = None,
     properties: Mapping[str, Property] | None = None,
     replay: str | None = None,
     client_options: Mapping[str, Any] | None = None,
 ) -> CheckReport:
     """Do what `sansmcp check` does to `server`, which is anything that `Client` takes. It blocks, on a loop of its own.
 
-    It calls the tools that are marked read-only, or else `all_tools`, or just the `tools` named. `values` gives a list
-    or a Hypothesis strategy for an argument, as in {"get_book": {"isbn": ["0441013597"]}}. `properties` has a function
-    for a tool, which is given valid arguments and their result, and raises if they are wrong. Raises `MCPError` if
-    the server cannot be reached.
+    It calls the tools that are marked read-only and not open-world, or else `all_tools`, or just the `tools` named.
+    `values` gives a list or a Hypothesis strategy for an argument of every tool or of one, as in
+    {"shelf": ["new"], "get_book": {"isbn": ["0441013597"]}}. `properties` has a function for a tool, which is given
+    valid arguments and their result, and raises if they are wrong. Raises `MCPError` if the server cannot be reached.
     """
-    from .run import Options, Run
+    from .options import Options
+    from .run import Run
 
     options = Options(
         all_tools=all_tools,

@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from attrs import Factory, frozen
+from hypothesis.strategies import SearchStrategy
 
 from sansmcp import UsageError
 
 from .faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
 from .player import Property
 from .steps import Step
-from .values import Supplied
+from .values import Given, Json, Supplied
 
 NOT_READ_ONLY = "not marked read-only; all_tools=True calls them"
 OPEN_WORLD = "marked open-world; all_tools=True calls them"
@@ -26,12 +27,13 @@ class Options:
     max_time: float = MAX_TIME
     max_examples: int = MAX_EXAMPLES
     timeout: float = TIMEOUT
-    values: Mapping[str, Supplied] = Factory(dict)
+    values: Mapping[str, Supplied | Given] = Factory(dict)
+    typed_values: Callable[[dict[str, Json]], Mapping[str, Supplied]] | None = None  # in their place, from the schemas
     properties: Mapping[str, Property] = Factory(dict)
     replay: str | None = None
     client_options: Mapping[str, Any] = Factory(dict)
     allows: Callable[[str], bool] = lambda tool: True  # a server file's filter
-    only_tool: str | None = None  # check this one by itself, and nothing else
+    only_tool: str | None = None  # check only this one; others are called only if it needs what they give
     on_progress: Callable[[float, float | None, str | None], None] | None = None
     reword: Callable[[str], str] = str  # a finding's text, as for the command line
 
@@ -41,9 +43,27 @@ class Options:
         if not (self.max_time > 0 and self.timeout > 0 and self.max_examples > 0):
             raise UsageError("The time, the timeout and the number of examples must each be more than 0")
 
+    def supply(self, schemas: dict[str, Json]) -> dict[str, Supplied]:
+        """The user's values for each tool, prompt and template. One for it alone outranks one for all."""
+        values = self.values if self.typed_values is None else self.typed_values(schemas)
+        supplied: dict[str, Supplied] = {}
+        for name, given in values.items():
+            if isinstance(given, Mapping):
+                if name not in schemas:
+                    raise UsageError(f"`values` names {name!r}, which is no tool, prompt or template of the server")
+                supplied[name] = {**supplied.get(name, {}), **given}
+            elif owners := [owner for owner, schema in schemas.items() if name in (schema.get("properties") or ())]:
+                supplied |= {owner: {name: given, **supplied.get(owner, {})} for owner in owners}
+            else:
+                raise UsageError(f"`values` names {name!r}, which is no argument of a tool, prompt or template")
+            for each in given.values() if isinstance(given, Mapping) else [given]:
+                if not (isinstance(each, SearchStrategy) or (isinstance(each, list | tuple) and each)):
+                    raise UsageError(f"Each of the `values` for {name!r} must be a list or a Hypothesis strategy")
+        return supplied
+
     def why_not(self, step: Step, offer: Any) -> str | None:
         """None if it is to be checked. The reason is empty if it is not worth telling."""
-        if self.only_tool is not None and step != Step("tool", self.only_tool):
+        if self.only_tool is not None and step.do != "tool":
             return ""
         if step.do != "tool":
             return None

@@ -2,23 +2,27 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, zip_longest
 from typing import Any, TypeAlias
 
 from attrs import evolve
 from hypothesis import strategies as st
 
-from sansmcp import UsageError
-
 from .feeding import feed
+from .hints import words_of
+from .known import Known
 from .player import Played
+from .reaching import Search
 from .steps import ANSWERS, Step, variables_of
-from .values import Json, Supplied, Values, draw
+from .values import CannotDrawError, Json, Supplied, Values, draw
 
 Cases: TypeAlias = Generator[list[Step], Played, None]
 MISSING = "sansmcp-check-no-such-name"
 BATCH = 20  # examples that are drawn at a time, so that no check keeps the others waiting
 KEPT = 4  # steps of each tool, prompt or template, for the checks that combine them
+READS, ADDS, CHANGES, REMOVES = range(4)  # what a call may do to the server's data
+REMOVING_WORDS = words_of("delete remove drop clear reset purge rename move")
 # The server would fetch these, and a client may do so itself. A template that starts with a variable may be one.
 ON_THE_WEB = re.compile(r"(?i)(http|ws|ftp)s?://|\{")
 
@@ -26,10 +30,18 @@ ON_THE_WEB = re.compile(r"(?i)(http|ws|ftp)s?://|\{")
 class Plan:
     """The checks for what a server has `listed`, and what they have learned so far."""
 
-    def __init__(self, seed: int, examples: int, supplied: Mapping[str, Supplied]) -> None:
+    def __init__(self, seed: int, examples: int, supply: Callable[[dict[str, Json]], Mapping[str, Supplied]]) -> None:
+        """`supply` is given each offer's schema by its name, and returns the user's values for it."""
         self._seed = seed
         self._examples = examples
-        self._supplied = supplied
+        self._supply = supply
+        self._searches: dict[str, Search] = {}  # by label
+        self._simplest: dict[str, Json] = {}
+        self._accepted: dict[str, Json] = {}  # by label: the latest arguments that succeeded
+        self._risks: dict[str, int] = {}  # by label
+        self.supplied: Mapping[str, Supplied] = {}
+        self.known = Known()
+        self.drawing: set[str] = set()  # those that have had all their examples and edges
         self._values: dict[str, Values] = {}  # by label
         self._sound: dict[str, list[tuple[Step, Played]]] = {}  # by label: steps that broke no rule, the best first
         self.singles: dict[str, Cases] = {}
@@ -43,29 +55,56 @@ class Plan:
         """A check for each tool, prompt and template, unless `why_not` gives a reason."""
         offers = [(Step("tool", tool.name), tool, tool.input_schema) for tool in listed.get("tools", ())]
         for prompt in listed.get("prompts", ()):
-            required = {each.name: bool(each.required) for each in prompt.arguments or ()}
-            offers.append((Step("prompt", prompt.name), prompt, _texts(required)))
+            arguments = [(each.name, bool(each.required), each.description) for each in prompt.arguments or ()]
+            offers.append((Step("prompt", prompt.name), prompt, _texts(arguments)))
         for template in listed.get("templates", ()):
-            required = dict.fromkeys(variables_of(template.uri_template), True)
-            offers.append((Step("template", template.uri_template), template, _texts(required)))
-        for name, given in self._supplied.items():
-            if not any(step.name == name for step, _, _ in offers):
-                raise UsageError(f"`values` names {name!r}, which is no tool, prompt or template of the server")
-            if any(
-                isinstance(each, str) or not isinstance(each, list | tuple | st.SearchStrategy)
-                for each in given.values()
-            ):
-                raise UsageError(f"Each of the `values` for {name!r} must be a list or a Hypothesis strategy")
+            arguments = [(name, True, None) for name in variables_of(template.uri_template)]
+            offers.append((Step("template", template.uri_template), template, _texts(arguments)))
+        self.supplied = self._supply({step.name: schema for step, _, schema in offers})
+        self.known.take_listings(listed)
+        self.known.uris = [each.uri for each in listed.get("resources", ()) if not ON_THE_WEB.match(each.uri)]
         reasons: dict[str, str] = {}  # if two tools share a name, a reason against either is one against both
         for step, offer, _ in offers:
             is_on_the_web = step.do == "template" and ON_THE_WEB.match(step.name)
             if (reason := "it is on the web" if is_on_the_web else why_not(step, offer)) is not None:
                 reasons[step.label] = reason
         self.skipped |= {label: reason for label, reason in reasons.items() if reason}
-        for step, _, schema in offers:
-            self._values[step.label] = values = Values(schema, self._supplied.get(step.name))
+        for step, offer, schema in offers:
+            self._values[step.label] = values = Values(schema, self.supplied.get(step.name))
             if step.label not in reasons:
+                hints = offer.annotations if step.do == "tool" else None
+                self._risks[step.label] = _risk(step, hints)
+                # What the server has shown is not handed to a tool that may pass it on to the world outside.
+                known = Known() if hints and hints.open_world_hint else self.known
+                self._searches[step.label] = Search(step, offer.description or "", values, known)
                 self.singles[step.label] = self._one_offer(step, values)
+
+    def may_write(self, step: Step) -> bool:
+        return self._risks.get(step.label, READS) != READS
+
+    def unreached(self) -> list[str]:
+        """The tools, prompts and templates that have yet to succeed."""
+        return [label for label in self._searches if label not in self._accepted]
+
+    def searches(self, labels: list[str], *, may_remove: bool) -> Iterator[dict[str, Cases]]:
+        """For a first success of each, in the order that best keeps the data for the others."""
+        for risk in READS, ADDS, CHANGES:
+            yield {label: self._search(label) for label in labels if self._risks[label] == risk}
+        removing = [label for label in labels if may_remove and self._risks[label] == REMOVES]
+        # The more that it takes to name a thing, the less goes with it.
+        for label in sorted(removing, key=lambda label: -self._values[label].count_required()):
+            yield {label: self._search(label)}
+
+    def once_more(self, label: str) -> Cases:
+        """The check of one that succeeded only after its first had ended."""
+        kind, _, name = label.partition(" ")
+        return self._one_offer(Step(kind, name), self._values[label])
+
+    def _search(self, label: str) -> Cases:
+        with suppress(CannotDrawError):  # its own check tells of that
+            if label not in self._simplest:
+                self._simplest[label] = self._values[label].simplest()
+            yield from self._searches[label].cases(self._simplest[label])
 
     def add_server(self, listed: Mapping[str, list[Any]], declared: Json) -> None:
         """The checks that are about no one tool, prompt or template."""
@@ -105,14 +144,17 @@ class Plan:
         }
 
     def _one_offer(self, bare: Step, values: Values) -> Cases:
-        """Edges and invalid arguments by turns, and then drawn ones."""
-        valid, invalid = values.edges(samples := values.samples(self._seed))
+        """Examples, then edges and invalid arguments by turns, and then drawn ones. All build on what succeeded."""
+        samples, search = values.samples(self._seed), self._searches[bare.label]
+        base = self._accepted.get(bare.label)
+        valid, invalid = values.edges(samples if base is None else [base, *samples])
         if bare.do != "tool":  # their arguments can only be text
             invalid = [each for each in invalid if all(isinstance(value, str) for value in each.values())]
+        examples = search.examples(search.first_guess(samples[0]) if base is None else base)
         edges = (each for pair in zip_longest(valid, invalid) for each in pair if each is not None)
-        drawn = (each for seed, count in self._batches() for each in values.draw(seed, count)[1:])
+        late_edges = self._edges_of_a_success(bare.label, samples) if base is None else ()
         has_asked, seen = False, set()
-        for arguments in chain(edges, self._edges_of_a_success(bare.label, samples), drawn):
+        for arguments in chain(examples, edges, late_edges, self._drawn(bare.label)):
             if repr(arguments) in seen:
                 continue
             seen.add(repr(arguments))
@@ -122,10 +164,21 @@ class Plan:
                 yield from _each([evolve(step, answer=answer)] for answer in ANSWERS[1:])
 
     def _edges_of_a_success(self, label: str, samples: list[Json]) -> Iterator[Json]:
-        """If the simplest arguments were refused, so were most of their edges, before they reached the tool's work."""
-        for step, played in self._sound.get(label, [])[:1]:
-            if played.succeeded and step.arguments != samples[0]:
-                yield from self._values[label].edges([step.arguments, *samples])[0]
+        """If one comes only now, the edges so far were refused before they reached the tool's work."""
+        if label in self._accepted:
+            yield from self._values[label].edges([self._accepted[label], *samples])[0]
+
+    def _drawn(self, label: str) -> Iterator[Json]:
+        """Three in four are the latest success with one drawn argument, since whole draws are mostly refused."""
+        values = self._values[label]
+        self.drawing.add(label)
+        draws = (each for seed, count in self._batches() for each in values.draw(seed, count)[1:])
+        for turn, drawn in enumerate(draws):
+            if turn % 4 != 3 and drawn and label in self._accepted:
+                name = [*drawn][(turn - turn // 4) % len(drawn)]
+                varied = {**self._accepted[label], name: drawn[name]}
+                drawn = varied if values.fits(varied) else drawn
+            yield drawn
 
     def _batches(self) -> Iterator[tuple[int, int]]:
         """A seed and a count for each."""
@@ -134,6 +187,12 @@ class Plan:
 
     def remember(self, check: str, case: list[Step], played: Played) -> None:
         """Keep a step for combining, at once: a slow tool's next turn may come after the combinations have ended."""
+        for each, result in played.results:
+            self.known.take_result(each, result)
+            if each.label in self._searches and self._values[each.label].fits(each.arguments):
+                if each.label not in self._accepted:  # later ones are edge cases, which suit nobody else
+                    self._searches[each.label].learn(each.arguments)
+                self._accepted[each.label] = each.arguments
         step = case[0]
         if check != step.label or step.answer != ANSWERS[0] or not self._values[check].fits(step.arguments):
             return
@@ -184,16 +243,24 @@ class Plan:
         return st.one_of(*kinds, st.just(Step("ping")))
 
 
+def _risk(step: Step, hints: Any) -> int:
+    if step.do != "tool" or (hints and hints.read_only_hint):
+        return READS
+    if words_of(step.name) & REMOVING_WORDS:
+        return REMOVES
+    return ADDS if hints and hints.destructive_hint is False else CHANGES
+
+
 def _each(cases: Iterator[list[Step]]) -> Cases:
     for case in cases:  # noqa: UP028  # `yield from` would pass on what is sent
         yield case
 
 
-def _texts(required: dict[str, bool]) -> Json:
-    """The schema of arguments that are all strings."""
-    properties = {name: {"type": "string"} for name in required}
-    schema = {"properties": properties, "required": [name for name in required if required[name]]}
-    return schema if required else {"additionalProperties": False}
+def _texts(arguments: list[tuple[str, bool, str | None]]) -> Json:
+    """The schema of arguments that are all strings. Each has a name, whether it is required, and a description."""
+    properties = {name: {"type": "string", "description": text or ""} for name, _, text in arguments}
+    schema = {"properties": properties, "required": [name for name, is_required, _ in arguments if is_required]}
+    return schema if arguments else {"additionalProperties": False}
 
 
 def _overlapping(step: Step) -> Step:

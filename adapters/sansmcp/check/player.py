@@ -39,6 +39,7 @@ class Played:
 
     violations: list[Violation] = Factory(list)
     ids: Json = Factory(dict)
+    results: list[tuple[Step, Json]] = Factory(list)  # of the steps that succeeded, with the arguments that were sent
     succeeded: bool = False  # its last step had a result that is no error
     refusal: str | None = None  # or else what the server said to that step
     was_asked: bool = False  # the server had a question
@@ -200,6 +201,7 @@ class Player:
             return
         if played.succeeded:
             played.ids |= find_ids([arguments, wire])
+            played.results.append((Step(step.do, step.name, arguments), wire))
         if step.do == "tool" and step.name in self._properties and values and values.fits(arguments):
             try:
                 self._properties[step.name](arguments, result)

@@ -19,7 +19,9 @@ class Finding:
     """A broken rule, with the smallest case that was found to break it.
 
     `steps` describe the case, and `case` is its JSON, for `--replay`. `is_confirmed` says that it broke the rule again
-    on a new connection. `command` is empty unless the run was the command line's.
+    on a new connection. A server may keep data between connections, so `needs` describes the earlier steps that
+    may have stored what the case depends on, and `full_case` plays them first. The two commands replay the two cases,
+    and are empty unless the run was the command line's.
     """
 
     rule: str
@@ -32,15 +34,22 @@ class Finding:
     stderr: str
     is_confirmed: bool
     command: str = ""
+    needs: tuple[str, ...] = ()
+    full_case: str = ""
+    full_command: str = ""
 
     def __str__(self) -> str:
         heading = f"{'warning' if self.is_warning else 'FINDING'} {self.rule}{': ' * bool(self.subject)}{self.subject}"
-        details = [("step", step if len(step) <= LONGEST_STEP else step[:LONGEST_STEP] + "...") for step in self.steps]
+        details = [("step", _short(step)) for step in self.steps]
         if not self.is_warning:
             last_lines = dedent("\n".join(self.stderr.splitlines()[-STDERR_LINES:])).splitlines()
             details += [("stderr", line.rstrip()) for line in last_lines if line]
             details += [("note", "It was not seen again on a new connection")] * (not self.is_confirmed)
             details.append(("again", self.command or f"replay={self.case!r}"))
+            if self.needs:
+                details.append(("note", f"On fresh data it may first need {_count(len(self.needs), 'earlier step')}"))
+                details += [("needs", _short(step)) for step in self.needs[-MOST_NAMED:]]
+                details.append(("afresh", self.full_command or f"replay={self.full_case!r}"))
         return "\n".join(map(printable, [heading, f"  {self.text}", *(f"  {key:6}  {text}" for key, text in details)]))
 
 
@@ -87,9 +96,9 @@ class CheckReport:
         """A copy in which `change` has been applied to each text that a server or a user may have had a hand in."""
 
         def finding(old: Finding) -> Finding:
-            names = "subject", "text", "check", "case", "stderr"
+            names = "subject", "text", "check", "case", "stderr", "full_case"
             texts: dict[str, Any] = {name: change(getattr(old, name)) for name in names}
-            return evolve(old, steps=tuple(map(change, old.steps)), **texts)
+            return evolve(old, steps=tuple(map(change, old.steps)), needs=tuple(map(change, old.needs)), **texts)
 
         return evolve(
             self,
@@ -169,6 +178,10 @@ class CheckReport:
 def _outcome(tool: ToolReport) -> str:
     counts = f"{tool.succeeded:,} of {_count(tool.calls, 'call')} succeeded"
     return "not tested: " * (not tool.succeeded) + counts + f"; commonest refusal: {tool.refusal}" * bool(tool.refusal)
+
+
+def _short(step: str) -> str:
+    return step if len(step) <= LONGEST_STEP else step[:LONGEST_STEP] + "..."
 
 
 def _count(number: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from math import inf
 from typing import Any
@@ -21,10 +21,12 @@ from .report import CheckReport, Finding, ToolReport
 from .shrinking import shrink
 from .steps import Step, read_case, write_case
 from .values import CannotDrawError, warm_up
+from .writes import Writes
 
 CONNECTING = "connecting"  # the check that every start of the server is
 MOST_CRASHES = 3  # in one check, before it gives way to the others
 MOST_HISTORY = 200  # earlier steps that are searched for the cause of a finding
+MOST_ROUNDS = 7  # of searches for a first success
 SHRINKING_SHARE = 0.25  # of the run's time, for one finding
 # Why a check ends early or never begins, and what the user can do about it.
 OUT_OF_TIME = "the time ran out; raise `max_time`, or lower `max_examples`"
@@ -40,12 +42,15 @@ class Run:
         self._options = options
         self._replayed = None if options.replay is None else read_case(options.replay)
         self._report = CheckReport(random.randrange(1_000_000) if options.seed is None else options.seed)
-        self._plan = Plan(self._report.seed, options.max_examples, options.values)
+        self._plan = Plan(self._report.seed, options.max_examples, options.supply)
+        self._writes = Writes(self._plan.known)
         self._secrets: Redactor = options.client_options.get("secrets") or Redactor()  # every connection adds to it
         client_options = {**options.client_options, "secrets": self._secrets}
         self._player = Player(server, client_options, options.timeout, options.properties, self._plan.values_of)
         self._told: set[tuple[str, str, bool]] = set()
         self._chosen: list[str] = []  # the tools to be called
+        self._crashes: Counter[str] = Counter()  # by check
+        self._latest: dict[Cases, Played] = {}  # what came of each one's last case
         self._began = time.monotonic()
         self._starting = 0.0  # seconds that the server and Hypothesis took to start, which `max_time` leaves out
 
@@ -76,7 +81,7 @@ class Run:
         """For the connections' secrets and the user's `values`. A `password` that was drawn stays, to be replayed."""
         redactor = Redactor()
         redactor.include(self._secrets)
-        redactor.note_message({tool: dict(values) for tool, values in self._options.values.items()})
+        redactor.note_message({tool: dict(values) for tool, values in self._plan.supplied.items()})
         return redactor
 
     def complete(self) -> CheckReport:
@@ -90,7 +95,7 @@ class Run:
         try:
             await self._prepare()
             if self._replayed is None:
-                await self._share_time()
+                await self._explore()
             else:
                 await self._replay(self._replayed)
         finally:
@@ -112,7 +117,8 @@ class Run:
                 raise UsageError(f"The server has no tool {name!r}; it has {', '.join(known) or 'none'}")
         plan.add_offers(player.listed, options.why_not)
         if self._replayed is None:
-            self._chosen = [name for name in dict.fromkeys(known) if Step("tool", name).label in plan.singles]
+            allowed = [name for name in dict.fromkeys(known) if Step("tool", name).label in plan.singles]
+            self._chosen = [name for name in allowed if options.only_tool in (None, name)]
         if options.only_tool is None:
             plan.add_server(player.listed, player.client.server_capabilities.to_wire())
             plan.add_combinations()
@@ -125,57 +131,90 @@ class Run:
         for violation in played.violations:
             self._tell(violation, "replay", case, played, is_confirmed=True)
 
-    async def _share_time(self) -> None:
-        """The check that has had the least time goes next. With no limit, each runs to its end in turn."""
+    async def _explore(self) -> None:
+        """First a success of each tool, while the server's data is whole. Then all the checks, which build on those."""
         plan, report, max_time = self._plan, self._report, self._options.max_time
         report.skipped |= plan.skipped
-        checks = plan.singles | plan.combined
+        checks = {name: cases for name, cases in (plan.singles | plan.combined).items() if self._is_reported(name)}
         head_start = max_time / (3 * len(checks) or 1)  # in which the singles find steps that are worth combining
-        spent = dict.fromkeys(plan.singles, 0.0) | dict.fromkeys(plan.combined, head_start)
-        latest: dict[str, Played] = {}
-        crashes: Counter[str] = Counter()
+        spent = {name: head_start if name in plan.combined else 0.0 for name in checks}
         reason = OUT_OF_TIME
-        while spent and (began := self._elapsed()) < max_time:
+        try:
+            if self._options.only_tool is not None:
+                await self._reach(max_time / 2, among=[*checks])
+            await self._reach(max_time / 2)
+            await self._share_time(checks, spent, max_time * 0.8)
+            unreached = plan.unreached()  # the checks may have made the data that these lacked
+            await self._reach(max_time * 0.9)
+            for name in unreached:
+                if name in checks and name not in spent and name not in plan.unreached():
+                    checks[name], spent[name] = plan.once_more(name), 0.0
+            await self._share_time(checks, spent, max_time)
+        except MCPError as error:
+            reason = self._options.reword(f"the server could not be reached again: {error}")
+        for name in spent:
+            if reason != OUT_OF_TIME or name not in plan.drawing:  # random cases take what time there is
+                (report.cut_short if name in report.covered else report.skipped).setdefault(name, reason)
+
+    def _is_reported(self, check: str) -> bool:
+        return self._options.only_tool is None or check == Step("tool", self._options.only_tool).label
+
+    async def _reach(self, until: float, among: Sequence[str] | None = None) -> None:
+        """Search in rounds, since one tool's success may give what another lacks. Tools that remove join late."""
+        may_remove = False
+        for rounds_left in reversed(range(MOST_ROUNDS)):
+            unreached = self._plan.unreached()
+            if not any(self._is_reported(name) and name not in self._report.cut_short for name in unreached):
+                return
+            labels = [name for name in unreached if among is None or name in among]
+            for searches in self._plan.searches(labels, may_remove=may_remove):
+                await self._share_time(searches, dict.fromkeys(searches, 0.0), until)
+            has_stalled = self._plan.unreached() == unreached
+            if has_stalled and may_remove:
+                return
+            may_remove |= has_stalled or rounds_left <= 2
+
+    async def _share_time(self, checks: dict[str, Cases], spent: dict[str, float], until: float) -> None:
+        """The check that has `spent` the least goes next, and leaves when it ends. With no limit, they go in turn."""
+        report, max_time = self._report, self._options.max_time
+        while spent and (began := self._elapsed()) < until:
             name = min(spent, key=spent.__getitem__)
             if self._options.on_progress is not None:
                 self._options.on_progress(began, max_time, f"{len(report.findings)} found; {name}")
-            try:
-                played = await self._take_turn(name, checks[name], latest.get(name))
-            except MCPError as error:
-                reason = self._options.reword(f"the server could not be reached again: {error}")
-                break
-            spent[name] += self._elapsed() - began if max_time < inf else 0
-            if played is not None:
-                latest[name] = played
-                rules = {each.rule for each in played.violations}
-                crashes[name] += "crash" in rules
-                if crashes[name] == MOST_CRASHES or rules & {"hang", "slow"}:
-                    report.cut_short[name] = CRASHING if "crash" in rules else UNENDING
-                elif played.denial is not None:
-                    report.cut_short[name] = DENIED
-            if played is None or name in report.cut_short:
+            if name in report.cut_short or not await self._take_turn(name, checks[name]):
                 del spent[name]
-        for name in spent:
-            (report.cut_short if name in report.covered else report.skipped)[name] = reason
+            elif max_time < inf:
+                spent[name] += self._elapsed() - began
 
-    async def _take_turn(self, name: str, cases: Cases, latest: Any) -> Played | None:
+    async def _take_turn(self, name: str, cases: Cases) -> bool:
         """Play the check's next case, if it has one."""
+        report = self._report
         try:
-            case = cases.send(latest)
+            case = cases.send(self._latest.pop(cases)) if cases in self._latest else next(cases)
         except StopIteration:
-            return None
+            return False
         except CannotDrawError as error:
-            reasons = self._report.cut_short if name in self._report.covered else self._report.skipped
+            reasons = report.cut_short if name in report.covered else report.skipped
             reasons[name] = f"no arguments can be drawn: {error}; pass `values`"
-            return None
-        played = await self._player.play(case)
-        self._report.covered[name] = self._report.covered.get(name, 0) + 1
+            return False
+        played = self._latest[cases] = await self._player.play(case)
+        report.covered[name] = report.covered.get(name, 0) + 1
+        rules = {each.rule for each in played.violations}
+        self._crashes[name] += "crash" in rules
+        if self._crashes[name] == MOST_CRASHES or rules & {"hang", "slow"}:
+            report.cut_short[name] = CRASHING if "crash" in rules else UNENDING
+        elif played.denial is not None:
+            report.cut_short[name] = DENIED
         self._plan.remember(name, case, played)
         history = self._player.history[-MOST_HISTORY:]
         for violation in played.violations:
-            if _key(violation) not in self._told:
+            if _key(violation) not in self._told and self._is_reported(name):
                 await self._investigate(violation, name, case, played, history)
-        return played
+        self._writes.note(self._written(played), [] if rules else case)
+        return True
+
+    def _written(self, played: Played) -> list[Step]:
+        return [step for step, _ in played.results if self._plan.may_write(step)]
 
     async def _investigate(
         self, violation: Violation, check: str, case: list[Step], played: Played, history: list[Step]
@@ -187,6 +226,7 @@ class Run:
         until = min(self._options.max_time, self._elapsed() + SHRINKING_SHARE * self._options.max_time)
         first_key = _key(violation)
         best, is_confirmed = case, False
+        earlier, written = self._writes.before(case), self._written(played)
 
         async def fails(steps: list[Step], afresh: bool = False) -> bool:
             nonlocal violation, played, best, is_confirmed
@@ -208,15 +248,25 @@ class Run:
                 is_confirmed = False
                 if not await fails(best, afresh=True):
                     alike = [step for step in history if any(step.label == each.label for each in case)]
-                    for longer in case, alike, history:
+                    for longer in case, self._writes.with_new_ids([*earlier, *case]), alike, history:
                         if await fails(longer, afresh=True):
+                            earlier, written = [], []  # a new connection has fresh data, so the case has all it needs
                             await shrink(best, partial(fails, afresh=True), self._plan.values_of, has_time)
                             break
         finally:  # even if the server cannot be started again
-            self._tell(violation, check, best, played, is_confirmed)
+            earlier += [step for step in written if step.label not in [each.label for each in best]]
+            self._tell(violation, check, best, played, is_confirmed, earlier)
             self._told.add(first_key)
 
-    def _tell(self, violation: Violation, check: str, case: list[Step], played: Played, is_confirmed: bool) -> None:
+    def _tell(
+        self,
+        violation: Violation,
+        check: str,
+        case: list[Step],
+        played: Played,
+        is_confirmed: bool,
+        earlier: Sequence[Step] = (),
+    ) -> None:
         if (key := _key(violation)) in self._told:
             return
         self._told.add(key)
@@ -235,6 +285,8 @@ class Run:
             write_case(case),
             stderr,
             is_confirmed,
+            needs=tuple(map(str, earlier)),
+            full_case=write_case(self._writes.with_new_ids([*earlier, *case]) if earlier else case),
         )
         (self._report.warnings if finding.is_warning else self._report.findings).append(finding)
 

@@ -17,7 +17,8 @@ from sansmcp_core.testing import strategies
 T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[str | int, ...]
-Supplied: TypeAlias = Mapping[str, Sequence[Any] | st.SearchStrategy[Any]]  # by the argument's name
+Given: TypeAlias = Sequence[Any] | st.SearchStrategy[Any]
+Supplied: TypeAlias = Mapping[str, Given]  # by the argument's name
 
 TEXTS = ("a", "", " ", "0", "é中😀", "a\nb", "a'\"%", "a" * 1000)
 NUMBERS = (0, 1, -1, 0.5, 1000)
@@ -87,18 +88,27 @@ class Values:
     @property
     def names(self) -> list[str]:
         """Those of the arguments that may be varied."""
-        return [name for name in self._root.get("properties", ()) if name not in self._fixed]
+        return [name for name in self._root.get("properties", ()) if name not in self.fixed]
+
+    @property
+    def examples(self) -> list[Any]:
+        """Of all the arguments together."""
+        return given if isinstance(given := self._source.get("examples"), list) else []
 
     @cached_property
-    def _fixed(self) -> Supplied:
+    def fixed(self) -> Supplied:
+        """The arguments that get only certain values."""
         fixed = {}
         for name, inner in self._root.get("properties", {}).items():
             if DURATION.search(name):
                 alone = Schema({"$defs": self._root.get("$defs", {}), "allOf": [inner]})
-                lows = [part["minimum"] for part in self._parts(inner) if "minimum" in part]
+                lows = [part["minimum"] for part in self.parts(inner) if "minimum" in part]
                 if short := [each for each in (0.01, 0, 1, *lows) if alone.flaw(each) is None]:
                     fixed[name] = short[:1]
         return {**fixed, **self._supplied}
+
+    def count_required(self) -> int:
+        return len(required) if isinstance(required := self._source.get("required"), list) else 0
 
     def fits(self, arguments: Json) -> bool | None:
         """None if that cannot be told."""
@@ -110,12 +120,12 @@ class Values:
         """Valid arguments. With `full`, none that is optional is left out."""
         try:
             schema = {**self._root, "properties": {**self._root.get("properties", {})}}
-            schema["properties"] |= {name: {"const": None} for name in self._fixed}
+            schema["properties"] |= {name: {"const": None} for name in self.fixed}
             if full:
                 schema["required"] = [*dict.fromkeys([*schema.get("required", ()), *schema["properties"]])]
             fixed = {
                 name: given if isinstance(given, st.SearchStrategy) else st.sampled_from(given)
-                for name, given in self._fixed.items()
+                for name, given in self.fixed.items()
             }
             both = st.builds(dict.__or__, strategies.arguments(schema, harmless=True), st.fixed_dictionaries(fixed))
             return draw(both, seed, count)
@@ -123,6 +133,16 @@ class Values:
             raise CannotDrawError("No harmless arguments were found that fit the input schema") from None
         except Exception as error:  # the library has errors of many kinds for schemas that it cannot draw for
             raise CannotDrawError(str(error) or type(error).__name__) from error
+
+    def simplest(self) -> Json:
+        """Drawn from the required arguments alone, which is much quicker."""
+        with suppress(CannotDrawError, MCPError):
+            needed = {*self._root.get("required", ()), *self.fixed}
+            properties = {name: each for name, each in self._root.get("properties", {}).items() if name in needed}
+            lean = Values({**self._root, "properties": properties, "additionalProperties": False}, self._supplied)
+            if self.fits(arguments := lean.draw(0, 1)[0]):
+                return arguments
+        return self.draw(0, 1)[0]
 
     def samples(self, seed: int) -> list[Json]:
         """A few valid arguments, the simplest first, among which each optional one is likely to occur."""
@@ -145,10 +165,10 @@ class Values:
                 base = {**simplest, str(path[0]): sample[str(path[0])]}
                 base = base if self.fits(base) else sample
                 for edge in _edges(parts, value):
-                    changed = _replaced(base, path, edge)
+                    changed = replaced(base, path, edge)
                     if (fits := self.fits(changed)) is not None:
                         (valid if fits else invalid).append(changed)
-                misfits = (_replaced(base, path, other) for other in OTHER_TYPES if type(other) is not type(value))
+                misfits = (replaced(base, path, other) for other in OTHER_TYPES if type(other) is not type(value))
                 invalid += [each for each in misfits if self.fits(each) is False][:2]
         return _distinct([*valid, *samples]), _distinct(invalid)
 
@@ -165,26 +185,25 @@ class Values:
             elif isinstance(value, list):
                 smaller += [[], value[:1], value[len(value) // 2 :]]
             for each in smaller:
-                changed = _replaced(arguments, path, each)
+                changed = replaced(arguments, path, each)
                 if size(changed) < size(arguments) and self.fits(changed) == fits:
                     yield changed
 
     def _places(self, arguments: Json) -> Iterator[tuple[Path, list[Json], Any]]:
         """Each value inside `arguments`, with the schemas that may apply to it."""
-        return (
-            place for place in self._inside((), self._parts(self._root), arguments) if place[0][0] not in self._fixed
-        )
+        return (place for place in self._inside((), self.parts(), arguments) if place[0][0] not in self.fixed)
 
     def _inside(self, path: Path, parts: list[Json], value: Any) -> Iterator[tuple[Path, list[Json], Any]]:
         for step, inner in (
             value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
         ):
-            inner_parts = [each for part in parts for each in self._parts(_schema_at(part, step))]
+            inner_parts = [each for part in parts for each in self.parts(schema_at(part, step) or {})]
             yield (*path, step), inner_parts, inner
             yield from self._inside((*path, step), inner_parts, inner)
 
-    def _parts(self, schema: Any) -> list[Json]:
-        """It, and those that it refers to or is a combination of."""
+    def parts(self, schema: Any = None) -> list[Json]:
+        """It, by default the whole schema, and those that it refers to or is a combination of."""
+        schema = self._root if schema is None else schema
         parts = [schema] if isinstance(schema, dict) else []
         for part in parts:
             inner = [each for keyword in ("allOf", "anyOf", "oneOf") for each in part.get(keyword, ())]
@@ -193,7 +212,7 @@ class Values:
         return parts
 
 
-def _schema_at(schema: Json, step: str | int) -> Any:
+def schema_at(schema: Json, step: str | int) -> Any:
     if isinstance(step, str):
         return schema.get("properties", {}).get(step, schema.get("additionalProperties"))
     first = schema.get("prefixItems", ())
@@ -229,12 +248,14 @@ def _edges(parts: list[Json], value: Any) -> Iterator[Any]:
         yield from (value[:1] * int(length) for length in (0, 1, 2, *around("minItems", "maxItems", most=LONGEST)))
 
 
-def _replaced(whole: Any, path: Path, value: Any) -> Any:
+def replaced(whole: Any, path: Path, value: Any) -> Any:
     copied = whole.copy()
     if len(path) > 1:
-        copied[path[0]] = _replaced(whole[path[0]], path[1:], value)
+        copied[path[0]] = replaced(whole[path[0]], path[1:], value)
     elif value is ABSENT:
         del copied[path[0]]
+    elif path[0] == 0:  # an array may be empty
+        copied[:1] = [value]
     else:
         copied[path[0]] = value
     return copied

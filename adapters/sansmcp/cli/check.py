@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,6 +15,7 @@ from sansmcp.testing import CheckReport, Finding
 from sansmcp.testing.recording import create_private
 
 from . import options, screen
+from .check_values import read_pairs, typed_values
 from .connecting import ChosenServer, ConnectOptions
 from .failures import INCOMPLETE, REPORTED, name_options
 
@@ -39,6 +41,14 @@ OPTIONS = {
     metavar="NAME",
     help="Call this tool, read-only or not, and no other. May be repeated.",
 )
+@click.option(
+    "--value",
+    "values",
+    multiple=True,
+    metavar="[TOOL.]NAME=VALUE",
+    help="Give this argument this value, in every tool or in one. May be repeated.",
+)
+@click.option("--values", "values_file", type=options.FILE, help="A file with one such value on each line.")
 @click.option("--seed", type=int, metavar="N", help="Draw the same arguments as an earlier run.")
 @click.option("--max-time", type=SECONDS, default=MAX_TIME, metavar="SECONDS", help="The time for all the checks: 60.")
 @click.option(
@@ -56,6 +66,8 @@ def check(
     settings: ConnectOptions,
     all_tools: bool,
     tools: tuple[str, ...],
+    values: tuple[str, ...],
+    values_file: Path | None,
     seed: int | None,
     max_time: float,
     max_examples: int,
@@ -71,6 +83,7 @@ def check(
     """
     if settings.record is not None:
         raise UsageError("--record takes one connection, and check makes many: use --trace")
+    pairs = read_pairs(values, values_file)
     # Or Hypothesis would leave a folder of its tables in the working directory.
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(user_cache_path("sansmcp") / "hypothesis"))
     try:
@@ -87,6 +100,7 @@ def check(
             max_time=max_time,
             max_examples=max_examples,
             timeout=settings.timeout or connection.server.timeout or TIMEOUT,
+            typed_values=partial(typed_values, pairs),
             replay=replay,
             client_options=client_options,
             allows=connection.server.allows,
@@ -123,7 +137,10 @@ def _command(connection: ChosenServer, target: str, settings: ConnectOptions) ->
 
 def _write(report: CheckReport, command: str, as_json: bool, junit: Path | None) -> None:
     def with_commands(found: list[Finding]) -> list[Finding]:
-        return [evolve(each, command=f"{command} --replay {shlex.quote(each.case)}") for each in found]
+        def replaying(case: str) -> str:
+            return f"{command} --replay {shlex.quote(case)}"
+
+        return [evolve(each, command=replaying(each.case), full_command=replaying(each.full_case)) for each in found]
 
     def with_options(reasons: dict[str, str]) -> dict[str, str]:
         for setting, option in OPTIONS.items():
