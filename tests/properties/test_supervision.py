@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import rule, run_state_machine_as_test
 
 from sansmcp_core import Supervised, Supervisor
-from sansmcp_core.protocol import refusals
+from sansmcp_core.protocol.retry import is_final
 from tests.properties.machines import PAUSES, machine_for
 from tests.properties.support import examples
 from tests.properties.trial import Trial
@@ -66,7 +66,7 @@ class SupervisedTrial(Trial):
     def check_idle(self):
         """Nobody has made a call since the faults ended."""
         assert not self.supervision.done, f"the supervision ended: {self.supervision.error}"
-        if self.latest.error is not None and refusals.is_final(self.latest.error):
+        if self.latest.error is not None and is_final(self.latest.error):
             self.run(self.wait("refresh"))
         assert self.latest.state == "ready", f"the server was left {self.latest.state}: {self.latest.error}"
         self.advance(5)

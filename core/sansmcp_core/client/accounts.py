@@ -33,7 +33,8 @@ from sansmcp_core.protocol.extensions import Extension
 
 from .conversation import Conversation
 from .features.cache import Cache
-from .runner import Runner, SessionTotals
+from .runner import Runner
+from .runners import SessionTotals
 from .shared import Shared
 
 R = TypeVar("R")
@@ -87,7 +88,7 @@ class Accounts:
                 return (yield from procedure(conversation.shared_with(run, has_one_user=bool(self._one_user))))
             except AccountChangedError:
                 is_over = conversation.account.has_ended and run.request.method != ""
-                if is_over or run.has_run or call._restarts is None or call._restarts == MAX_RESTARTS:
+                if is_over or run.may_have_run or call._restarts is None or call._restarts == MAX_RESTARTS:
                     raise
                 call._restarts += 1
 

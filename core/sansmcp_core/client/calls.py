@@ -12,6 +12,7 @@ from sansmcp_core.protocol.errors import (
     ProtocolError,
     ServerError,
     UnsupportedError,
+    foreign_code,
 )
 from sansmcp_core.protocol.jsonrpc import Json, quote
 from sansmcp_core.protocol.methods import (
@@ -22,7 +23,7 @@ from sansmcp_core.protocol.methods import (
 from .exchange import exchange
 from .input_required import rounds
 from .input_required.rounds import answer_rounds
-from .runner import Runner, foreign_code
+from .runner import Runner
 from .shared import Shared
 from .version_gating.reading import read_result
 from .version_gating.sending import encode_params, gate

@@ -23,7 +23,8 @@ from .features.pings import Pinger
 from .features.restoring import Restorer
 from .features.subscriptions import Subscriptions
 from .notifications import Notifications
-from .runner import Runner, Runners, SessionTotals
+from .runner import Runner
+from .runners import Runners, SessionTotals
 from .server_requests import ServerRequests
 from .shared import Shared
 

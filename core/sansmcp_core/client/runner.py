@@ -2,55 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.events import Finished, Progressed, Question
-from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Call, Request, Steps
-from sansmcp_core.protocol.errors import (
-    MCPError,
-    RequestTimeoutError,
-    ServerError,
-    UsageError,
-    excerpt,
-)
+from sansmcp_core.protocol.errors import ForeignError, MCPError, RequestTimeoutError, ServerError, UsageError, excerpt
 from sansmcp_core.protocol.headers import Mirror
-from sansmcp_core.protocol.jsonrpc import Json, as_number
-from sansmcp_core.protocol.methods import (
-    Method,
-)
+from sansmcp_core.protocol.jsonrpc import Json
+from sansmcp_core.protocol.methods import Method
 from sansmcp_core.protocol.retry import wait_after
 
-from .connection import Connection
-from .deadline import Deadline, SharedAlarm
+from .deadline import Deadline
+
+if TYPE_CHECKING:
+    from .runners import Runners
 
 R = TypeVar("R")
 USUAL_TIMEOUT = 300.0  # a caller who waits longer than this does not want a transport to give up first
-HOUSEKEEPING_TIMEOUT = 10.0  # seconds of silence for a request that the client makes of its own accord
 
 
-class ForeignError(Exception):
-    """Carries what the application's code raised, which is its call's error and no bug of ours."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-@contextmanager
-def foreign_code() -> Iterator[None]:
-    """Around whatever runs an extension's procedure, or converts an object or a type that the application gave."""
-    try:
-        yield
-    except (MCPError, UsageError, ForeignError):
-        raise
-    except Exception as error:
-        raise ForeignError(error) from error
-
-
-class _RunnersCall(Call[R]):
+class RunnersCall(Call[R]):
     """A `Call` that can be traced back to its runner, without keeping that alive."""
 
     __slots__ = ("_runners", "_token")
@@ -58,68 +31,6 @@ class _RunnersCall(Call[R]):
     def __init__(self, request: Request[R], runners: Runners, token: int) -> None:
         self.request, self.done, self.error = request, False, None
         self._runners, self._token = runners, token
-
-
-class SessionTotals:
-    """What the calls of one session have in common, whatever their accounts."""
-
-    def __init__(self, port: FullPort) -> None:
-        self.started = 0
-        self.alarm = SharedAlarm(port)
-        self.unclaimed: dict[Question, int] = {}  # a server's questions that name no call, and `started` by then
-
-
-class Runners:
-    """The calls in progress of one account: the application's, and those that the client makes for itself."""
-
-    def __init__(
-        self, connection: Connection, tally: SessionTotals, on_server_error: Callable[[ServerError], None]
-    ) -> None:
-        self._connection = connection
-        self._on_server_error = on_server_error
-        self._running: dict[int, Runner[Any]] = {}
-        self._tally = tally
-
-    def spawn(
-        self,
-        procedure: Callable[[Runner[R]], Steps[R]],
-        method: str,
-        timeout: float = HOUSEKEEPING_TIMEOUT,
-        *,
-        parent: Runner[Any] | None = None,
-        idempotent: bool = False,
-    ) -> Runner[R]:
-        """Start a call that the application never sees, perhaps on behalf of `parent`."""
-        request: Request[R] = Request(method, read_timeout_seconds=timeout, idempotent=idempotent)
-        run = Runner(self, request, internal=True, parent=parent)
-        run.start(procedure(run))
-        return run
-
-    def with_token(self, token: Any) -> Runner[Any] | None:
-        """The call in progress that has this progress token."""
-        return self._running.get(as_number(token))
-
-    def of(self, call: Call[Any]) -> Runner[Any] | None:
-        """None if the call has finished."""
-        if not isinstance(call, _RunnersCall) or call._runners._tally is not self._tally:
-            raise UsageError("The call is not this session's")
-        return call._runners._running.get(call._token)
-
-    def in_progress(self) -> list[Runner[Any]]:
-        return list(self._running.values())
-
-    def note_unclaimed(self, question: Question) -> None:
-        """A question that names no call may be any earlier call's, so it pauses their clocks, and no later one's."""
-        self._tally.unclaimed[question] = self._tally.started
-
-    def forget_unclaimed(self, question: Question) -> None:
-        self._tally.unclaimed.pop(question, None)
-
-    def abort_all(self, error: MCPError, reason: str, sparing: Container[Runner[Any]] = ()) -> None:
-        # A call ends before the internal ones that it waits for, or their end would set it going again.
-        for run in sorted(self._running.values(), key=lambda run: run.internal):
-            if run not in sparing:
-                run.abort(error, reason)
 
 
 class Runner(Generic[R]):
@@ -135,19 +46,20 @@ class Runner(Generic[R]):
     ) -> None:
         self._runners = runners
         self.request = request
-        self.connection = connection = runners._connection
+        self.connection = connection = runners.connection
         self.port = port = connection.port
         self.internal = internal  # the application never sees it
         self.parent = parent  # the call that an internal one works for
-        tally = runners._tally
-        self.token = tally.started = tally.started + 1  # also its progress token, which must be unique
-        self.call: Call[R] = _RunnersCall(request, runners, self.token)
+        totals = runners.totals
+        totals.started += 1
+        self.token = totals.started  # its number in the session, and also its progress token
+        self.call: Call[R] = RunnersCall(request, runners, self.token)
         self.revision: str = (parent or connection).revision  # the one that its params are written for
         seconds = request.read_timeout_seconds or port.config.read_timeout_seconds
-        self.deadline = Deadline(port, tally.alarm, seconds, self._time_up)
+        self.deadline = Deadline(port, totals.alarm, seconds, self._time_up)
         self._callers_token: Any = None  # the progress token that its caller gave, if ours went in its place
         self._mirror = connection.mirror
-        self._ran = False
+        self._ran = False  # the server may have acted on its request
         self._failures = 0  # in a row, as `Config.retry` counts them
         self._sending: Envelope | None = None
         self._reason: str | None = None  # what the server is told if the call is given up
@@ -158,16 +70,16 @@ class Runner(Generic[R]):
 
     def start(self, steps: Steps[R]) -> None:
         self._steps = steps
-        self._runners._running[self.token] = self
+        self._runners.running[self.token] = self
         self.deadline.start()
         self.resume(None)
 
     def move_to(self, runners: Runners) -> None:
         """Go on among another account's calls. It must be waiting for nothing of the last one's."""
-        runners._running[self.token] = self._runners._running.pop(self.token)
-        assert isinstance(self.call, _RunnersCall)
+        runners.running[self.token] = self._runners.running.pop(self.token)
+        assert isinstance(self.call, RunnersCall)
         self._runners = self.call._runners = runners
-        self.connection = connection = runners._connection
+        self.connection = connection = runners.connection
         self.revision, self._mirror = connection.revision, connection.mirror
 
     def resume(self, value: Any) -> None:
@@ -214,7 +126,7 @@ class Runner(Generic[R]):
             self._finish(None, error.error)
         elif isinstance(error, Exception):
             self._finish(None, self.port.blame(error))
-        else:  # an interrupt is the driver's too
+        else:  # such as KeyboardInterrupt, which must also reach the driver
             self._finish(None, error)
             raise error
 
@@ -222,7 +134,7 @@ class Runner(Generic[R]):
         call = self.call
         seconds_left = 0.0 if isinstance(error, RequestTimeoutError) else self.deadline.seconds_left_if_renewed
         self.deadline.stop()
-        del self._runners._running[self.token]
+        del self._runners.running[self.token]
         del self._steps, self.deadline  # both refer back to this, and with no cycle a large result is freed at once
         self.parent = None
         if error is None:
@@ -245,7 +157,7 @@ class Runner(Generic[R]):
                 watcher()
 
     def _time_up(self) -> None:
-        older = sum(started < self.token for started in self._runners._tally.unclaimed.values())
+        older = sum(started < self.token for started in self._runners.totals.calls_before.values())
         awaits_answer = bool(self._questions) or self.port.question_of_no_call.open > older
         arriving = [*self.port.arrivals.concerning(lambda via: via.waiter is self or via.call is self.call)]
         if (limit := self.deadline.check(awaits_answer=awaits_answer, arriving=arriving)) is not None:
@@ -265,16 +177,12 @@ class Runner(Generic[R]):
 
     @property
     def may_have_run(self) -> bool:
+        """Whether the server may have acted on the call's own request."""
         return self._ran
 
     def note_not_run(self) -> None:
-        """A second look has shown that the only request of its own that was in doubt did not run."""
+        """The one request that might have run has since been shown not to have."""
         self._ran = False
-
-    @property
-    def has_run(self) -> bool:
-        """Whether the server may have acted on the call's own request."""
-        return self._ran
 
     def count_as_own(self, child: Runner[Any]) -> None:
         """The call's request was made by `child`, so it may have run if that may have."""
@@ -286,7 +194,7 @@ class Runner(Generic[R]):
         self.deadline.start()
 
     def adopt_revision(self) -> None:
-        """Its params are about to be written for the revision that is agreed now."""
+        """Call it before writing the params again, for the revision that is agreed now."""
         self.revision = self.connection.revision
 
     # Progress and questions
@@ -313,7 +221,7 @@ class Runner(Generic[R]):
     def ask(
         self, question: Question, on_reply: Callable[[Any], None], on_dropped: Callable[[], None] | None = None
     ) -> None:
-        """Put a question, during which the clock stands. `on_dropped` is called if the call ends before `withdraw`."""
+        """Put a question, which pauses the timeout. `on_dropped` is called if the call ends before `withdraw`."""
         self._questions = self._questions or {}
         self._questions[question] = on_dropped
         self.port.ask(question, on_reply)
@@ -329,14 +237,14 @@ class Runner(Generic[R]):
     # Sending
 
     def use_mirror(self, mirror: Mirror) -> None:
-        """Take the header marks of its requests from `mirror`."""
+        """Let `mirror` decide which arguments of its requests are also sent as headers."""
         self._mirror = mirror
 
     def headers_for(self, method: Method, params: Json | None) -> dict[str, str] | None:
         return self._mirror.headers(method, params)
 
     def envelope(self, method: Method, params: Json | None, *, awaited: bool = True) -> Envelope:
-        """A request in the words of the agreed revision."""
+        """A request with the id, `_meta` and headers that the agreed revision wants."""
         connection = self.connection
         envelope = connection.router.request(method.name, params, self if awaited else None, connection.meta)
         envelope.headers = self._mirror.headers(method, params)
@@ -382,7 +290,7 @@ class Runner(Generic[R]):
         if seconds is None or seconds >= self.deadline.seconds_left:
             return False
         timer = self.port.after(seconds, lambda: self.resume(None))
-        if self.request.method:  # entering is the same for any account
+        if self.request.method:  # only connecting, which has no method, may still restart as another account
             self.call._restarts = None
         try:
             yield
@@ -403,7 +311,7 @@ class Runner(Generic[R]):
         except MCPError as error:
             refused = error.may_have_run is False
             if isinstance(error, ServerError):
-                self._runners._on_server_error(error)
+                self._runners.on_server_error(error)
             error.may_have_run = envelope.written and not refused
             raise
         except GeneratorExit:

@@ -15,6 +15,7 @@ from sansmcp_core.protocol.errors import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     URL_ELICITATION_REQUIRED,
+    ForeignError,
     LocalError,
     MCPError,
     ProtocolError,
@@ -32,7 +33,8 @@ from sansmcp_core.protocol.revisions import (
 
 from .connection import Connection
 from .features.known_tasks import KnownTasks
-from .runner import ForeignError, Runner, Runners
+from .runner import Runner
+from .runners import Runners
 
 if TYPE_CHECKING:
     from .input_required.questions import Asked

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from sansmcp_core.bindings.guard import guarded
-from sansmcp_core.machine.binding import AnyBinding
+from sansmcp_core.machine.binding import Binding
 from sansmcp_core.machine.events import Event, Ready
 from sansmcp_core.machine.machine import Machine
 from sansmcp_core.protocol.call import BuiltIn, Call, Request, Steps
@@ -41,7 +41,7 @@ class SharesCache(Protocol):
 class Session(Machine[Event]):
     """One client's whole dealings with one server, over `binding`. It does no I/O and reads no clock."""
 
-    def __init__(self, binding: AnyBinding, config: Config | None = None, pool: SharesCache | None = None) -> None:
+    def __init__(self, binding: Binding, config: Config | None = None, pool: SharesCache | None = None) -> None:
         config = config or Config()
         super().__init__(config)
         extensions = tuple(config.extensions)

@@ -8,7 +8,7 @@ from .features.cache import NO_SCOPE, Cache, Scope
 from .features.catalogue import Catalogue
 from .features.known_tasks import KnownTasks
 from .features.subscriptions import Subscriptions
-from .runner import Runners
+from .runners import Runners
 from .server_requests import ServerRequests
 
 

@@ -1,6 +1,8 @@
 """Every way in which a call can fail, sorted by whose fault it is."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self
 
 # JSON-RPC's codes, and MCP's.
@@ -258,3 +260,21 @@ def shortage_in(error: BaseException) -> str | None:
     if isinstance(error, ImportError | RuntimeError):
         return next((meaning for words, meaning in BY_WORDS.items() if words in str(error)), None)
     return NO_MEMORY if isinstance(error, MemoryError) else None
+
+
+class ForeignError(Exception):
+    """Carries what the application's code raised, which is its call's error and no bug of ours."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+@contextmanager
+def foreign_code() -> Iterator[None]:
+    """Around whatever runs an extension's procedure, or converts an object or a type that the application gave."""
+    try:
+        yield
+    except (MCPError, UsageError, ForeignError):
+        raise
+    except Exception as error:
+        raise ForeignError(error) from error

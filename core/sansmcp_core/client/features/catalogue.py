@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from sansmcp_core.client.connection import Connection
 from sansmcp_core.client.exchange import exchange
-from sansmcp_core.client.runner import Runner, Runners
+from sansmcp_core.client.runner import Runner
+from sansmcp_core.client.runners import Runners
 from sansmcp_core.machine.account import AccountChangedError
 from sansmcp_core.protocol.call import Call, Steps
 from sansmcp_core.protocol.errors import (

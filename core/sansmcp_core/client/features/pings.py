@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sansmcp_core.client.connection import Connection
-from sansmcp_core.client.runner import Runners
+from sansmcp_core.client.runners import Runners
 from sansmcp_core.protocol.errors import (
     ConnectionClosedError,
     RequestTimeoutError,

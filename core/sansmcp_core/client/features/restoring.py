@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sansmcp_core.client.connection import Connection
-from sansmcp_core.client.runner import Runner, Runners
+from sansmcp_core.client.runner import Runner
+from sansmcp_core.client.runners import Runners
 from sansmcp_core.machine.timers import Timer, back_off
 from sansmcp_core.protocol.call import Steps
 from sansmcp_core.protocol.errors import (

@@ -8,7 +8,8 @@ from typing import Any
 from sansmcp_core import models
 from sansmcp_core.client.connection import Connection
 from sansmcp_core.client.exchange import exchange, recover
-from sansmcp_core.client.runner import Runner, Runners
+from sansmcp_core.client.runner import Runner
+from sansmcp_core.client.runners import Runners
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.events import Changed, Listening
 from sansmcp_core.machine.timers import STEADY_SECONDS, back_off

@@ -10,13 +10,21 @@ from urllib.parse import unquote
 from sansmcp_core import models
 from sansmcp_core.client.connection import Connection
 from sansmcp_core.client.negotiation import identity
-from sansmcp_core.client.runner import Runner, foreign_code
+from sansmcp_core.client.runner import Runner
 from sansmcp_core.jsonschema.schema import Schema
 from sansmcp_core.machine.events import Question
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import Steps
-from sansmcp_core.protocol.errors import LimitError, MCPError, ProtocolError, UnsupportedError, UsageError, excerpt
+from sansmcp_core.protocol.errors import (
+    LimitError,
+    MCPError,
+    ProtocolError,
+    UnsupportedError,
+    UsageError,
+    excerpt,
+    foreign_code,
+)
 from sansmcp_core.protocol.jsonrpc import Json, plain, quote
 from sansmcp_core.protocol.methods import INPUT_REQUESTS, Method
 from sansmcp_core.protocol.revisions import LATEST_LEGACY

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from sansmcp_core import models
-from sansmcp_core.client.runner import Runner, foreign_code
+from sansmcp_core.client.runner import Runner
 from sansmcp_core.machine.timers import back_off
 from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import Steps
@@ -19,6 +19,7 @@ from sansmcp_core.protocol.errors import (
     LimitError,
     MCPError,
     ProtocolError,
+    foreign_code,
 )
 from sansmcp_core.protocol.jsonrpc import Json, quote
 

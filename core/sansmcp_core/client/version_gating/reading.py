@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from sansmcp_core.client.runner import Runner, foreign_code
+from sansmcp_core.client.runner import Runner
 from sansmcp_core.models import codec
 from sansmcp_core.protocol.errors import (
     ProtocolError,
     excerpt,
+    foreign_code,
     refused_by_strict,
 )
 from sansmcp_core.protocol.jsonrpc import Json
