@@ -36,17 +36,35 @@ MODULES = [
     "sansmcp_core.testing.steps",
     "sansmcp_core.testing.strategies",
 ]
-# Members by which our own parts talk to one another. They are not public, and the manual does not offer them.
-SEAMS = """
-CODE NOT_RUN abandon answers_all async_auth_flow attach awaited connected deliver broke_rule expired failed fall_back
-lost mirrors_headers missed open open_peer release reopens sends_headers start sync_auth_flow timed_out
-Offer.page Offer.prompt Offer.resource Offered.input_schema Offered.output_schema Offered.pattern Offered.values
-Envelope.call Envelope.headers Envelope.ignores_read_timeout Envelope.lasting Envelope.method Envelope.settled
-Envelope.waiter Envelope.written identify speak_as unopened_twin
-World.another_binding World.awake_from World.carry_out World.endless_error World.forget_client World.move_to
-World.next_time World.step World.stuck_error World.time_after
-"""
-PUBLISHED_SEAMS = ("Binding", "Owner", "Port")  # every member of these is public
+# By class, the members through which our own parts talk to one another. They are not public, in its subclasses either,
+# and the manual does not offer them.
+AS_HTTP = "release start"
+AS_OWNER = "awaited broke_rule connected deliver expired failed lost missed"
+SEAMS = {
+    "Authorized": f"{AS_HTTP} identify",
+    "Bearer": f"{AS_HTTP} identify",
+    "Cookies": AS_HTTP,
+    "Diagnosis": "failed",
+    "Envelope": "call headers ignores_read_timeout lasting method settled waiter written",
+    "Exchanges": AS_HTTP,
+    "FullBinding": "abandon answers_all fall_back identify mirrors_headers open reopens sends_headers speak_as"
+    " unopened_twin",
+    "Http": AS_HTTP,
+    "Http1": f"{AS_HTTP} timed_out",
+    "LocalError": "CODE NOT_RUN",
+    "MCPServer": "open_peer",
+    "OAuth": "attach",
+    "Observation": "failed",
+    "Offer": "page prompt resource",
+    "Offered": "input_schema output_schema pattern values",
+    "Relay": AS_OWNER,
+    "Replay": "open_peer",
+    "Responder": AS_OWNER,
+    "Revocation": "start",
+    "ScriptedServer": "open_peer",
+    "World": "another_binding awake_from carry_out endless_error forget_client move_to"
+    " next_time step stuck_error time_after",
+}
 
 
 class Shown(str):
@@ -84,15 +102,14 @@ def describe_class(name, cls):
     yield name + parameters(cls) + f" < {cls.__base__.__name__}" * is_error
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else getattr(cls, "_fields", ())
     ours = [cls] if is_error else [base for base in cls.__mro__ if base.__module__.startswith("sansmcp")]
-    hidden = {*fields, *(() if cls.__name__ in PUBLISHED_SEAMS else SEAMS.split())}
-    yield from describe_members(name, cls, {each for base in ours for each in vars(base) if each[0] != "_"} - hidden)
+    yield from describe_members(name, cls, {each for base in ours for each in vars(base) if each[0] != "_"} - {*fields})
 
 
 def describe_members(name, cls, members):
-    for member in sorted(members):
-        if f"{cls.__name__}.{member}" not in SEAMS.split():
-            value = getattr(cls, member)
-            yield f"{name}.{member}{parameters(value) if callable(value) else ''}"
+    hidden = {member for base in cls.__mro__ for member in SEAMS.get(base.__name__, "").split()}
+    for member in sorted(members - hidden):
+        value = getattr(cls, member)
+        yield f"{name}.{member}{parameters(value) if callable(value) else ''}"
 
 
 def describe():
