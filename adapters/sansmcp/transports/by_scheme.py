@@ -26,7 +26,7 @@ from sansmcp_core import (
     find_secrets,
 )
 from sansmcp_core.bindings.outbox import describe_failure
-from sansmcp_core.machine.binding import AnyBinding
+from sansmcp_core.machine.binding import Binding
 from sansmcp_core.protocol.urls import server_url
 
 from .built_in import BuiltInTransport, StdioServerParameters, http_client, is_binding
@@ -92,7 +92,7 @@ def _route(target: Any, blocking: bool) -> Route:
     return route_of(target, blocking=blocking, shakes_hands=True)  # the client's mode is not known here
 
 
-def _own_copy(binding: AnyBinding) -> AnyBinding:
+def _own_copy(binding: Binding) -> Binding:
     return copy(binding) if isinstance(binding, Stdio) else binding
 
 
@@ -109,7 +109,7 @@ def _with_tokens(url: str, make: Callable[[Any], Any], options: HttpOptions, blo
     from sansmcp_core.bindings.credentials import Openings, WithCredentials
     from sansmcp_core.oauth.addresses import is_secure
 
-    def bind(credentials: TransportCredentials) -> AnyBinding:
+    def bind(credentials: TransportCredentials) -> Binding:
         target = make(credentials)
         if is_binding(target):
             return _own_copy(target)

@@ -21,7 +21,7 @@ from attrs import define, field, frozen
 
 from sansmcp_core.http.exchanges import Http, Listener, Running
 from sansmcp_core.machine.account import Account
-from sansmcp_core.machine.binding import AnyBinding, Envelope, FullBinding, FullOwner, has_one_user
+from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, has_one_user
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.errors import AuthError, ConnectError, ConnectionClosedError, HttpError, MCPError
@@ -81,7 +81,7 @@ class WithCredentials(FullBinding):
     def __init__(
         self,
         url: str,
-        make: Callable[[TransportCredentials], AnyBinding],
+        make: Callable[[TransportCredentials], Binding],
         http: Http,
         *,
         headers: Mapping[str, str] | None = None,
@@ -108,7 +108,7 @@ class WithCredentials(FullBinding):
         twin._connection = twin.late_refusal = None
         return twin
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         port.secrets.add(list(self.secrets))
         self._connection = _Connection(self, port, owner)
 

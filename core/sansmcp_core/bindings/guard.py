@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from sansmcp_core.machine.binding import AnyBinding, Binding, Envelope, FullBinding, FullOwner, has_one_user
+from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, has_one_user
 from sansmcp_core.machine.framing import receive, refuse_large
 from sansmcp_core.machine.io import ChannelInput, Target
 from sansmcp_core.machine.port import FullPort
@@ -15,7 +15,7 @@ from sansmcp_core.protocol.jsonrpc import dump
 from .outbox import describe_failure, refuse
 
 
-def guarded(binding: AnyBinding) -> FullBinding:
+def guarded(binding: Binding) -> FullBinding:
     """The binding itself, if it is built in."""
     return binding if isinstance(binding, FullBinding) else _Guard(binding)
 
@@ -35,7 +35,7 @@ class _Guard(FullBinding):
         for name in ("reopens", "answers_all", "mirrors_headers"):
             setattr(self, name, getattr(self._binding, name, False))
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         self._port = port
         self._owner = deferring = _DeferringOwner(port, owner)
         try:

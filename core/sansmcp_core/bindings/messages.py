@@ -35,7 +35,7 @@ class Messages(FullBinding):
         self._channel: int | None = None
         self._closing: dict[int, Timer] = {}  # each channel that has been told to end, and when it will be killed
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         self._port, self._owner = port, owner
         self._connected = False
         self._channel = port.open(self._peer, self._handle)

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import define, field
 
 from sansmcp_core.machine.account import NOBODY, Account, AccountChange, account_changed
-from sansmcp_core.machine.binding import AnyBinding, Envelope
+from sansmcp_core.machine.binding import Binding, Envelope
 from sansmcp_core.machine.events import Closed, Question, Warned, Withdrawn
 from sansmcp_core.machine.inbox import MAX_QUEUED_BYTES, size_of
 from sansmcp_core.machine.io import Message
@@ -52,7 +52,7 @@ class Lost:
 class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned | Closed]):
     """Messages go out as they are given. Deadlines, negotiation and recovery are left to whoever sends them."""
 
-    def __init__(self, binding: AnyBinding, config: Config | None = None) -> None:
+    def __init__(self, binding: Binding, config: Config | None = None) -> None:
         super().__init__(config or Config())
         self._binding = guarded(binding)
         self._pending: dict[str | int, Envelope] = {}

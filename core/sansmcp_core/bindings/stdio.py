@@ -23,7 +23,7 @@ class Stdio(FullBinding):
         self._target = target
         self._pipe: Pipe | None = None
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         if isinstance(process := self._target, Process):
             secrets = find_secrets(argv=process.argv, env=process.env)
             port.secrets.add({secret: name and f"<{name}>" for secret, name in secrets.items()})

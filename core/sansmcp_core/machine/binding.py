@@ -192,8 +192,12 @@ class Binding(Protocol):
         """Close the channels and cancel the timers. It may be called again. What stays open too long is killed."""
 
 
-class FullBinding:
-    """All that a machine asks of a binding, with the usual answers. A subclass keeps the rules of `FullOwner`."""
+class FullBinding(Binding):
+    """All that a machine asks of a binding, with the usual answers. A subclass keeps the rules of `FullOwner`.
+
+    Its `open` asks for more than `Binding.open` promises, so each must silence the type checker. That is safe: every
+    port and owner that a machine gives out is a full one, also those that pass through a binding of the user's.
+    """
 
     reopens = False  # `open` may be called again after `close` or `lost`
     answers_all = False  # every request gets some answer, so silence tells nothing of the server's era
@@ -208,7 +212,7 @@ class FullBinding:
         """Another binding to the same server, for another account. Asked only if it sends headers or can `identify`."""
         raise NotImplementedError
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         """Start a fresh connection. `send` may follow at once."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sansmcp_core.bindings.guard import guarded
-from sansmcp_core.machine.binding import AnyBinding, Envelope
+from sansmcp_core.machine.binding import Binding, Envelope
 from sansmcp_core.machine.events import Closed, Warned
 from sansmcp_core.machine.machine import Machine
 from sansmcp_core.models import codec
@@ -44,7 +44,7 @@ UNSENDABLE = (ValueError, TypeError, RecursionError, MCPError)  # what JSON, the
 class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
     """Serves one client over `Messages` or `Stdio`. Its events are `Invoke`, `Abandoned`, `Warned` and `Closed`."""
 
-    def __init__(self, binding: AnyBinding, offer: Offer, config: Config | None = None) -> None:
+    def __init__(self, binding: Binding, offer: Offer, config: Config | None = None) -> None:
         super().__init__(config or Config())
         self._binding, self._offer = guarded(binding), offer
         self._modern = [each for each in offer.revisions if each in MODERN]

@@ -68,7 +68,7 @@ class Streamable(FullBinding):
         twin._connection = None
         return twin
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         if (flaw := self._endpoint.flaw) is not None:
             port.soon(lambda: owner.lost(flaw))
         else:

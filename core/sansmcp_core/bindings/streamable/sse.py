@@ -9,7 +9,7 @@ from typing import Any
 from sansmcp_core.bindings.guard import guarded
 from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.account import Account
-from sansmcp_core.machine.binding import AnyBinding, Envelope, FullBinding, FullOwner, encode, has_one_user
+from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, encode, has_one_user
 from sansmcp_core.machine.framing import EDGE, refuse_large
 from sansmcp_core.machine.io import HttpHead
 from sansmcp_core.machine.port import FullPort
@@ -56,7 +56,7 @@ class Sse(FullBinding):
         twin._stream, twin._replaced = None, []
         return twin
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         if (flaw := self._endpoint.flaw) is not None:
             port.soon(lambda: owner.lost(flaw))
         else:
@@ -273,7 +273,7 @@ class Fallback(FullBinding):
 
     reopens = True
 
-    def __init__(self, first: AnyBinding, second: AnyBinding) -> None:
+    def __init__(self, first: Binding, second: Binding) -> None:
         self._pair = guarded(first), guarded(second)
         self.one_user = has_one_user(first) == has_one_user(second) and has_one_user(first)
         self.sends_headers = all(binding.sends_headers for binding in self._pair)
@@ -294,7 +294,7 @@ class Fallback(FullBinding):
         twin._use(twin._pair[self._pair.index(self._binding)])
         return twin
 
-    def open(self, port: FullPort, owner: FullOwner) -> None:
+    def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         self._binding.open(port, owner)
 
     def send(self, envelope: Envelope) -> None:
