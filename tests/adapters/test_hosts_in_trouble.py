@@ -94,6 +94,17 @@ async def main():
     assert (failures[0].split()[0], failures[-1].split()[0], answer) == ("LimitError", "ConnectError", "2")
 
 
+def test_without_descriptors_no_tool_runs_whose_result_could_not_be_read():
+    assert output_of("""
+with sansmcp.SyncClient(obedient()) as client:
+    with no_descriptors():
+        try:
+            client.call_tool("1")
+        except sansmcp.LimitError as error:
+            print(error.may_have_run)
+""") == ["False"]
+
+
 def test_without_threads_a_server_still_restarts_and_handlers_are_only_put_off():
     assert output_of("""
 events = []
