@@ -141,7 +141,7 @@ def test_what_a_failed_listing_means():
 def test_a_silent_first_start_is_not_blamed_on_the_probe():
     wire, _, _, _ = racing()
     wire.until_sent()
-    wire.serve(HANDSHAKE, greeting())
+    wire.serve(HANDSHAKE, greeting("2025-06-18"))
     found = report(wire)
     assert (found["state"], [each[:22] for each in found["advice"]]) == ("ok", ["If it is slow to start"])
     assert found["reason"].startswith("the first start never answered")

@@ -416,14 +416,35 @@ def test_a_probe_that_may_wait_longer_than_the_start_still_gives_way_to_the_hand
     wire, call = probing(timeouts=Timeouts(probe=100))
     wire.take(PROBE)
     assert wire.until_sent() == 60
-    wire.serve(HANDSHAKE, greeting())
-    assert agreed(wire, call) == D
+    wire.serve(HANDSHAKE, greeting(A))
+    assert agreed(wire, call) == A
 
 
 def test_what_was_asked_of_the_first_start_is_not_awaited_from_the_second():
     wire, call, _, first_handshake = racing()
     wire.wait(57)
-    wire.reply(first_handshake, greeting(A))
+    wire.reply(first_handshake, greeting())
+    wire.serve(HANDSHAKE, greeting(A))
+    assert agreed(wire, call) == A
+
+
+def test_a_server_whose_first_start_outlasts_the_wait_is_still_met_in_the_modern_era():
+    wire, call, _, _ = racing()
+    wire.wait(57)
+    wire.serve(HANDSHAKE, greeting())
+    wire.serve(PROBE, discovery())
+    assert agreed(wire, call) == E
+    assert wire.starts == [0, 60, 60]
+
+
+def test_one_that_hangs_on_the_probe_again_is_left_in_the_older_era():
+    wire, call, _, _ = racing()
+    wire.wait(57)
+    wire.serve(HANDSHAKE, greeting())
+    wire.take(PROBE)
+    wire.wait(3)
+    wire.take(HANDSHAKE)
+    wire.wait(57)
     wire.serve(HANDSHAKE, greeting())
     assert agreed(wire, call) == D
 

@@ -42,6 +42,7 @@ class EraFinding(Enum):
     PROBE_FORBIDDEN = "server/discover was forbidden"
     PROBE_HUNG_UP_ON = "server/discover was hung up on"
     HANDSHAKE_ACCEPTED = "initialize was accepted"
+    HANDSHAKE_ACCEPTED_UNPROBED = "initialize was accepted, by a server that may only have been too slow for the probe"
     HANDSHAKE_REFUSED = "initialize was refused"
     HANDSHAKE_REFUSED_NAMING_MODERN = "initialize was refused, naming a shared modern revision"
     HANDSHAKE_REFUSED_NAMING_LEGACY = "initialize was refused, naming an older revision"
@@ -55,6 +56,7 @@ class EraFinding(Enum):
     CONNECTED = "connected"
     RESTARTED = "started again, without the probe"
     RESTARTED_WITH_PROBE = "started again, without the handshake"
+    BEGAN_AGAIN = "started again, with the probe"
     FELL_BACK_TO_SSE = "trying HTTP+SSE"
     PINNED = "adopted {revision}, as `mode` says"
 

@@ -87,7 +87,7 @@ class Negotiator:
         self._known: dict[str, Any] | None = None
         self._refusal: MCPError | None = None  # of the handshake: it explains more than what came after it
         self._blocked: MCPError | None = None  # what kept the probe from the server
-        self._connected = self._probed = self._fell_back = False
+        self._connected = self._probed = self._fell_back = self._first_start_was_mute = False
         self.answer: dict[str, Any] = {}  # the result that was adopted
         self.unsure = False  # the probe met a failure that may pass
 
@@ -144,7 +144,8 @@ class Negotiator:
 
     def _judge_handshake(self, outcome: Outcome) -> EraFinding:
         if not isinstance(outcome, MCPError):
-            return EraFinding.HANDSHAKE_ACCEPTED
+            may_be_modern = self._first_start_was_mute and outcome.get("protocolVersion") == LATEST_LEGACY
+            return EraFinding.HANDSHAKE_ACCEPTED_UNPROBED if may_be_modern else EraFinding.HANDSHAKE_ACCEPTED
         mode, made = self._config.mode, self._made
         may_choose = mode not in LEGACY and Move.OFFER_NAMED_REVISION not in made
         has_details = self._offer(plain=True) != self._offer(plain=False)
@@ -190,6 +191,8 @@ class Negotiator:
     def _act_on(self, finding: EraFinding, outcome: Outcome) -> None:
         self._silence.cancel()
         self._remember(finding, outcome)
+        if finding is EraFinding.STARTUP_TIMED_OUT and self._phase in (Phase.AWAITING_PROBE, Phase.AWAITING_BOTH):
+            self._first_start_was_mute = Move.BEGIN_AGAIN not in self._made
         self._phase, move = decide(self._phase, finding, self._made)
         self._made.add(move)
         if move in (Move.PROBE_WITH_NAMED_REVISION, Move.RETURN_TO_PROBE):
@@ -211,6 +214,9 @@ class Negotiator:
             self._adopt_legacy(self._greeting)
         elif move is Move.RESTART and self._probed and self._binding.reopens:  # only the probe is worth a second start
             self._reopen(EraFinding.RESTARTED)
+        elif move is Move.BEGIN_AGAIN:
+            self._made, self._first_start_was_mute = {move}, False
+            self._reopen(EraFinding.BEGAN_AGAIN)
         elif move is Move.FALL_BACK_TO_SSE and self._reopen(EraFinding.FELL_BACK_TO_SSE):
             self._fell_back = True
         elif move is Move.ADOPT_MODERN:

@@ -6,6 +6,9 @@ it, while a modern one may merely be slow to start. So after a short silence bot
 A server of both eras that was only slow then accepts both, and must end up where a prompt one would. The handshake may
 have tied its connection to the older era, so it is probed again, and started again if it no longer answers as before.
 
+A first start that is mute to the end may have hung on the probe, or been downloading the server. The second has no
+probe. If it knows the newest handshake, it may know the probe too, so negotiation begins once more.
+
 A pair that the table lacks fails the connection with the error that was found.
 """
 
@@ -41,6 +44,7 @@ class Move(Enum):
     OFFER_PLAIN_CAPABILITIES = auto()  # in another handshake
     RESTART = auto()  # a new process or stream, which begins with the handshake
     RESTART_WITH_PROBE = auto()  # where the transport cannot be opened again, an accepted handshake stands
+    BEGIN_AGAIN = auto()  # a new process or stream, as if it were the first
     FALL_BACK_TO_SSE = auto()  # and begin again
     WAIT = auto()
     WAIT_BRIEFLY = auto()  # and find SILENCE if nothing comes
@@ -70,6 +74,7 @@ TABLE: dict[Phase, dict[EraFinding, tuple[Phase, Move]]] = {
         EraFinding.STARTUP_TIMED_OUT: (Phase.AWAITING_HANDSHAKE, Move.RESTART),
     },
     Phase.AWAITING_HANDSHAKE: {
+        EraFinding.HANDSHAKE_ACCEPTED_UNPROBED: (Phase.AWAITING_PROBE, Move.BEGIN_AGAIN),
         EraFinding.HANDSHAKE_ACCEPTED: (Phase.DONE, Move.ADOPT_LEGACY),
         EraFinding.HANDSHAKE_REFUSED_NAMING_MODERN: (Phase.AWAITING_SECOND_PROBE, Move.RETURN_TO_PROBE),
         EraFinding.HANDSHAKE_REFUSED_NAMING_LEGACY: (Phase.AWAITING_HANDSHAKE, Move.OFFER_NAMED_REVISION),
