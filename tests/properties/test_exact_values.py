@@ -202,3 +202,10 @@ def test_a_notification_that_is_not_utf_8_is_skipped():
     log = b'{"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "\xe9"}}'
     for between in b"\n", b"":
         assert answered("stdio", json.dumps(SAID).encode(), before=log + between).result().text == "hi"
+
+
+def test_a_request_that_is_not_utf_8_is_refused():
+    wire = connected(D, "stdio", elicitation=True)
+    wire.write(json.dumps({"jsonrpc": "2.0", "id": "q", **ELICIT}).encode().replace(b'age": "', b'age": "\xe9') + b"\n")
+    [reply] = wire.unread
+    assert reply["id"] == "q" and "not UTF-8" in reply["error"]["message"] and not wire.heard(Question)

@@ -145,7 +145,10 @@ def _salvage(data: bytes | bytearray, port: FullPort, owner: Reader, via: Envelo
 
 
 def _refuse_garbled(value: Any, data: bytes | bytearray, owner: Reader) -> None:
-    """Which letters were meant is anyone's guess, so a reply fails its call, and any other message is skipped."""
+    """Which letters were meant is anyone's guess, so a reply fails its call, and a notification is skipped.
+
+    A request goes on with params that nobody accepts, so that its sender is refused and not left waiting.
+    """
     error = ProtocolError(f"The server sent a message that is not UTF-8, which MCP requires: {excerpt(data)}")
     messages = value if isinstance(value, list) else [value]
     ids = [as_number(each.get("id")) for each in messages if isinstance(each, dict) and not each.get("method")]
@@ -153,6 +156,9 @@ def _refuse_garbled(value: Any, data: bytes | bytearray, owner: Reader) -> None:
         owner.broke_rule("output", error.message)
     for id in ids:
         owner.failed(id, error)
+    for each in messages:
+        if isinstance(each, dict) and each.get("method") and type(each.get("id")) in (int, str) and "jsonrpc" in each:
+            owner.deliver({**each, "params": "text that is not UTF-8"})
 
 
 def _is_json(text: str) -> bool:
