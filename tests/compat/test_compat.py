@@ -19,6 +19,7 @@ from mcp.client.auth import AuthorizationCodeResult, OAuthClientProvider
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ToolsListChanged
 from mcp.shared.auth import OAuthClientMetadata
+from pydantic import SecretStr
 
 import sansmcp
 from sansmcp import compat
@@ -257,6 +258,20 @@ def test_a_session_needs_an_asynchronous_client_that_is_connected():
             compat.session(target)
     with pytest.raises(sansmcp.UsageError, match="SyncClient"):
         compat.session(sansmcp.SyncClient("http://127.0.0.1/mcp"))
+
+
+async def test_arguments_are_fixed_when_the_verb_is_called():
+    server = sansmcp.MCPServer("orders")
+    server.add_tool(lambda order: order["id"], "ship")
+    async with sansmcp.Client(server) as ours, compat.Client(server) as theirs:
+        for caller in theirs, compat.session(ours):
+            arguments, calls = {"order": {}}, []
+            for id in "abc":
+                arguments["order"]["id"] = id
+                calls.append(caller.call_tool("ship", arguments))
+            assert [(await call).content[0].text for call in calls] == [*"abc"]
+            with pytest.raises(sansmcp.UsageError, match="get_secret_value"):
+                await caller.call_tool("ship", {"order": {"id": SecretStr("a")}})
 
 
 def test_it_is_written_on_public_names():

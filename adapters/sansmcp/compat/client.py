@@ -21,7 +21,7 @@ from sansmcp import (
 )
 from sansmcp_core import Span
 
-from .sdk import IS_V2, sdk_errors, to_wire
+from .sdk import IS_V2, CopyingArguments, sdk_errors, to_wire
 
 if not IS_V2:
     raise ImportError("compat.Client needs mcp 2.x. With 1.x, use compat.session(sansmcp.Client(...))")
@@ -39,7 +39,7 @@ from .transports import SdkTransport, stdio_client
 _serving: ContextVar[Client | None] = ContextVar("sansmcp_compat_serving", default=None)
 
 
-class Client(mcp.Client):
+class Client(CopyingArguments, mcp.Client):
     """`mcp.Client` with our negotiation, transports, deadlines and recovery. Any task may leave it.
 
     Its models, cache, middleware, extensions, input rounds and checks of tool results are the SDK's own.

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from sansmcp import LocalError, MCPError, SessionNotFoundError, types
+from sansmcp_core import requests
 
 try:
     import mcp.types
@@ -64,3 +65,18 @@ def _sdk_error(error: MCPError) -> Exception:
     if not IS_V2:
         return classes["McpError"](mcp.types.ErrorData(code=code, message=message, data=data))
     return classes.get(name, classes["MCPError"])(code, message, data)  # the subclasses came with 2.4
+
+
+class CopyingArguments:
+    """For the SDK's client and session, which would read a dict only when awaited, and send a secret as its mask."""
+
+    def call_tool(self, name: str, arguments: Any = None, *args: Any, **options: Any) -> Any:
+        return super().call_tool(name, _copied(arguments), *args, **options)  # type: ignore[misc]
+
+    def get_prompt(self, name: str, arguments: Any = None, *args: Any, **options: Any) -> Any:
+        return super().get_prompt(name, _copied(arguments), *args, **options)  # type: ignore[misc]
+
+
+def _copied(arguments: Any) -> Any:
+    """As one of our own calls would hold them."""
+    return arguments and (requests.call_tool("any", arguments).params or {})["arguments"]

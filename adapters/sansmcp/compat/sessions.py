@@ -10,7 +10,7 @@ from sansmcp import Client, ClientGroup, UsageError, __version__, types
 
 from . import forwarding
 from .dispatcher import Dispatcher
-from .sdk import IS_V2, to_wire
+from .sdk import IS_V2, CopyingArguments, to_wire
 
 import mcp  # isort: skip (after `sdk`, which says what to do if it is missing)
 
@@ -43,7 +43,7 @@ def _describe(target: Client | ClientGroup) -> mcp.types.InitializeResult:
     return mcp.types.InitializeResult.model_validate(described.to_wire())
 
 
-class _SdkSession(mcp.ClientSession):
+class _SdkSession(CopyingArguments, mcp.ClientSession):
     """Every verb of the SDK's session ends in one of these two methods, in 1.x and 2.x alike."""
 
     _target: Client | ClientGroup
