@@ -1,11 +1,14 @@
 """A client's or a group's tools as LangChain's tools, and a middleware that keeps an agent's tools up to date."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+from langchain.tools import InjectedState
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
+from pydantic import BaseModel
 
 from sansmcp import SyncClient, SyncClientGroup, types
 from sansmcp.providers import Media, Toolbox, ToolCall, model_content
@@ -65,14 +68,21 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     def _routed(self, request: ToolCallRequest, toolbox: Toolbox) -> ToolCallRequest:
         for tool in toolbox.tools:
             if request.tool is None and tool.name == request.tool_call["name"]:
-                return request.override(tool=_ServerTool(self._source, toolbox, tool, _endings(request)))
+                return request.override(tool=_ServerTool(self._source, toolbox, tool))
         return request
 
 
-def _endings(request: ToolCallRequest) -> list[object]:
+class _Injected(BaseModel):
+    """What LangGraph adds to a call's arguments before it invokes the tool. The model neither sees nor sets it."""
+
+    sansmcp_state: Annotated[Any, InjectedState]
+
+
+def _endings(state: Any, call_id: str | None) -> list[object]:
     """How the reply that asked for the call ended. LangChain completes JSON that was cut off, and says nothing."""
-    for reply in reversed(request.state["messages"]):
-        if isinstance(reply, AIMessage) and any(call["id"] == request.tool_call["id"] for call in reply.tool_calls):
+    messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", ())
+    for reply in reversed(messages):
+        if isinstance(reply, AIMessage) and any(call["id"] == call_id for call in reply.tool_calls):
             return [reply.response_metadata.get(key) for key in _ENDING_KEYS]
     return []
 
@@ -80,7 +90,9 @@ def _endings(request: ToolCallRequest) -> list[object]:
 class _ServerTool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
-    def __init__(self, source: Source, toolbox: Toolbox, tool: types.Tool, endings: Sequence[object] = ()) -> None:
+    endings: Sequence[object] = ()  # of the reply that asked for the call
+
+    def __init__(self, source: Source, toolbox: Toolbox, tool: types.Tool) -> None:
         super().__init__(
             name=tool.name,
             description=tool.description or "",
@@ -92,10 +104,29 @@ class _ServerTool(BaseTool):
         self._source = source
         self._toolbox = toolbox
         self._offered_name = tool.name  # a program may change `name`
-        self._endings = endings
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        """LangGraph looks here for what to inject. The model is shown `args_schema`."""
+        return _Injected
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        tool, input = self._for_call(input)
+        return BaseTool.invoke(tool, input, config, **options)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        tool, input = self._for_call(input)
+        return await BaseTool.ainvoke(tool, input, config, **options)
+
+    def _for_call(self, call: Any) -> tuple[Self, Any]:
+        """A copy that knows how the reply ended, and the call without the state, which no callback or trace needs."""
+        if not (isinstance(call, dict) and call.get("type") == "tool_call" and "sansmcp_state" in call["args"]):
+            return self, call
+        arguments = dict(call["args"])
+        endings = _endings(arguments.pop("sansmcp_state"), call["id"])
+        return self.model_copy(update={"endings": endings}), call | {"args": arguments}
 
     def _call(self, arguments: dict[str, Any]) -> ToolCall:
-        return unless_cut_off(self._toolbox.call(self._offered_name, arguments), *self._endings)
+        return unless_cut_off(self._toolbox.call(self._offered_name, arguments), *self.endings)
 
     def _run(self, /, **arguments: Any) -> Any:
         return _output(self._source.run(self._call(arguments)))

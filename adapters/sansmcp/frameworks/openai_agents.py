@@ -3,7 +3,14 @@
 from functools import partial
 from typing import Any
 
-from agents import AgentBase, RunContextWrapper, UserError
+from agents import (
+    AgentBase,
+    RunContextWrapper,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolInputGuardrailData,
+    UserError,
+)
 from agents.mcp import MCPServer
 from mcp import types as official
 
@@ -16,6 +23,7 @@ __all__ = ["Server"]
 
 # The SDK passes on images, and would give the model any other media as base64 in text. OpenAI takes 20 MB of base64.
 _IMAGES = dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), 15_000_000)
+_CUT_OFF = "Error: The call has no arguments, not even {}, so it may be cut off. The tool was not run."
 
 
 class Server(MCPServer):
@@ -25,7 +33,8 @@ class Server(MCPServer):
         """`options` are those of the SDK's `MCPServer`, such as `require_approval`."""
         self._source = Source(client)
         self._name = name
-        super().__init__(**options)
+        own = options.pop("tool_input_guardrails", None) or ()
+        super().__init__(tool_input_guardrails=[ToolInputGuardrail(self._refuse_cut_off), *own], **options)
 
     @property
     def name(self) -> str:
@@ -52,6 +61,14 @@ class Server(MCPServer):
         if result.is_error:  # the SDK does not show the model the flag
             pieces = ["Error: " + "\n".join(map(str, pieces))]
         return official.CallToolResult.model_validate(result.to_wire() | {"content": [*map(_block, pieces)]})
+
+    async def _refuse_cut_off(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        """The SDK reads no text at all as `{}`, but that is also what a reply leaves that ends after a tool's name."""
+        if not data.context.tool_arguments:
+            tools = (await self._source.alast_toolbox()).tools
+            if not any(tool.name == data.context.tool_name and not tool.input_schema["properties"] for tool in tools):
+                return ToolGuardrailFunctionOutput.reject_content(_CUT_OFF)
+        return ToolGuardrailFunctionOutput.allow()
 
     async def list_prompts(self) -> official.ListPromptsResult:
         return official.ListPromptsResult.model_validate(await self._ask("list_prompts"))

@@ -84,20 +84,27 @@ async def with_langchain(client, script):
     return (await agent.ainvoke({"messages": ["Go"]}))["messages"][-1].text
 
 
+async def with_a_fixed_list(client, script):
+    agent = create_agent(chat_model(script), await langchain.aget_tools(client))
+    return (await agent.ainvoke({"messages": ["Go"]}))["messages"][-1].text
+
+
 async def with_openai_agents(client, script):
     class Model(agents.Model):
         stream_response = None
 
         async def get_response(self, *, input, tools, **others):
             answer = None
-            if parts := input[-1].get("output"):
+            if isinstance(parts := input[-1].get("output"), str):
+                answer = Answer(parts, [], parts.startswith("Error: "))
+            elif parts:
                 text = "".join(part.get("text", "") for part in parts)
                 images = [part["image_url"].partition(",")[2] for part in parts if part["type"] == "input_image"]
                 answer = Answer(text, images, text.startswith("Error: "))
             if call := script.turn([tool.name for tool in tools], answer):
                 id, name, given = call
                 said = ResponseFunctionToolCall(
-                    type="function_call", call_id=id, name=name, arguments=json.dumps(given)
+                    type="function_call", call_id=id, name=name, arguments="" if given is None else json.dumps(given)
                 )
             else:
                 done = [ResponseOutputText(type="output_text", text="Done", annotations=[])]
@@ -189,6 +196,8 @@ async def test_names_that_a_provider_or_a_framework_would_trip_on(run_agent, ser
         (with_langchain, {"finish_reason": "length"}, False),
         (with_langchain, {"stop_reason": "model_context_window_exceeded"}, False),
         (with_langchain, {"status": "incomplete"}, False),
+        (with_a_fixed_list, {"finish_reason": "tool_calls"}, True),
+        (with_a_fixed_list, {"finish_reason": "length"}, False),
     ],
 )
 async def test_a_call_runs_only_if_its_reply_was_complete(run, ending, is_complete):
@@ -198,6 +207,20 @@ async def test_a_call_runs_only_if_its_reply_was_complete(run, ending, is_comple
     async with Client(server) as client:
         await run(client, script)
     assert (bool(ran), "cut off" in script.answers[0].text) == (is_complete, not is_complete)
+
+
+async def test_a_call_that_ends_after_its_name_runs_only_if_the_tool_takes_nothing():
+    server, ran = MCPServer("own"), []
+
+    @server.tool()
+    def purge(dry_run: bool = False) -> None:
+        ran.append("purge")
+
+    server.add_tool(lambda: ran.append("count"), "count")
+    script = Script(("purge", None), ("count", None), ("purge", {}))
+    async with Client(server) as client:
+        await with_openai_agents(client, script)
+    assert ran == ["count", "purge"] and "cut off" in script.answers[0].text
 
 
 async def test_cancelling_a_run_reaches_the_server(run_agent, server):
