@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sansmcp import AuthError
+from sansmcp import AuthError, OAuth
 from sansmcp.cli.accounts import login
 from sansmcp.cli.connecting import ChosenServer
 from sansmcp.cli.failures import with_login_options
@@ -43,6 +43,13 @@ def test_tokens_serve_from_login_to_logout(tmp_path):
             assert f"sansmcp login {url}" in in_process("tools", url, code=4, **env).stderr
             assert f"sansmcp login {url}" in in_process("check", url, code=4, **env).stderr
             assert in_process("logout", url, **env).stdout == f"No sign-in to {url} is stored.\n"
+
+
+def test_login_passes_on_parameters_for_the_token_request():
+    words = ["https://mcp.test/mcp", "--token-param", "audience=https://a.test/?b=c", "--token-param", "x="]
+    given = login.make_context("login", words).params["token_params"]
+    assert OAuth(token_params=given).token_params == {"audience": "https://a.test/?b=c", "x": ""}
+    assert "NAME=VALUE" in in_process("login", words[0], "--token-param", "audience", code=2).stderr
 
 
 def test_a_server_with_no_sign_in(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sansmcp_core import AuthError, Supervised, Supervisor, requests
+from sansmcp_core import AuthError, Notified, Supervised, Supervisor, requests
 from sansmcp_core.oauth import forget_tokens
 from sansmcp_core.testing import steps
 from tests.oauth.hosted import ECHO, URL, Hosted, Program, header
@@ -75,7 +75,36 @@ def test_a_client_that_only_listens_hears_of_a_sign_out(transport):
     program.server.notify("notifications/tools/list_changed")
     program.advance(5)
     assert isinstance(listening.error, AuthError) and len(program.requests) == sent
+    assert not [event for event in program.events if isinstance(event, Notified)]
     program.finish()
+
+
+def test_events_that_wait_for_a_look_at_the_store_all_come_in_order():
+    program = Program(Hosted(), transport="http", revision=LEGACY).echo()
+    program.advance(5)
+    program.leave_open("oauth-load")
+    for name in "tools", "prompts":
+        program.server.notify(f"notifications/{name}/list_changed")
+        program.advance(1)
+    program.answer_now()
+    program.advance(1)
+    told = [event.notification.method for event in program.events if isinstance(event, Notified)]
+    assert told == ["notifications/tools/list_changed", "notifications/prompts/list_changed"]
+
+
+def test_a_call_that_waits_for_a_slow_store_does_not_begin_as_one_who_signed_in_meanwhile():
+    program = Program(hosted := Hosted()).echo()
+    program.advance(5)
+    program.leave_open("oauth-load")
+    call = program.submit(ECHO)
+    program.advance(1)
+    hosted.time += 10
+    forget_tokens(URL)(program.store)
+    Program(hosted, program.store).echo()
+    program.answer_now()
+    program.advance(1)
+    assert "account has changed" in str(call.error) and len(program.server.ran) == 1
+    program.echo().finish()
 
 
 @BOTH_ERAS

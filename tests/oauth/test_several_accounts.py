@@ -1,6 +1,7 @@
 """Accounts as users meet them, against the official SDK's authorization server."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,24 @@ def test_each_entry_of_a_file_has_its_own_sign_in(official, tmp_path):  # noqa: 
 
     with SyncClientGroup(load_config(file), auth=OAuth(store=path, account="work", interactive=False)) as group:
         assert group.call_tool("home__echo", {"text": "as work"}).text == "as work"
+
+
+@pytest.mark.parametrize(
+    ("other", "is_adopted"),
+    [
+        ({"url": URL}, False),
+        ({"url": f"{URL}?team=2"}, False),
+        ({"url": f"{URL}/other"}, True),
+        ({"url": URL, "headers": {"Authorization": "Bearer its-own"}}, True),
+    ],
+)
+def test_a_sign_in_from_version_1_that_two_entries_shared_serves_neither(other, is_adopted, tmp_path):
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"work": {"url": URL}, "home": other}}))
+    (path := tmp_path / "sansmcp" / "oauth.json").parent.mkdir()
+    path.write_bytes(Path(__file__).with_name("store-v1.json").read_bytes())
+    said = in_process("logout", "--config", str(file), "work", "--local", XDG_DATA_HOME=str(tmp_path)).stdout
+    assert said.startswith("Signed out" if is_adopted else "No sign-in")
+    assert OAuth(store=path).has_tokens(URL) is not is_adopted
 
 
 def test_the_advice_to_sign_in_asks_for_the_query_without_showing_it(official, tmp_path):  # noqa: F811

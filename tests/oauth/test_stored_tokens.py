@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from sansmcp_core import ConnectError, RequestTimeoutError, requests
+from sansmcp_core import ConnectError, RequestTimeoutError, Tick, requests
 from sansmcp_core.oauth import forget_tokens
 from sansmcp_core.testing import faults
 from tests.oauth.hosted import (
@@ -159,6 +159,16 @@ def test_closing_does_not_wait_for_ever_on_a_refresh(hosted, program):
     start = program.now
     program.finish()
     assert program.now - start < 10
+
+
+def test_closing_waits_for_a_slow_provider_that_has_taken_the_refresh_token(hosted, program):
+    program.submit(ECHO)
+    program.run(lambda: len(hosted.token_requests) == 2)
+    program.session.close(program.now)
+    for seconds in range(25):  # which pass for the session alone, so the answer is still on its way
+        program.session.handle(Tick(), program.now + seconds)
+    program.advance(1)
+    assert program.closed and list(hosted.refresh) == [program.entry["tokens"]["refresh_token"]]
 
 
 def two_refreshing(hosted, first):

@@ -87,8 +87,7 @@ def login(target: str, settings: ConnectOptions, **oauth: Any) -> None:
         if source is click.core.ParameterSource.COMMANDLINE:
             raise UsageError("--client-secret goes with --client-id")
         oauth["client_secret"] = None  # a variable that was set for another server
-    auth = OAuth(fresh=True, store=FileStore(), **oauth)
-    auth = _for_entry(auth, connection.server)
+    auth = connection.server._as_its_account(OAuth(fresh=True, store=FileStore(), **oauth))
     with connection.open(auth=auth) as client:
         offered(client.iter_tools())  # some servers refuse only after the handshake
     shown = connection.hide(targets.shown(url))
@@ -111,17 +110,13 @@ def logout(target: str, config: Path | None, dialect: str | None, local: bool, *
     server = targets.resolve(target, config, dialect)
     url = _url_of(server)
     shown = server.redact(targets.shown(url))
-    auth = _for_entry(OAuth(**oauth), server)
+    auth = server._as_its_account(OAuth(**oauth))
     try:
         was_signed_in = auth.forget(url) if local else auth.revoke(url)
     except AuthError as error:  # whoever signs out wants the tokens gone from here, even if the provider is down
         was_signed_in = auth.forget(url)
         screen.say(f"sansmcp: warning: the tokens are removed here, but were not revoked: {server.redact(str(error))}")
     screen.write(f"Signed out of {shown}." if was_signed_in else f"No sign-in to {shown} is stored.")
-
-
-def _for_entry(auth: OAuth, server: ServerConfig) -> OAuth:
-    return auth.for_account(server.account) if server.account else auth
 
 
 def _url_of(server: ServerConfig) -> str:

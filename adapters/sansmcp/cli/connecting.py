@@ -71,7 +71,8 @@ class ChosenServer:
         # Those that `--env NAME` passes on are kept out of the command line, as a file keeps its variables out.
         self.passed_on = {name: value for name, value in settings.env.items() if os.environ.get(name) == value}
         variables = find_secrets(variables=self.passed_on.items())
-        self.secrets = self.server._redactor(Redactor({value: f"${{{name}}}" for value, name in variables.items()}))
+        self.secrets = Redactor({value: f"${{{name}}}" for value, name in variables.items()})
+        self.secrets.add(self.server._secrets())
 
     def hide(self, value: Any) -> str:
         """Text, or anything else as JSON, without the secrets."""
@@ -109,8 +110,7 @@ class ChosenServer:
     def _target(self, auth: OAuth | None) -> Any:
         server = self.server
         if auth is None and server.url is not None and not self._has_credentials():
-            stored = OAuth(interactive=False)
-            stored = stored.for_account(server.account) if server.account else stored
+            stored = server._as_its_account(OAuth(interactive=False))
             try:
                 auth = stored if stored.has_tokens(server.url) else None
             except AuthError as error:  # this server may need no sign-in

@@ -1,6 +1,7 @@
 """`load_config`: choosing a file's dialect, and reading each entry apart from the others."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ def load_config(
     )
     restrictions = Restrictions(file, document, variables)
     servers = {}
+    signing_in = Counter(filter(None, map(_url_to_sign_in_to, entries.values())))
     for name in entries if only is None else [only] if isinstance(only, str) else only:
         if name not in entries:
             raise ConfigError(f"{shown} has no server {name!r}; it has {', '.join(entries) or 'none'}")
@@ -60,12 +62,19 @@ def load_config(
             if name in repeated(entries):
                 raise ConfigError("the file has two servers of that name: rename or remove one")
             server = read_entry(name, {"disabled": True} if restrictions.is_off(name) else entries[name], variables)
-            server = evolve(server, account=name)
+            server = evolve(server, account=name, shares_url=signing_in[_url_to_sign_in_to(entries[name])] > 1)
             servers[name] = server if server.disabled else evolve(server, tool_rules=restrictions.tool_rules(name))
         except ConfigError as flaw:
             error = ConfigError(f"{shown}: the server {name!r} cannot be used: {flaw}")
             servers[name] = ServerConfig(name=name, dialect=chosen.name, error=error)
     return servers
+
+
+def _url_to_sign_in_to(entry: Any) -> str:
+    """As it is written and without its query, or "" if the entry has none or brings its own token."""
+    if not isinstance(entry, dict) or "authorization" in str(entry.get("headers", "")).lower():
+        return ""
+    return next((str(entry[key]).strip().partition("?")[0] for key in dialects.URL_KEYS if key in entry), "")
 
 
 def _find(document: Any, suggested: list[Dialect], insisted: bool, shown: str) -> tuple[Dialect, dict[str, Any], Any]:

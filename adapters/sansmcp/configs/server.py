@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -85,6 +85,7 @@ class ServerConfig:
     account: str | None = None  # whose sign-in an `OAuth` uses, unless it names one: in a file, the entry's name
     _http: Mapping[str, Any] = field(factory=dict)
     _expanded: Mapping[str, str] = field(factory=dict, eq=False)  # value: the variable that gave it
+    _shares_url: bool = False  # with another entry of its file
     _tool_rules: tuple[ToolRules, ...] = ()  # from the host's settings
 
     def __repr__(self) -> str:
@@ -127,39 +128,46 @@ class ServerConfig:
 
         if self.command is not None:
             return transports.StdioServerParameters(
-                command=self.command, args=list(self.args), env=dict(self.env), cwd=self.cwd
+                self.command, list(self.args), dict(self.env), self.cwd, _secrets=self._secrets()
             )
         if self.url is None:
             raise ConfigError(f"The server {self.name!r} has neither a command nor a URL")
         http = dict(self._http)
-        auth: Any = http.get("auth")
-        if self.account and hasattr(auth, "for_account") and auth.account is None:
-            http["auth"] = auth.for_account(self.account)
+        if "auth" in http:
+            http["auth"] = self._as_its_account(http["auth"])
         options = HttpOptions(headers=self.headers, **http)
-        if self.transport == "http":
-            return transports.streamable_http_client(self.url, http_client=options)
-        if self.transport == "websocket":
-            return transports.websocket_client(self.url, http_client=options)
-        if self.transport == "sse":
-            return transports.sse_client(self.url, http_client=options)
-        return transports.http_client(self.url, http_client=options)
+        makers: dict[str | None, Callable[..., BuiltInTransport]] = {
+            "http": transports.streamable_http_client,
+            "websocket": transports.websocket_client,
+            "sse": transports.sse_client,
+        }
+        transport = makers.get(self.transport, transports.http_client)(self.url, http_client=options)
+        return transports.with_secrets(transport, self._secrets())
+
+    def _as_its_account(self, auth: Any) -> Any:
+        """An `OAuth` that names no account becomes the entry's. Any other `auth` is left as it is."""
+        if self.account and hasattr(auth, "for_account") and auth.account is None:
+            auth = auth.for_account(self.account)
+            object.__setattr__(auth, "_was_mixed", self._shares_url)
+        return auth
 
     def client_options(self, **defaults: Any) -> dict[str, Any]:
-        """Keyword arguments for a client: `defaults`, with the file's timeouts on top, and its variables as secrets."""
+        """Keyword arguments for a client: `defaults`, with the file's timeouts on top."""
         if self.timeout is not None:
             defaults["read_timeout_seconds"] = self.timeout
         if self.startup_timeout is not None:
             defaults["timeouts"] = evolve(defaults.get("timeouts") or Timeouts(), startup=self.startup_timeout)
-        if self._expanded:  # a client finds the other secrets by itself
-            defaults["secrets"] = self._redactor(defaults.get("secrets"))
         return defaults
 
     def redact(self, text: str) -> str:
         """`text` without the entry's secrets. A variable stands for each value that came from one or is in `env`."""
         return self._redactor().hide(text)
 
-    def _redactor(self, given: Redactor | None = None) -> Redactor:
-        """`given`, or else a new one, with the entry's secrets added."""
+    def _redactor(self) -> Redactor:
+        return Redactor(self._secrets())
+
+    def _secrets(self) -> dict[str, str]:
+        """Each with the variable to show in its place, or ""."""
         found = find_secrets(
             argv=[self.command or "", *self.args],
             env=self.env,
@@ -168,6 +176,4 @@ class ServerConfig:
             variables=[(variable, value) for value, variable in self._expanded.items()],
         )
         labels = {secret: f"${{{name}}}" if name in self.env else "" for secret, name in found.items()}
-        redactor = given or Redactor()
-        redactor.add({secret: self._expanded.get(secret, label) for secret, label in labels.items()})
-        return redactor
+        return {secret: self._expanded.get(secret, label) for secret, label in labels.items()}

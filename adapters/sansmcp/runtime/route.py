@@ -1,6 +1,6 @@
 """What an engine needs to reach one server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -24,4 +24,4 @@ class Route(NamedTuple):
     signs_in: bool = False  # with an `OAuth`, whose account may change at any time
     # Ends what the links share, once the machine has closed. It gets the seconds for each step, and what to call next.
     close_opener: Callable[[float, Callback], object] = lambda seconds, then: then()
-    secrets: Sequence[str] = ()  # to keep out of errors, beyond those that the binding knows of
+    secrets: Collection[str] = ()  # to keep out of errors, beyond those that the binding knows of

@@ -64,6 +64,7 @@ class StdioServerParameters:
     args: list[str] = field(factory=list, converter=_arguments, repr=False)  # these often hold tokens
     env: Mapping[str, str] | None = field(default=None, repr=False)
     cwd: str | os.PathLike[str] | None = None
+    _secrets: Mapping[str, str] = field(factory=dict, alias="_secrets", kw_only=True, repr=False, eq=False)  # a file's
 
     def __attrs_post_init__(self) -> None:
         if not self.command.strip():
@@ -110,7 +111,7 @@ def stdio_client(server: StdioServerParameters, errlog: ErrLog = None) -> BuiltI
         from sansmcp_core import Stdio
 
         process = describe(server.command, server.args, server.env, server.cwd and os.fspath(server.cwd))
-        return Route(Stdio(process), process_opener(errlog), transport="pipe")
+        return Route(Stdio(process), process_opener(errlog), transport="pipe", secrets=server._secrets)
 
     return BuiltInTransport(route)
 
@@ -165,6 +166,16 @@ def binding_client(binding: AnyBinding, *, http_client: HttpClient = None) -> Bu
     return BuiltInTransport(
         lambda _: Route(copy(binding) if isinstance(binding, Stdio) else binding, any_opener(options))
     )
+
+
+def with_secrets(transport: BuiltInTransport, secrets: Mapping[str, str]) -> BuiltInTransport:
+    """The same, for a client that hides these too, each by its label."""
+
+    def route(blocking: bool) -> Route:
+        found = transport._route(blocking)
+        return found._replace(secrets={**dict.fromkeys(found.secrets, ""), **secrets})
+
+    return BuiltInTransport(route)
 
 
 def with_settings(server: object, settings: HttpClient) -> BuiltInTransport:

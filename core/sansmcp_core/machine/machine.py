@@ -104,6 +104,9 @@ class Machine(Generic[E]):
 
     def _kill_all(self) -> None:
         """Closing has run out of time. What is still at work is not told, so its timers go with it."""
+        if self._port.now < self._port.spare_until:
+            self._kill_timer.set(self._port.now + self._port.config.timeouts.shutdown)
+            return
         self._port.timers.clear()
         for channel in list(self._port.channels):
             self._port.drop(channel)

@@ -49,6 +49,7 @@ class FullPort:
         self.held_up_by = ""  # what requests wait for before they can be sent, for a timeout to name
         self.closing = False  # the machine is shutting down: start nothing new
         self.when_closing: list[Callable[[], None]] = []  # a last chance to ask a `lasting` question
+        self.spare_until = 0.0  # closing kills nothing before then: an answer is on its way that cannot be had again
         self._pausing: set[Question] = set()
         self._opened = 0
         self._observers: list[Callable[[object], None]] = []

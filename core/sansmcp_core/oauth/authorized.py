@@ -29,6 +29,7 @@ from .tokens import dpop_proof
 
 MAX_GRANTS = 3  # sign-ins for one request, including those for more scope
 MAX_SENDS = 8  # for one request, whatever the reasons
+MAX_HELD = 1024 * 1024  # bytes of one stream that wait for a slow store
 
 
 class Authorized:
@@ -111,6 +112,7 @@ class _Gate:
         self._released = False
         self._flow: Flow | None = None
         self._demand = Demand()
+        self._after_look: list[Callable[[], None]] = []  # not empty only while the flow is such a look
         self._waiting: dict[_AuthorizedExchange, bool] = {}  # with whether a caller is behind it
 
     def start(self, exchange: HttpExchange, listener: Listener) -> Running:
@@ -124,7 +126,7 @@ class _Gate:
         manager, is_signing_in = self.manager, self._flow is not None and self._demand.status != 0
         if not (manager.has_news if is_signing_in else manager.should_look(self.port.now)):
             return None
-        stop = self._askers.add(then, self.name)
+        stop = self._askers.add(then, self.name, self.supplies.clock(self.port.now))
         self.look()
         return stop
 
@@ -136,6 +138,15 @@ class _Gate:
             self._retries.pause()
             self._flow = flow = Flow(self.port, self.http, self._settings, self.supplies, lambda: not self.port.closing)
             flow.start(self.manager.look(flow), self._finished)
+
+    def look_before_telling(self, then: Callable[[], None]) -> bool:
+        """False if an event may be told at once. A client that only listens must hear of a sign-out too."""
+        is_busy = self._flow is not None and not self._after_look  # perhaps with a person, for minutes
+        if is_busy or self.port.closing or not self.manager.should_look(self.port.now):
+            return False
+        self._after_look.append(then)
+        self.look()
+        return True
 
     def is_current(self, account: Account | None) -> bool:
         return account is None or (account.name == self.name and not account.has_ended)
@@ -209,7 +220,13 @@ class _Gate:
             # A request that was refused for another reason than this flow's may need a flow of its own.
             request.resume(outcome if request.status in (0, demand.status) else None)
         is_unsure = self.manager.should_look(self.port.now)
-        self._askers.answer(outcome if isinstance(outcome, AuthError) and not demand.status else self.name, is_unsure)
+        found = outcome if isinstance(outcome, AuthError) and not demand.status else self.name
+        obtained_at = self.store.current.tokens.obtained_at if self.store.current else 0.0
+        is_credible = obtained_at <= self.supplies.clock(self.port.now)  # or else another machine's clock is ahead
+        self._askers.answer(found, is_unsure, obtained_at if is_credible else 0.0)
+        after_look, self._after_look = self._after_look, []
+        for then in after_look:
+            then()
         if self._askers:
             self.look()
         if self._released:  # the flow has outlived its transport, to save a token
@@ -238,8 +255,8 @@ class _AuthorizedExchange:
     """One exchange, through as many refusals as it takes. Its listener hears only of the last response."""
 
     __slots__ = (
-        "_gate", "_listener", "_may_have_run", "_running", "_sends", "_sent", "account", "challenge", "exchange",
-        "failures_when_sent", "has_waited", "remedies", "status", "token",
+        "_gate", "_held", "_listener", "_may_have_run", "_running", "_sends", "_sent", "account", "challenge",
+        "exchange", "failures_when_sent", "has_waited", "remedies", "status", "token",
     )  # fmt: skip
 
     def __init__(self, gate: _Gate, exchange: HttpExchange, listener: Listener) -> None:
@@ -247,6 +264,7 @@ class _AuthorizedExchange:
         self._listener: Listener | None = listener
         self._running: Running | None = None
         self._sends = 0
+        self._held: bytearray | None = None  # events that wait for a look at the store
         self._sent = False  # the latest try may have left
         self._may_have_run = False  # then a refusal gets a better token for later calls only
         self.exchange = exchange
@@ -377,13 +395,24 @@ class _AuthorizedExchange:
 
     def on_body(self, data: bytes) -> None:
         assert self._listener is not None
-        self._listener.on_body(data)
-        if self.exchange.patient and self._gate.manager.should_look(self._gate.port.now):
-            self._gate.look()  # a client that only listens makes no request, and must hear of a sign-out too
+        if self._held is not None:
+            self._held += data
+            if len(self._held) > MAX_HELD:
+                self._pass_on_held()
+        elif self.exchange.patient and self._gate.look_before_telling(self._pass_on_held):
+            self._held = bytearray(data)
+        else:
+            self._listener.on_body(data)
+
+    def _pass_on_held(self) -> None:
+        held, self._held = self._held, None
+        if held and self._listener is not None:  # which has gone if the account has
+            self._listener.on_body(bytes(held))
 
     def on_end(self, error: MCPError | None) -> None:
         if error is not None and not self._sent:  # any earlier try was refused
             error.may_have_run = False
+        self._pass_on_held()
         self._end(error)
 
     def _end(self, error: MCPError | None) -> None:

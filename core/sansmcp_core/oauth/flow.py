@@ -156,6 +156,8 @@ class Flow:
         """GET, or POST if there is a body. `request` is asked anew at each redirect: a proof is for one URL."""
         late = AuthError(f"Timed out after {STEP_TIMEOUT:g} s waiting for {url}")
         timer = self.port.after(STEP_TIMEOUT, lambda: self._resume(late))
+        if self._must_finish:
+            self.port.spare_until = timer.when
         try:
             followed = 0
             while True:
@@ -179,6 +181,8 @@ class Flow:
             raise failure from None
         finally:
             timer.cancel()
+            if self._must_finish:  # time to save it
+                self.port.spare_until = self.port.now + self.port.config.timeouts.shutdown
 
 
 StartFlow = Callable[[Callable[[Flow], Steps[Any]], Callable[[Any], None]], None]  # given a procedure and `on_done`

@@ -23,6 +23,7 @@ def account_name(record: TokenRecord | None) -> str:
 class _Asker:
     name: str  # of the account, as far as was known when the call began
     changes: int  # the sign-ins and sign-outs that this process had made by then
+    began: float  # Unix time
     has_had_a_look: bool = False  # one has begun since
 
 
@@ -36,9 +37,9 @@ class Askers:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, then: Callable[[str | AuthError], None], name: str) -> Callable[[], None]:
+    def add(self, then: Callable[[str | AuthError], None], name: str, time: float) -> Callable[[], None]:
         """Returns the function that takes it off again."""
-        self._waiting[then] = _Asker(name, self._store_changes())
+        self._waiting[then] = _Asker(name, self._store_changes(), time)
 
         def leave() -> None:
             self._waiting.pop(then, None)
@@ -49,15 +50,19 @@ class Askers:
         for asker in self._waiting.values():
             asker.has_had_a_look = True
 
-    def answer(self, found: str | AuthError, is_unsure: bool) -> None:
-        """A flow has ended. If the store is due to be read again, only those are answered for whom it was read."""
+    def answer(self, found: str | AuthError, is_unsure: bool, obtained_at: float) -> None:
+        """A flow has ended. If the store is due to be read again, only those are answered for whom it was read.
+
+        `obtained_at` is when the account that was found got its tokens, which is all that another process tells us.
+        """
         for then, asker in list(self._waiting.items()):
             if then not in self._waiting or (is_unsure and not asker.has_had_a_look and isinstance(found, str)):
                 continue
             del self._waiting[then]
+            is_newer = asker.changes != self._store_changes() or (asker.name != NOBODY and asker.began < obtained_at)
             if isinstance(found, AuthError):
                 then(found.copy())
-            elif found != asker.name and asker.changes != self._store_changes():  # the store was slow, and has moved on
+            elif found != asker.name and is_newer:  # the store was slow, and has moved on
                 then(account_changed())
             else:
                 then(found)

@@ -5,7 +5,8 @@ with different owners never use, replace or remove each other's.
 
 Version 1 of the store kept only the URLs, without their queries. Such a sign-in is adopted by whoever uses it, so that
 nobody has to sign in again. It may gain several owners, as long as they could be one account: the bare URL and one
-entry of a server file could, but two entries or two queries could not. The second of those has to sign in.
+entry of a server file could, but two entries or two queries could not. The second of those has to sign in. Where
+both are known beforehand, as two entries of one file are, both have to: the stored sign-in may be either's.
 """
 
 import json
@@ -77,7 +78,7 @@ def _without(record: TokenRecord, owner: SignInOwner) -> TokenRecord:
 
 
 def _may_adopt(record: TokenRecord, owner: SignInOwner, settings: OAuthSettings) -> bool:
-    if owner.url not in record.urls or owner in record.former_owners:
+    if owner.url not in record.urls or owner in record.former_owners or settings._was_mixed:
         return False
     # Version 1 does not say whose assertion a token was for. A machine that has one just gets another token.
     if record.grant not in ("authorization_code", "client_credentials"):

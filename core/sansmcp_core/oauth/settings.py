@@ -148,6 +148,7 @@ class OAuthSettings:
     account: str | None = None
     token_params: Mapping[str, str] = field(factory=dict, repr=False)
     _assertion_name: str = field(default="", init=False, repr=False)  # a driver's, to tell its assertions apart
+    _was_mixed: bool = field(default=False, init=False, repr=False)  # version 1 gave its sign-in to another account too
     _memory: Memory = field(factory=Memory, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
