@@ -47,7 +47,7 @@ def test_tokens_serve_from_login_to_logout(tmp_path):
 
 def test_login_passes_on_parameters_for_the_token_request():
     words = ["https://mcp.test/mcp", "--token-param", "audience=https://a.test/?b=c", "--token-param", "x="]
-    given = login.make_context("login", words).params["token_params"]
+    given = login.make_context("login", [*words]).params["token_params"]
     assert OAuth(token_params=given).token_params == {"audience": "https://a.test/?b=c", "x": ""}
     assert "NAME=VALUE" in in_process("login", words[0], "--token-param", "audience", code=2).stderr
 

@@ -19,7 +19,7 @@ def test_its_errors_name_the_variable_instead(kind, tmp_path):
             "url": {"url": url + "/${PLACE}"},
         }
         (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
-        entry = load_config(file, environ={"PLACE": VALUE})[kind]
+        entry = load_config(file, "claude-code", environ={"PLACE": VALUE})[kind]
         with pytest.raises(MCPError) as caught, SyncClient(entry.target(), max_restarts=0):
             pass
     assert "${PLACE}" in str(caught.value) and VALUE not in str(caught.value)

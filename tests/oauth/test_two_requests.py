@@ -36,7 +36,7 @@ class Worker(Program):
     def __init__(self, app, user):
         super().__init__(app.hosted, app.users[user])
         self.shared = app.shared
-        self.session = self.step = SignInStep(
+        self.session = SignInStep(
             Exchanges(),
             OAuthSettings(**app.settings),
             random=app.random.randbytes,
@@ -62,8 +62,8 @@ class Worker(Program):
 
     def result(self):
         self.run(lambda: self.closed)
-        assert not self.questions and not self.channels and self.step.deadline is None
-        return self.step.result()
+        assert not self.questions and not self.channels and self.session.deadline is None
+        return self.session.result()
 
     def refused(self, words):
         with pytest.raises(AuthError, match=words) as caught:
@@ -80,15 +80,15 @@ class App:
         self.shared, self.users, self.random = {}, defaultdict(dict), random.Random(0)
 
     def begin(self, user="ada", url=URL, **more):
-        (worker := Worker(self, user)).step.begin(url, worker.now, **more)
+        (worker := Worker(self, user)).session.begin(url, worker.now, **more)
         return worker
 
     def finish(self, redirected, user="ada"):
-        (worker := Worker(self, user)).step.finish(redirected, worker.now)
+        (worker := Worker(self, user)).session.finish(redirected, worker.now)
         return worker
 
     def import_tokens(self, tokens, **more):
-        (worker := Worker(self, "ada")).step.import_tokens(URL, tokens, worker.now, **more)
+        (worker := Worker(self, "ada")).session.import_tokens(URL, tokens, worker.now, **more)
         return worker
 
     def redirect(self, user="ada", **more):
@@ -301,7 +301,7 @@ def test_a_redirect_that_finds_the_store_down_works_later(app):
 
 def test_closing_does_not_lose_a_code_that_is_being_redeemed(app):
     worker = app.finish(app.redirect()).pause_at("oauth-update")
-    worker.step.close(worker.now)
+    worker.session.close(worker.now)
     worker.answer_now()
     assert worker.result() == URL
 
