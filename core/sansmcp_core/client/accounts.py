@@ -45,8 +45,6 @@ MAX_RESTARTS = 3  # of one call
 class ForAnyAccount(BuiltIn):
     """Marks a procedure that outlasts a change of account. It is given the `Accounts` in place of one's parts."""
 
-    __slots__ = ()
-
 
 class Accounts:
     """The conversations of one session. `current` is that of the client's own account, as last found."""

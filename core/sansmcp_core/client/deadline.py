@@ -29,8 +29,6 @@ class Deadline:
     `on_alarm` is called when one of them may have passed, and should then ask `check`.
     """
 
-    __slots__ = ("_cap", "_cap_seconds", "_on_alarm", "_port", "_shared", "_timer", "heard", "seconds")
-
     def __init__(self, port: FullPort, shared: SharedAlarm, seconds: float, on_alarm: Callable[[], None]) -> None:
         self._port = port
         self._shared = shared
@@ -46,8 +44,7 @@ class Deadline:
     def start(self) -> None:
         """Count the silence from now."""
         self.heard = self._port.now
-        if (when := self.heard + self.seconds) > self._cap:
-            when = self._cap
+        when = min(self.heard + self.seconds, self._cap)
         if self._timer is not None:
             self._timer.set(when)
             return

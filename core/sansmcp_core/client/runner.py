@@ -26,8 +26,6 @@ USUAL_TIMEOUT = 300.0  # a caller who waits longer than this does not want a tra
 class RunnersCall(Call[R]):
     """A `Call` that can be traced back to its runner, without keeping that alive."""
 
-    __slots__ = ("_runners", "_token")
-
     def __init__(self, request: Request[R], runners: Runners, token: int) -> None:
         self.request, self.done, self.error = request, False, None
         self._runners, self._token = runners, token
@@ -35,11 +33,6 @@ class RunnersCall(Call[R]):
 
 class Runner(Generic[R]):
     """One call in progress. Others may read its public attributes; only its own methods change them."""
-
-    __slots__ = (
-        "_callers_token", "_failures", "_mirror", "_questions", "_ran", "_reason", "_runners", "_sending", "_steps",
-        "_watchers", "call", "connection", "deadline", "internal", "parent", "port", "request", "revision", "token",
-    )  # fmt: skip
 
     def __init__(
         self, runners: Runners, request: Request[R], *, internal: bool = False, parent: Runner[Any] | None = None

@@ -149,7 +149,6 @@ class UserPool(Machine[Callable[[], object] | Closed]):
 class _Place:
     """One user's place in the pool, and the `Http` of their session."""
 
-    __slots__ = ("at_provider", "close", "heads", "is_busy", "key", "pool", "used")
     one_user = True
 
     def __init__(
@@ -172,10 +171,6 @@ class _Loan:
     The response waits here until the session's driver has told it the time. That the request has left, or is no longer
     wanted, is passed on at once: in between, a call could end as "not sent" and yet be sent.
     """
-
-    __slots__ = (
-        "_channel", "_ended", "_exchange", "_listener", "_news", "_port", "_report", "_running", "_user", "on_sent",
-    )  # fmt: skip
 
     def __init__(self, user: _Place, port: FullPort, exchange: HttpExchange, listener: Listener) -> None:
         self._user, self._port, self._exchange = user, port, exchange

@@ -116,8 +116,6 @@ def _lifetime(attributes: dict[str, str], head: HttpHead) -> float:
 class _CookieCollector:
     """Passes a response on, having put its cookies in the jar."""
 
-    __slots__ = ("_account", "_jar", "_listener", "_port", "_url", "on_body", "on_end", "on_sent")
-
     def __init__(self, account: Account, port: FullPort, url: Url, listener: Listener) -> None:
         self._account = account
         self._jar: Jar = account.cookies  # the one that the request was sent with

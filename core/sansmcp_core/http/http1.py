@@ -117,8 +117,6 @@ class PooledExchange:
     It may be for another machine than `port`'s, which has its own checked `heads` and open `questions`.
     """
 
-    __slots__ = ("connection", "exchange", "heads", "listener", "pool", "port", "questions")
-
     def __init__(
         self, pool: Http1, port: FullPort, exchange: HttpExchange, listener: Listener, heads: Any, questions: Pause
     ) -> None:

@@ -56,8 +56,6 @@ def credentials_among(headers: Mapping[str, str] | None) -> dict[str, str]:
 class Account:
     """One party that the server may know. `name` is the id of a sign-in, or a token function's token: a secret."""
 
-    __slots__ = ("__weakref__", "caller", "cookies", "has_ended", "headers", "is_first", "name", "stamp", "token")
-
     def __init__(self, name: str = NOBODY, headers: Mapping[str, str] | None = None, *, is_first: bool = False) -> None:
         self.name = name
         self.headers = headers or {}  # a call's own credentials, which go with every request of this account

@@ -38,20 +38,6 @@ class Envelope:
     A message that a binding was given counts as sent, until the binding says otherwise through `Owner.failed`.
     """
 
-    __slots__ = (
-        "_common",
-        "_message",
-        "call",
-        "headers",
-        "id",
-        "ignores_read_timeout",
-        "lasting",
-        "method",
-        "settled",
-        "waiter",
-        "written",
-    )
-
     def __init__(self, message: Message) -> None:
         self._message = message
         self._common: CommonMeta | None = None  # what `_message` still lacks

@@ -15,8 +15,6 @@ CATCH_UP_ROUNDS = 5
 class Timer:
     """Runs `action` at `when`. Putting it off costs one assignment, so it may be renewed on every byte."""
 
-    __slots__ = ("_action", "_entry", "_timers", "when")
-
     def __init__(self, timers: "Timers", action: Callable[[], object]) -> None:
         self._timers = timers
         self._action = action
@@ -119,8 +117,6 @@ class CatchUp:
 
 class Pause:
     """Stops clocks while questions are open. They start afresh when the last one is answered."""
-
-    __slots__ = ("ended", "open")
 
     def __init__(self) -> None:
         self.open = 0

@@ -24,8 +24,6 @@ CacheMode = Literal["use", "refresh", "bypass"]
 class BuiltIn:
     """Marks a procedure as the client's own, which is given the client's parts. Any other is given a `Context`."""
 
-    __slots__ = ("steps",)
-
     def __init__(self, steps: Callable[..., Steps[Any]]) -> None:
         self.steps = steps
 
@@ -81,7 +79,6 @@ class Request(Generic[R]):
 class Call(Generic[R]):
     """What `submit` returns. `done` turns true when `Finished` is queued, and `error` is then set if it failed."""
 
-    __slots__ = ("_bearer", "_request_id", "_restarts", "_seen_as", "_value", "done", "error", "request")
     _bearer: str  # set while it begins again: the token that its function gave after a refusal
     _restarts: int | None  # how often it has begun again with new credentials; None once it no longer may
     _seen_as: str  # the name of the credentials that a borrowed HTTP client has chosen for it

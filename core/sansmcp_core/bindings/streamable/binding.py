@@ -95,8 +95,6 @@ class Streamable(FullBinding):
 class StreamableConnection:
     """One connection to the endpoint: its session, if it has one, and all that is in flight."""
 
-    __slots__ = ("_initialized", "_modern_version", "_standing", "endpoint", "owner", "port", "posts", "session")
-
     def __init__(self, endpoint: Endpoint, port: FullPort, owner: FullOwner) -> None:
         self.endpoint = endpoint
         self.port = port
@@ -191,8 +189,6 @@ class StreamableConnection:
 
 class _NoticePost(OneWayPost):
     """A notification or a reply. Any status of success will do, but `strict` asks for the right one."""
-
-    __slots__ = ("_owner",)
 
     def __init__(
         self, connection: StreamableConnection, envelope: Envelope, then: Callable[[Post, MCPError | None], None]

@@ -55,8 +55,6 @@ ABOUT_THE_ROUTE = frozenset({401, 403, 405, 407, 408, 413, 429, 502, 503, 504})
 class Endpoint:
     """The server's URL, the headers that go with every request, and the `Http` that reaches it."""
 
-    __slots__ = ("_account", "_given", "_headers", "flaw", "http", "url")
-
     def __init__(self, url: str, http: Http | None, headers: Mapping[str, str] | None) -> None:
         if http is None:
             from sansmcp_core.http.http1 import Http1
@@ -92,10 +90,6 @@ class Endpoint:
 class ResponseReader:
     """Reads one response: events as they come if it is a stream, otherwise the whole body at its end."""
 
-    __slots__ = (
-        "_body", "_error_timer", "_growing", "_length", "_limit", "_running", "ends_session", "events", "exchange",
-        "head", "last", "port", "streaming",
-    )  # fmt: skip
     advice: Mapping[int, str] = ADVICE
     expiry_advice = "the session has expired"
     wants_body = False  # of a success that is no stream; if not, it is thrown away as it comes

@@ -15,8 +15,6 @@ SKIPPED = b"\nskipped"  # at its end, with EDGE bytes from the start and then th
 class EventStream:
     """`last_id` and `retry` (milliseconds) are what a reconnection needs; they outlive `restart`."""
 
-    __slots__ = ("_after_cr", "_data", "_first", "_id", "_limit", "_line", "_start", "_type", "last_id", "retry")
-
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self.last_id = b""

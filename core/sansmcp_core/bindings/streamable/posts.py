@@ -39,8 +39,6 @@ def add_own_headers(exchange: HttpExchange) -> None:
 class Post(ResponseReader):
     """One message on its way. Subclasses say what its response means."""
 
-    __slots__ = ("_check", "_posts", "_timer", "envelope", "expendable", "lane")
-
     def __init__(self, posts: "PostsInFlight", envelope: Envelope) -> None:
         super().__init__(posts.port)
         self._posts = posts
@@ -90,8 +88,6 @@ class Post(ResponseReader):
 
 class OneWayPost(Post):
     """A message whose response says only whether it was taken. `then` hears how that went."""
-
-    __slots__ = ("_failures", "_then")
 
     def __init__(
         self, posts: "PostsInFlight", envelope: Envelope, then: Callable[[Post, MCPError | None], None]
@@ -143,10 +139,6 @@ class _Quota:
 
 class PostsInFlight:
     """Every POST of one connection, from when it is asked for until it has ended."""
-
-    __slots__ = (
-        "_held", "_hold_timer", "_holding", "_initialized", "_lanes", "_posts", "_when_none", "closed", "http", "port",
-    )  # fmt: skip
 
     def __init__(self, port: FullPort, http: Http) -> None:
         self.port = port

@@ -34,7 +34,6 @@ LONGEST_RESUME_WAIT = 2.0  # seconds of our own back-off: a call is waiting, and
 class RequestPost(Post):
     """A request's POST, and the GETs that resume its stream. It passes messages on, and looks for its answer."""
 
-    __slots__ = ("_connection", "_empty_streams", "_failures", "_modern", "_session")
     wants_body = True
 
     def __init__(self, connection: StreamableConnection, envelope: Envelope, modern: bool) -> None:

@@ -27,8 +27,6 @@ class Redirects:
 class _RedirectedExchange:
     """One exchange, through each of its hops."""
 
-    __slots__ = ("_exchange", "_followed", "_inner", "_listener", "_port", "_running", "on_body", "on_end", "on_sent")
-
     def __init__(self, inner: Http, port: FullPort, exchange: HttpExchange, listener: Listener) -> None:
         self._inner = inner
         self._port = port
