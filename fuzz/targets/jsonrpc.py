@@ -10,7 +10,8 @@ import json
 from fuzz.support import JSON_WORDS, Notes
 from sansmcp_core import UsageError
 from sansmcp_core.machine import framing
-from sansmcp_core.protocol.jsonrpc import TooDeepError, dump, plain
+from sansmcp_core.protocol.encoding import dump
+from sansmcp_core.protocol.jsonrpc import TooDeepError, plain
 
 WORDS = JSON_WORDS
 DEPTH = 6

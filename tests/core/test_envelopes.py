@@ -4,7 +4,8 @@ import json
 
 from hypothesis import example, given, strategies as st
 
-from sansmcp_core.machine.binding import CommonMeta, encode, meta_member, request_envelope
+from sansmcp_core.machine.binding import encode, meta_member, request_envelope
+from sansmcp_core.protocol.encoding import CommonMeta
 
 COMMON = {"a": {"deep": ["é"]}, "b": "}}"}
 keys = st.sampled_from(["a", "b", "c", "_meta", '"}'])

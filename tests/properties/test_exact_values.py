@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, strategies as st
 
 from sansmcp_core import LimitError, Limits, Progressed, ProtocolError, Question, Received, requests
-from sansmcp_core.protocol.jsonrpc import dump
+from sansmcp_core.protocol.encoding import dump
 from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 from tests.core.wire import ACCEPT, ELICIT, SAID, D, E, Wire, connected, failure, needs_input, tool
 from tests.properties.support import examples

@@ -24,8 +24,8 @@ from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.binding import Binding, Envelope, FullBinding, FullOwner, has_one_user
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
+from sansmcp_core.protocol.encoding import dump
 from sansmcp_core.protocol.errors import AuthError, ConnectError, ConnectionClosedError, HttpError, MCPError
-from sansmcp_core.protocol.jsonrpc import dump
 from sansmcp_core.protocol.secrets import find_secrets
 from sansmcp_core.protocol.urls import server_url
 

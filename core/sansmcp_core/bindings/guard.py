@@ -9,8 +9,8 @@ from sansmcp_core.machine.framing import receive, refuse_large
 from sansmcp_core.machine.io import ChannelInput, Target
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.machine.timers import Timer
+from sansmcp_core.protocol.encoding import dump
 from sansmcp_core.protocol.errors import ConnectError, ConnectionClosedError, MCPError, NotSentError, UsageError
-from sansmcp_core.protocol.jsonrpc import dump
 
 from .outbox import describe_failure, refuse
 

@@ -5,11 +5,12 @@ from math import inf
 from typing import Any, NamedTuple
 
 from sansmcp_core.machine.account import Account
-from sansmcp_core.machine.binding import CommonMeta, Envelope, FullBinding
+from sansmcp_core.machine.binding import Envelope, FullBinding
 from sansmcp_core.machine.events import Ready, StateLost
 from sansmcp_core.machine.io import Message
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.machine.timers import STEADY_SECONDS, back_off
+from sansmcp_core.protocol.encoding import CommonMeta
 from sansmcp_core.protocol.errors import ConnectionClosedError, MCPError, UnsupportedError, excerpt
 from sansmcp_core.protocol.extensions import Extension
 from sansmcp_core.protocol.headers import Mirror

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from math import inf
 from typing import Any, Protocol
 
-from sansmcp_core.machine.binding import CommonMeta, Envelope, FullBinding, request_envelope
+from sansmcp_core.machine.binding import Envelope, FullBinding, request_envelope
 from sansmcp_core.machine.events import Traced
 from sansmcp_core.machine.io import Message
 from sansmcp_core.machine.port import FullPort
+from sansmcp_core.protocol.encoding import CommonMeta
 from sansmcp_core.protocol.errors import (
     INVALID_REQUEST,
     PARSE_ERROR,

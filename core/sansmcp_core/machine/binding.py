@@ -8,28 +8,17 @@ and a `FullOwner`. bindings/guard.py makes a `FullBinding` of any other.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
 
 from sansmcp_core.protocol.call import Call
 from sansmcp_core.protocol.config import Limits
+from sansmcp_core.protocol.encoding import CommonMeta, dump
 from sansmcp_core.protocol.errors import MCPError
-from sansmcp_core.protocol.jsonrpc import Json, dump
+from sansmcp_core.protocol.jsonrpc import Json
 
 from .account import Account, Identify
 from .io import ChannelInput, How, Message, Target
 from .port import FullPort
-
-_REQUEST = b'{"jsonrpc":"2.0","id":%d,"method":%b,"params":%b%b'
-_dump_method = lru_cache(64)(dump)
-
-
-class CommonMeta:
-    """The members of `_meta` that go with every request. They are most of a small one, so they are encoded once."""
-
-    def __init__(self, members: Json) -> None:
-        self.members = members
-        self.ending = b"," + dump(members)[1:] + b"}}"  # of a message whose last member is `params._meta`
 
 
 class Envelope:
@@ -40,10 +29,10 @@ class Envelope:
 
     def __init__(self, message: Message) -> None:
         self._message = message
-        self._common: CommonMeta | None = None  # what `_message` still lacks
+        self._common: CommonMeta | None = None  # the members of `_meta` that are not yet in `_message`
         self.method: str | None = message.get("method")
         self.id: Any = message.get("id") if self.method else None
-        self.waiter: Any = None  # the owner's; a message that nobody waits for is still sent when closing
+        self.waiter: Any = None  # who awaits the reply; a message with none is still sent when closing
         self.call: Call[Any] | None = None  # the application's call that it is sent for, if any
         self.headers: Mapping[str, str] | None = None  # values to mirror in HTTP headers, not yet encoded
         self.lasting = False  # the answer is a long-lived stream
@@ -73,7 +62,7 @@ def request_envelope(id: int, method: str, params: Json | None, common: CommonMe
 
 
 def meta_member(envelope: Envelope, key: str) -> Any:
-    """A member of its message's `params._meta`, or None. Unlike `message`, this leaves `encode` its short way."""
+    """A member of its message's `params._meta`, or None. Reading `message` would keep `encode` from splicing."""
     params = envelope._message.get("params")
     own = params.get("_meta") if isinstance(params, dict) else None
     if isinstance(own, dict) and key in own:
@@ -83,11 +72,8 @@ def meta_member(envelope: Envelope, key: str) -> Any:
 
 def encode(envelope: Envelope) -> bytes:
     """Its message as one line of JSON. Raises `UsageError` if JSON cannot carry it."""
-    if (common := envelope._common) is not None and (params := envelope._message.get("params")):
-        own = params.get("_meta")
-        if type(own) is dict and own and next(reversed(params)) == "_meta" and common.members.keys().isdisjoint(own):
-            return _REQUEST % (envelope.id, _dump_method(envelope.method), dump(params)[:-2], common.ending)
-    return dump(envelope.message)
+    spliced = envelope._common and envelope._common.splice(envelope._message)
+    return spliced or dump(envelope.message)
 
 
 class Cancellable(Protocol):
@@ -188,7 +174,7 @@ class FullBinding(Binding):
     reopens = False  # `open` may be called again after `close` or `lost`
     answers_all = False  # every request gets some answer, so silence tells nothing of the server's era
     mirrors_headers = False  # `Envelope.headers` is used
-    sends_headers = False  # those of a call's `Request`
+    sends_headers = False  # it can send `Request.headers`
     identify: Identify | None = None  # if it has a source of credentials, such as `Bearer` or `Authorized`
 
     def speak_as(self, account: Account) -> None:

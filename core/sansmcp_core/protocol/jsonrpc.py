@@ -5,36 +5,15 @@ from gc import get_referents
 from math import isfinite
 from typing import Any
 
+from .encoding import dump
 from .errors import INTERNAL_ERROR, ServerError, UsageError, excerpt
-from .numbers import RoundedFloat, has_rounded, write_exactly
+from .numbers import RoundedFloat
 
 Json = dict[str, Any]
-_encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
-# `JSONEncoder` would build this anew for each message, which costs half as much as encoding one. PyPy lacks it.
-_make = json.encoder.c_make_encoder  # type: ignore[attr-defined]
-_pieces = (
-    _make(None, _encoder.default, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False)
-    if _make
-    else _encoder.iterencode
-)
 
 
 class TooDeepError(UsageError):
     pass
-
-
-def dump(value: Any) -> bytes:
-    """One line of ASCII JSON."""
-    try:
-        text = "".join(_pieces(value, False))
-        may_have_floats = "." in text or "e-" in text or "e+" in text
-        if may_have_floats and has_rounded(value):
-            text = write_exactly(value, separators=(",", ":"))
-        return text.encode()
-    except MemoryError:
-        raise
-    except Exception as error:  # the encoder's refusal, or whatever a subclass of dict or list raised
-        raise UsageError(f"The message cannot be sent as JSON: {error}") from None
 
 
 def quote(value: Any) -> str:

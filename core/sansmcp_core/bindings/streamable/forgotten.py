@@ -22,8 +22,8 @@ from attrs import evolve
 from sansmcp_core.http.exchanges import Http
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.io import HttpHead
+from sansmcp_core.protocol.encoding import dump
 from sansmcp_core.protocol.errors import METHOD_NOT_FOUND, MCPError, ServerError, SessionNotFoundError
-from sansmcp_core.protocol.jsonrpc import dump
 
 from .endpoint import MAX_ERROR_BODY, SESSION_REFUSALS, ResponseReader
 

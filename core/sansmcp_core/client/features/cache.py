@@ -11,7 +11,7 @@ from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Request
 from sansmcp_core.protocol.changes import covers
-from sansmcp_core.protocol.jsonrpc import dump
+from sansmcp_core.protocol.encoding import dump
 from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 from sansmcp_core.protocol.revisions import NEUTRAL_META, digest, without_neutral
 
