@@ -157,6 +157,27 @@ def test_a_flow_still_hears_of_each_users_refusal(modern):
     assert server.ran[0] == 3
 
 
+@BOTH_ERAS
+def test_a_user_who_is_forbidden_holds_up_nobody_else(modern):
+    server, forbidden = Trusting(modern), {BOB}
+    inner = through_httpx2(server)
+
+    def handle(request):
+        return httpx2.Response(403) if accounts(request.headers.raw) & forbidden else inner.handle_request(request)
+
+    with (
+        httpx2.Client(transport=httpx2.MockTransport(handle), auth=as_user) as http,
+        SyncClient(URL, http_client=http) as client,
+    ):
+        with pytest.raises(HttpError, match="403"):
+            who(client, BOB)
+        assert who(client, GUEST) == GUEST
+        forbidden.add(GUEST)
+        with pytest.raises(HttpError, match="403"):
+            who(client, BOB)  # which ends the session of the last to be served
+        assert who(client, ANN) == ANN
+
+
 @pytest.mark.parametrize(
     ("header", "one_user", "sessions"),
     [("Bearer {}.{}", False, 3), ("Bearer {}.{}", True, 1), ('Signed id="{}", signature="{}"', False, 1)],

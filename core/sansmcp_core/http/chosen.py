@@ -39,6 +39,9 @@ class ChosenCredentials:
         self.inner = inner
         self.one_user = has_one_user(inner)
         self.first_names: dict[str, str] = {}  # under NOBODY, that of the first request: threads can agree on it here
+        # Where a new call begins, once there is a choice: not with the latest caller, whom the server may turn away.
+        self.last_served: str | None = None
+        self.has_several = False
         self._has_accounts = False  # a `Relay` has none, since its session is its sender's
 
     def identify(
@@ -46,9 +49,10 @@ class ChosenCredentials:
     ) -> Callable[[], None] | None:
         """Only a guess, unless the call is beginning again."""
         self._has_accounts = not port.config.one_user
-        if (name := getattr(call, "_seen_as", None)) is None:
+        if not self.has_several:
             return None
-        if not call._restarts:  # a supervision, whose next attempt may be someone else's
+        name = getattr(call, "_seen_as", None) or self.last_served or self.first_names[NOBODY]
+        if hasattr(call, "_seen_as") and not call._restarts:  # a supervision, whose next attempt may be someone else's
             del call._seen_as
         return port.after(0, lambda: then(name)).cancel
 
@@ -68,6 +72,7 @@ class CredentialCheck:
         self._chosen, self._port, self._listener = chosen, port, listener
         self.on_sent, self.on_body = listener.on_sent, listener.on_body
         self._account: Account = exchange._account
+        self._is_a_calls_own = exchange.call is not None
         behind = self._account.call_behind(exchange.call)
         self._has_begun_again = bool(getattr(behind, "_restarts", 0))
         if self._has_begun_again and getattr(behind, "_seen_as", None) == self._account.name:
@@ -105,13 +110,15 @@ class CredentialCheck:
 
     def on_head(self, head: HttpHead) -> None:
         self._name_first_account()
-        is_refused = head.status == 401 and may_send_again(self._exchange, head)
+        is_refused = head.status in (401, 403) and may_send_again(self._exchange, head)
         if self.skips_auth and is_refused and not (self._has_begun_again or self._port.closing):
             self._running.stop(drain=True)
             self._change_account(after_refusal=True)
             return
         if self._exchange.call is not None and self._account.name:
             self._exchange.call._seen_as = self._account.name
+            if self._is_a_calls_own and head.status < 300:
+                self._chosen.last_served = self._account.name
         self._listener.on_head(head)
 
     def on_end(self, error: MCPError | None) -> None:
@@ -133,6 +140,9 @@ class CredentialCheck:
 
     def _change_account(self, *, after_refusal: bool) -> None:
         assert self._other is not None
+        self._chosen.has_several = True
+        if after_refusal and self._chosen.last_served in (None, self._account.name):
+            self._chosen.last_served = self._other
         if self._exchange.call is not None:
             self._exchange.call._seen_as = self._other
         if after_refusal:
