@@ -11,8 +11,8 @@ from .reactor import Callback, Cancel, Link
 from .reporting import guarded, report_bug
 from .runtime import Opener, Runtime
 
-JOINED = 64 * 1024  # bytes; what a machine has handed over, it can no longer hold back from a full channel
-LOOK_AFTER = 0.01  # seconds since the last input or look; sooner, a look costs more than it could save
+JOINED = 64 * 1024  # most bytes joined into one write; the rest waits in the machine if the channel fills
+LOOK_AFTER = 0.01  # seconds without input, after which `look` reads the connection before a call
 _ON_DESCRIPTORS = Process, Tcp, Unix
 
 
@@ -119,7 +119,7 @@ class Driver:
             else:
                 if type(output) is Closed:
                     self._arm(inf)
-                    self._armed = -inf  # for good, even if someone's binding has left a timer running
+                    self._armed = -inf  # never set a timer again, even if a user's binding has left one running
                 self._on_event(output)
             output = poll()
 

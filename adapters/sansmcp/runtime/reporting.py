@@ -79,7 +79,7 @@ def guarded(callback: Callable[[], object], report: Callable[[BaseException], No
         callback()
     except BaseException as error:
         if not isinstance(error, Exception) and threading.current_thread() is threading.main_thread():
-            raise  # it may be a signal's doing
+            raise  # a signal handler may have raised it, as for Ctrl-C
         report(error)
 
 

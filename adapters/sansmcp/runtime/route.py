@@ -17,7 +17,7 @@ class Route(NamedTuple):
     binding: AnyBinding
     opener: Opener
     answerer: Callable[[Question, Event], Any] | None = None  # for what the binding asks, such as a sign-in
-    extensions: Sequence[Extension] = ()  # that its way of signing in must advertise
+    extensions: Sequence[Extension] = ()  # those that its way of signing in needs to advertise
     pool: Any = None  # the `UserPool` whose connections it borrows, if it is one of many users'
     transport: str | None = None  # these two are for telemetry, where they are known: "pipe", "tcp" or "unix"
     url: str | None = None

@@ -36,7 +36,7 @@ def in_thread(reactor: Reactor, function: Callable[[], Any], done: Done) -> Canc
 
     def finish(value: Any, error: BaseException | None) -> None:
         if thread.is_alive():
-            thread.join()  # it is on its last line, and whoever hears of its end may take it to be gone
+            thread.join()  # it has all but ended, and must be gone before anyone hears that it has
         if wanted:
             done(value, error)
 
@@ -60,7 +60,7 @@ def wait_for(outcome: Any) -> Any:
     def on_a_new_loop() -> Any:
         runner = asyncio.Runner()
         with shortage_as(LimitError):
-            runner.get_loop()  # which takes descriptors
+            runner.get_loop()  # makes the loop now, which fails if no descriptor is left
         with closing(runner):
             return runner.run(finish())
 

@@ -92,7 +92,7 @@ class WithCredentials(FullBinding):
         self.secrets = find_secrets(url=url, headers=self.headers.items())
         self.identify = getattr(http, "identify", None)
         self.account: Account | None = None
-        self.latest: list[FullBinding] = []  # the last that was made, by this one or by a twin
+        self.latest: list[FullBinding] = []  # the transport made last, by this binding or by a twin
         self.late_refusal: tuple[TransportCredentials, MCPError] | None = None  # of a connection that had been accepted
         self._connection: _Connection | None = None
 
@@ -141,7 +141,7 @@ class _Connection:
     def send(self, envelope: Envelope) -> None:
         attempt = self._attempt
         if attempt is None or attempt.transport is None:
-            dump(envelope.message)  # which raises for a value that JSON cannot carry
+            dump(envelope.message)  # only to raise now if JSON cannot carry it
             envelope.written = envelope.settled = False
             self._kept.append(envelope)
             return
@@ -179,7 +179,7 @@ class _Connection:
     def send_kept(self) -> None:
         kept, self._kept = self._kept, []
         for envelope in kept:
-            envelope.written = envelope.settled = True  # as a binding expects to find it
+            envelope.written = envelope.settled = True  # their values in a new `Envelope`
             self.send(envelope)
 
     def _connect(self, exchange: HttpExchange, listener: Listener) -> Running:
@@ -260,7 +260,7 @@ class _Attempt:
     def deliver(self, message: Any, via: Envelope | None = None) -> None:
         if not self.is_accepted:
             self.accept()
-        self._listener.on_body(b"")  # so that a client which only listens hears of a sign-out too
+        self._listener.on_body(b"")  # lets the token's source check for a sign-out, even if no call is made
         self._owner.deliver(message, via)
 
     def lost(self, error: MCPError) -> None:

@@ -105,7 +105,7 @@ class _Pieces:
         self._owner = owner
         self._limit = port.limits.max_message_bytes
         self._message = bytearray()  # the unfinished one, or only its start once it is too large
-        self._end = b""  # of one that is too large
+        self._end = b""  # the last bytes of a message that is too large
         self._size = 0
         self.stopped = False
 
@@ -162,7 +162,7 @@ class _FramedPipe(Pipe):
         self._ping_interval = ping_interval
         self.heartbeat: Heartbeat | None = None  # once the framing is ready
         self._writable = False
-        self._hoarded = 0  # bytes given to the framing since it last yielded
+        self._undecoded = 0  # bytes given to the framing since it last yielded
         too_slow = f"Timed out after {connect_timeout:g} s connecting to {self._name} (connect_timeout)"
         self._connecting = port.after(connect_timeout, lambda: self._lose(ConnectError(too_slow)))
 
@@ -225,7 +225,7 @@ class _FramedPipe(Pipe):
         except Exception as error:
             failure = self._blame(error)
             self.outbox.shut()
-        self._hoarded = 0 if pieces else self._hoarded + len(data)
+        self._undecoded = 0 if pieces else self._undecoded + len(data)
         if self._framing.ready:
             self._connecting.cancel()
             if self.heartbeat is None and self._ping_interval < inf:
@@ -236,7 +236,7 @@ class _FramedPipe(Pipe):
                 self._pieces.take(piece, last)
         if failure is not None:
             self._lose(failure)
-        elif self._pieces.endless or self._hoarded > self._port.limits.max_message_bytes + OVERHEAD:
+        elif self._pieces.endless or self._undecoded > self._port.limits.max_message_bytes + OVERHEAD:
             self._lose(too_large(self._port))
 
     def _blame(self, error: Exception) -> MCPError:

@@ -25,22 +25,22 @@ class Heartbeat:
         self._port, self._owner, self._interval, self._ping, self._lose = port, owner, interval, ping, lose
         self._heard_at = port.now
         self._pinged_at: float | None = None  # while that ping is unanswered
-        self._excuses: set[Envelope] = set()
+        self._awaited_at_ping: set[Envelope] = set()
         self._timer = port.after(interval, self._check)
 
     def heard(self) -> None:
-        """It is called for every read, so the timer is left to find out for itself."""
+        """Note a sign of life. This runs for every read, so it does not move the timer: `_check` does."""
         self._heard_at = self._port.now
         if self._pinged_at is not None:
-            self._pinged_at, self._excuses = None, set()
+            self._pinged_at, self._awaited_at_ping = None, set()
 
     def abandoned(self, envelope: Envelope) -> None:
-        """If that was the last excuse, the next call should not be sent into the same silence."""
-        if envelope in self._excuses:
+        """Check at once if this request was a reason to keep waiting, so that the next call gets a live connection."""
+        if envelope in self._awaited_at_ping:
             self._timer.set(self._port.now)
 
     def stop(self) -> None:
-        self._excuses = set()
+        self._awaited_at_ping = set()
         self._timer.cancel()
 
     def _check(self) -> None:
@@ -49,10 +49,10 @@ class Heartbeat:
         if now < due:
             self._timer.set(due)
         elif self._pinged_at is None:
-            self._pinged_at, self._excuses = now, {each for each in self._owner.awaited() if not each.lasting}
+            self._pinged_at, self._awaited_at_ping = now, {each for each in self._owner.awaited() if not each.lasting}
             self._timer.set(now + self._interval)
             self._ping()
-        elif self._excuses.isdisjoint(self._owner.awaited()):
+        elif self._awaited_at_ping.isdisjoint(self._owner.awaited()):
             self._lose(ConnectionClosedError(f"The server did not answer a ping in {self._interval:g} s"))
         else:
             self._timer.set(now + self._interval)

@@ -56,7 +56,7 @@ class Messages(FullBinding):
         if self._connected:
             self._outbox.finish()
             port.emit(Close(channel, EOF))
-            # A wrapped stdio transport climbs its own ladder of three waits in this time.
+            # A wrapped stdio transport needs this long: it waits after closing the input, terminating and killing.
             self._closing[channel] = port.after(3 * port.config.timeouts.shutdown, lambda: self._kill(channel))
         else:
             port.drop(channel)

@@ -9,7 +9,7 @@ from sansmcp_core.machine.io import Message, Write
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.errors import INTERNAL_ERROR, MCPError, NotSentError, excerpt
 
-BURST = 64 * 1024  # bytes of requests, after which the driver has its chance to say that the channel is full
+BURST = 64 * 1024  # bytes of requests to hand over at once; the driver may then report the channel full
 
 
 def describe_failure(error: Exception) -> str:

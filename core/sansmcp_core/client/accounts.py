@@ -55,9 +55,9 @@ class Accounts:
         self._identify = binding.identify
         self._one_user = port.config.one_user or has_one_user(binding)
         self._open: list[Conversation] = []  # least recently used first
-        self._closed: list[Conversation] = []  # until their last call has ended or moved
+        self._closed: list[Conversation] = []  # kept until their last call has ended or moved
         self._undecided: set[Runner[Any]] = set()  # calls whose account is being found
-        self.watchers: list[Callable[[], None]] = []  # each hears that `current` is another
+        self.watchers: list[Callable[[], None]] = []  # called when `current` changes
         self.current = self._begin(Account(is_first=True))
         port.account_changed = self._changed
 
@@ -104,7 +104,7 @@ class Accounts:
     # Finding a call's account
 
     def find_name(self, run: Runner[Any]) -> Steps[str]:
-        """That of the client's account, for a call that begins now."""
+        """The name of the client's account, for a call that begins now."""
         if self._identify is None or (stop := self._identify(self._port, run.call, run.resume)) is None:
             return self.current.account.name
         self._undecided.add(run)
@@ -122,7 +122,7 @@ class Accounts:
         if name != current and "authorization" not in own and (current == NOBODY or self._port.config.one_user):
             self._rename(current, name)
         conversation = self._find(name, own)
-        # A supervision that looks again and finds its own account has learned nothing about the client's.
+        # A supervisor's call that finds the account which it already had shows nothing about which one is current.
         if not own and not (run.request.method == "" and run.connection is conversation.connection):
             self._make_current(conversation)
         return conversation
@@ -166,13 +166,13 @@ class Accounts:
         if self._port.closing:
             return
         if old == NOBODY or (how is AccountChange.NEW_TOKEN and self._port.config.one_user):
-            self._rename(old, new)  # what the server gave to nobody in particular cannot be another's
-            if how is AccountChange.SIGNED_OUT:  # by someone else, so a supervision that was refused can try again
+            self._rename(old, new)  # the same user, or nobody until now, so the session can be kept
+            if how is AccountChange.SIGNED_OUT:  # the store has a new sign-in, so a refused supervisor may try again
                 for watcher in list(self.watchers):
                     self._port.soon(watcher)
             return
         over = self._named(old)
-        if how is AccountChange.SIGNED_OUT:  # and those that earlier sign-ins have left at work
+        if how is AccountChange.SIGNED_OUT:  # it also ends the conversations left from earlier sign-ins
             over = [each for each in self._open if not each.account.has_own_token]
         if self.current in over:
             self._make_current(self._find(new, {}))
@@ -187,7 +187,7 @@ class Accounts:
     def _close(self, conversation: Conversation) -> None:
         self._open.remove(conversation)
         self._closed.append(conversation)
-        # Connecting and supervising are the client's business, whoever it is. They hear of it, and begin again.
+        # Calls that connect or supervise belong to no account. They outlive the change, and begin again.
         lasting = {run for run in conversation.runners.in_progress() if run.request.method == "" and not run.internal}
         error = account_changed(to_nobody=self.current.account.name == NOBODY)
         conversation.close(error, "the account has changed", sparing=self._undecided | lasting)

@@ -106,7 +106,7 @@ def fetch(run: Runner[Any], shared: Shared, method: Method, params: Json | None)
 
 
 def send(run: Runner[Any], shared: Shared, method: Method, params: Json | None) -> Steps[Json]:
-    """One exchange, whatever type its result has."""
+    """Send the request, and return the raw result even if that asks for input."""
     return exchange(run, method.name, params, method, shared.catalogue.relearn_marks)
 
 

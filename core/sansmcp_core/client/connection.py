@@ -31,7 +31,7 @@ class Hooks(NamedTuple):
 
     agreed: Callable[[], None]  # restore what the server should know, then call `release`
     state_lost: Callable[[MCPError], None]
-    missed: Callable[[str], None]  # notifications, for this reason
+    missed: Callable[[str], None]  # notifications may have been lost, for the reason given
     received: Callable[[str, Message, Envelope | None], None]  # a request or a notification
 
 
@@ -61,17 +61,17 @@ class Connection:
         self._cache = cache
         self._discovery_slot: Slot | None = None  # where the probe's answer goes, if other users may have it
         self.deliver, self.failed, self.broke_rule = self.router.deliver, self.router.failed, self.router.broke_rule
-        self.server: Ready | None = None  # the latest, which outlasts a loss
+        self.server: Ready | None = None  # from the latest negotiation; it is kept when the connection is lost
         self.answer: dict[str, Any] = {}  # the raw result that `server` was read from
         self.revision = ""
         self.modern = False
         self.meta: CommonMeta | None = None  # in the modern era
         self.methods: dict[str, Method] = {}
-        self.lacking: dict[str, str] = {}  # each method of an extension that the server has not declared, and its id
+        self.lacking: dict[str, str] = {}  # by method, the id of the extension that the server did not declare
         self.has_legacy_tasks = False  # the server runs tools as tasks, in the design of 2025-11-25
         self.log_level = self.config.log_level  # the last that was asked for
-        self.agreed = False  # the revision stands
-        self.ready = False  # and calls may go
+        self.agreed = False  # a revision has been agreed
+        self.ready = False  # what was lost has been restored too, so calls may be sent
         self._failures = 0  # losses and failed starts since a call last succeeded
         self._waiters: dict[Waiter, None] = {}
         self._negotiator: Negotiator | None = None
@@ -82,7 +82,7 @@ class Connection:
         self._ended: MCPError | None = None  # why it is closed for good
         self._agreed_at = self._lost_at = -inf
         # Built now, so that a setting which cannot be sent is refused by the constructor.
-        depth = self.config.limits.max_depth - 3  # inside a message
+        depth = self.config.limits.max_depth - 3  # the value will lie three levels deep in a message
         self._modern_meta = {
             each: plain(identity.request_meta(self.config, extensions, each), depth) for each in MODERN
         }
@@ -153,11 +153,11 @@ class Connection:
         self._waiters.pop(waiter, None)
 
     def hold(self, error: MCPError) -> None:
-        """Let no more calls go, ever, though notices still may until `close`."""
+        """Send no more calls, ever. Notifications may still be sent until `close`."""
         self.ready, self._ended = False, error
 
     def release(self) -> None:
-        """Let the calls go."""
+        """Let the calls that wait for the connection be sent."""
         assert self.server is not None
         self.ready = True
         self._announce(self.server)

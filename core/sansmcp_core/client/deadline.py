@@ -14,7 +14,7 @@ class SharedAlarm:
     """One timer for a session's new deadlines. Only a call that is still running when it rings gets one of its own."""
 
     def __init__(self, port: FullPort) -> None:
-        self.due: dict[Deadline, tuple[float, int]] = {}  # when, and its turn among the timers
+        self.due: dict[Deadline, tuple[float, int]] = {}  # the time, and its order among timers with the same time
         self.timer = port.timer(self._ring)
 
     def _ring(self) -> None:
@@ -34,7 +34,7 @@ class Deadline:
         self._shared = shared
         self._on_alarm = on_alarm
         self._timer: Timer | None = None
-        self.seconds = seconds  # of silence
+        self.seconds = seconds  # the longest silence allowed
         self.heard = port.now  # when the silence began
         # A caller who allows more silence than the cap means to raise the cap too.
         cap = port.config.timeouts.call
@@ -90,7 +90,7 @@ class Deadline:
         return min(self.seconds, self._cap - self._port.now)
 
     def check(self, *, awaits_answer: bool, arriving: Sequence[Arrival]) -> Literal["cap", "silence"] | None:
-        """The limit that has passed, or else None with the alarm set again. A person's thinking is no silence."""
+        """The limit that has passed, or else None with the alarm set again. Waiting for a person is not silence."""
         now = self._port.now
         since = now if awaits_answer else max(min(self.heard, now), self._port.question_of_no_call.ended)
         # Only a message that began in time counts, or a flood of other messages would put the deadline off for ever.

@@ -46,7 +46,7 @@ def exchange(
     """It is sent again only if it may safely run twice, or on evidence that it did not run (see `http/evidence.py`)."""
     connection = run.connection
     resends, converted = 0, False
-    recovered: tuple[int, ...] = ()  # from each kind of refusal, once
+    recovered: tuple[int, ...] = ()  # the error codes already recovered from; each gets one recovery
     while True:
         if not connection.ready:
             yield from run.connected()
@@ -71,7 +71,7 @@ def exchange(
             if error.code in recovered:
                 raise
             recovered += (error.code,)
-            # The server says these two before it acts, but a tool may also pass on what another server said to it.
+            # A server sends these two errors before it acts. But a tool that ran may pass one on from another server.
             is_mismatch = error.code == HEADER_MISMATCH and revision in MODERN and name == "tools/call"
             if is_mismatch or error.code == UNSUPPORTED_PROTOCOL_VERSION:
                 if is_mismatch:
@@ -135,6 +135,6 @@ def recover(connection: Connection, error: ServerError, revision: str) -> bool:
         resend, wrong_era = False, modern and error.status == 400 and error.code in OLD_SERVERS_REFUSALS
     if not wrong_era or connection.config.mode != "auto":
         return False
-    if connection.revision == revision:  # or another call has found out already
+    if connection.revision == revision:  # otherwise another call has negotiated again already
         connection.era_was_wrong(error)
     return resend

@@ -21,7 +21,7 @@ from sansmcp_core.protocol.jsonrpc import as_number, quote, server_error
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS
 from sansmcp_core.protocol.revisions import BATCHING
 
-# What an unset `error` becomes, in Go above all.
+# What some servers, mostly those in Go, send as `error` when there is none.
 NO_ERROR: tuple[Any, ...] = (None, False, "", {}, {"code": 0, "message": ""})
 
 
@@ -181,7 +181,7 @@ class Router:
                 envelope.waiter.resume(result)
                 return
         method = message.get("method")
-        # One struct for every kind of message gives a request a null `result`, and a reply an empty `method`.
+        # A server with one struct for all messages sends a null `result` in requests, and an empty `method` in replies.
         if method:
             is_reply = result is not None or message.get("error") not in NO_ERROR
         else:
@@ -189,7 +189,7 @@ class Router:
         if is_reply:
             self._take_odd_reply(message)
         elif method != "ping" and (own := self.find(id)) is not None and own.message == message:
-            # Refusing it would be echoed too, and would then pass for the reply.
+            # Send no error back: the server would echo that too, and it would look like the reply to our request.
             self.broke_rule("echo", f"The server copies its input to its output, as it did with {quote(method)}", id)
         elif type(method) is str and (
             "jsonrpc" in message or "params" in message or method.startswith("notifications/")

@@ -56,7 +56,7 @@ class ServerRequests:
         self._elicitations: dict[str, None] = {}  # URL steps that the server may yet call complete
 
     def forget(self) -> None:
-        """The server that asked is gone."""
+        """Withdraw the open questions, since the server that asked them is gone."""
         for id in list(self._open):
             self._close(id)
 
@@ -181,7 +181,7 @@ class ServerRequests:
 
     def _may_ask(self, run: Runner[Any]) -> bool:
         name = run.request.method
-        if run.internal or name in ("", "subscriptions/listen"):  # these last, and ask nothing of the server's code
+        if run.internal or name in ("", "subscriptions/listen"):  # long-lived calls that run no server code
             return False
         method = self._connection.methods.get(name)
         return method is None or method.takes_input or name.startswith("tasks/")

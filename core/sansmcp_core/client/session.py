@@ -102,7 +102,7 @@ class Session(Machine[Event]):
 
 @BuiltIn
 def _connect(run: Runner[Ready], shared: Shared) -> Steps[Ready]:
-    run.deadline.stop()  # negotiation keeps its own
+    run.deadline.stop()  # negotiation has a timeout of its own
     yield from run.connected(is_entering=True)
     assert run.connection.server is not None
     return run.connection.server

@@ -20,7 +20,7 @@ from .exchanges import Http, Listener, Running
 
 
 def _ask_for_token(port: FullPort, call: Call[Any] | None, then: Callable[[str | AuthError], None]) -> Question:
-    """No clock stands still meanwhile, since no person is asked."""
+    """Timeouts keep running meanwhile, since a function is asked and not a person."""
 
     def on_reply(reply: object) -> None:
         if isinstance(token := _read_token(reply), str):
@@ -51,7 +51,7 @@ class Bearer:
     def __init__(self, inner: Http) -> None:
         self._inner = inner
         self._unnamed = Account()  # for exchanges that no binding of ours has made
-        self._is_asked_by_calls = False  # or else, as under a `Relay`, each request asks
+        self._is_asked_by_calls = False  # each call gets its token first; if not, as in a `Relay`, each request does
         self.one_user = has_one_user(inner)
 
     def identify(self, port: FullPort, call: Call[Any], then: Callable[[str | AuthError], None]) -> Callable[[], None]:
@@ -100,7 +100,7 @@ class _BearerExchange:
             account.name = token
         elif token != account.name:
             self._port.account_changed(account.name, token, AccountChange.NEW_TOKEN)
-        if self._is_stopped:  # by that news
+        if self._is_stopped:  # the change of account has ended this exchange
             return
         if token == account.name:
             self._send(token)

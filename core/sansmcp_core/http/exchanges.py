@@ -177,12 +177,12 @@ class Queue:
             self._waiting[queued] = queued.port.after(self._timeout, queued.waited_too_long)
 
     def leave(self, queued: Queued) -> None:
-        """It needs its place, in the queue or in the pool, no more."""
+        """Free the exchange's place in the queue or in the pool."""
         self._running.discard(queued)
         if self._waiting:
             if (timer := self._waiting.pop(queued, None)) is not None:
                 timer.cancel()
-            # Later: its connection may be idle by then, and closing must not start each call in order to stop it.
+            # Not at once: the freed connection may be idle by then, and closing must not start each waiting call.
             queued.port.soon(self._admit)
 
     def _admit(self) -> None:

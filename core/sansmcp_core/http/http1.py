@@ -91,7 +91,7 @@ class Http1:
 
     def release(self) -> None:
         """Close the connections that no exchange is using."""
-        self._head.cache_clear()  # they hold credentials
+        self._head.cache_clear()  # the cached heads hold credentials
         for connection in [*self._draining, *(each for idle in self._idle.values() for each in idle)]:
             connection.close()
 
@@ -216,14 +216,14 @@ class _PooledConnection:
         if self._pooled is None or self._stage == "drain":
             self.close()
             return
-        if self._stage == "read":  # a server that waits for a person's answer is not mute
+        if self._stage == "read":  # time spent waiting for a person's answer does not count
             due = self._pooled.questions.since(self._heard, self._port.now) + self._pool.timeouts["read"]
             if due > self._port.now:
                 self._timer.set(due)
                 return
         hint = ""
-        # A dead host and a forgetful driver look alike. The clients' own driver, which gives `proxy_headers`, is not
-        # in doubt, and their users have no need to hear of drivers.
+        # A driver that never reports `Writable` looks like a dead host, so mention it. Leave that out for the
+        # built-in clients, whose driver is known by its giving `proxy_headers`.
         if self._stage == "connect" and self._pool.proxy_headers is None:
             hint = f": the driver has not reported Writable for channel {self._channel}"
         self.close(self._pool.timed_out(self._stage, self._pooled.exchange.url, hint))

@@ -17,7 +17,7 @@ from sansmcp_core.protocol.call import Call
 from sansmcp_core.protocol.errors import AuthError
 
 NOBODY = ""  # the name of an account that has not signed in, or whose client has no source of credentials
-# A header that may say who is calling. Taking one for such costs a session; missing one mixes two people up.
+# Headers that may say who is calling. Matching too many only costs a session; matching too few mixes up users.
 _NAMES_A_CALLER = re.compile(
     r"(?!.*(idempoten|user-agent))"
     r".*(auth|cookie|key|token|jwt|secret|pass|credential|session|user|account|identity|principal|behalf|impersonat"
@@ -62,9 +62,9 @@ class Account:
         self.is_first = is_first  # the cookies that a borrowed HTTP client already holds are this one's
         self.token: Any = None  # what its requests last carried, in the form of the layer that adds it
         self.cookies: dict[Any, Any] = {}  # likewise
-        self.stamp = object()  # what was learned under another stamp is void
-        self.caller: Call[Any] | None = None  # the latest, which stands in for a request that has no call of its own
-        self.has_ended = False  # nothing more is sent as it
+        self.stamp = object()  # replaced when cached results and known tools must no longer be used
+        self.caller: Call[Any] | None = None  # its latest call, for requests that have no call of their own
+        self.has_ended = False  # no more requests are sent for this account
 
     @property
     def has_own_token(self) -> bool:

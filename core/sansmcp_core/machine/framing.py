@@ -77,7 +77,7 @@ _read_exactly = json.JSONDecoder(parse_float=read_float).raw_decode  # for what 
 
 
 def _should_check_fractions(data: bytes | bytearray) -> bool:
-    """To check each costs nothing in a text, however long. Where they are dense, one scan of the bytes is cheaper."""
+    """Whether to parse with a hook on each fraction. If a sample shows many, first scan for one that needs it."""
     middle = len(data) // 2
     return middle < SAMPLE or not _FRACTION.search(data, middle, middle + SAMPLE) or may_need_digits(data)
 

@@ -169,7 +169,7 @@ class Ended:
 
     channel: int
     reason: int | str | None = None
-    stderr: str = field(default="", repr=False)  # the tail of a process's
+    stderr: str = field(default="", repr=False)  # the end of a process's standard error
     unsent: bool = False
     refused: bool = False
 

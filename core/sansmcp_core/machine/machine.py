@@ -131,7 +131,7 @@ class Machine(Generic[E]):
                 self._survive(error)
         if self._closing and not port.channels and not port.questions and not self._closed:
             self._closed = True
-            self._kill_timer.cancel()  # each part has cancelled its own, so one that is left shows as `deadline`
+            self._kill_timer.cancel()  # only this one, so that a timer that a part has leaked shows in `deadline`
             port.emit(Closed())
 
     def _is_catching_up(self) -> bool:

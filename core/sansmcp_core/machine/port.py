@@ -43,7 +43,7 @@ class FullPort:
         self.arrivals = Arrivals()
         self.any_question = Pause()
         self.question_of_no_call = Pause()  # such as a sign-in, or a request on stdio, which may be any call's
-        # Given the old name, the new one and how it came about, by the HTTP layer that finds it out.
+        # The HTTP layer calls this when the account changes, with the old name, the new one and the cause.
         self.account_changed: Callable[[str, str, AccountChange], None] = lambda old, new, how: None
         self.secrets = config.secrets or Redactor()  # every error and warning passes through it
         self.held_up_by = ""  # what requests wait for before they can be sent, for a timeout to name

@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 STEADY_SECONDS = 30.0  # what has stayed up this long starts its back-off afresh
-LATE = 0.02  # seconds; a timer that is found later than this shows that the host has stood still
+LATE = 0.02  # seconds; a timer that is found later than this shows that the program was paused
 CATCH_UP_SECONDS = 0.1
 CATCH_UP_ROUNDS = 5
 
@@ -84,7 +84,7 @@ class Timers:
 
 
 class CatchUp:
-    """Holds timers back after the host has stood still, as when its loop was blocked or its process suspended.
+    """Holds timers back after the program was paused, as when its loop was blocked or its process suspended.
 
     An answer may have come in time and lie unread, in a socket or in another task's hands. So the driver gets a moment
     to read it, and another if that one was busy or was missed too. The rounds are few, so a flood defers nothing long.
@@ -116,7 +116,7 @@ class CatchUp:
 
 
 class Pause:
-    """Stops clocks while questions are open. They start afresh when the last one is answered."""
+    """Stops timeouts while questions are open. They start afresh when the last one is answered."""
 
     def __init__(self) -> None:
         self.open = 0

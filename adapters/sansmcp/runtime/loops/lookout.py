@@ -92,7 +92,7 @@ class _LookoutThread:
     def interrupt(self) -> None:
         """Returns once the thread has let go of the selector."""
         if not self._resting.is_set():
-            with suppress(BlockingIOError):  # enough is waiting to wake it
+            with suppress(BlockingIOError):  # the socket is full, so the thread will wake anyway
                 self._wake_up.sender.send(b"!")
             self._resting.wait()
 

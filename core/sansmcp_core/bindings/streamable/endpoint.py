@@ -37,7 +37,7 @@ JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
 USER_AGENT = f"sansmcp/{__version__}"
 MAX_ERROR_BODY = 64 * 1024
-ERROR_BODY_WAIT = 2.0  # seconds: the status has already said most of it
+ERROR_BODY_WAIT = 2.0  # seconds to wait for an error's body; short, as the status says most
 ADVICE = {
     401: "sign in or supply credentials",
     403: "the credentials do not allow this",
@@ -92,7 +92,7 @@ class ResponseReader:
 
     advice: Mapping[int, str] = ADVICE
     expiry_advice = "the session has expired"
-    wants_body = False  # of a success that is no stream; if not, it is thrown away as it comes
+    wants_body = False  # whether to keep the body of a success that is not a stream
 
     def __init__(self, port: FullPort) -> None:
         self.port = port
@@ -162,7 +162,7 @@ class ResponseReader:
             self._error_timer.cancel()
 
     def cut(self, error: MCPError | None = None) -> None:
-        """End as if the response had."""
+        """Stop reading, and act as if the response had ended."""
         self.stop()
         self.on_end(error)
 
@@ -233,7 +233,7 @@ class ResponseReader:
         body, self._body = self._body, bytearray()
         if self.head is None:
             error = error or ProtocolError(f"{self.exchange.url} sent no response")
-        elif self.head.status >= 300:  # tells more than a break in its body would
+        elif self.head.status >= 300:  # report the status, even if the body broke off
             self.stop()
             if self.head.status in SESSION_REFUSALS and self.in_session:
                 self.on_session_in_doubt(self.head, body)

@@ -19,7 +19,7 @@ INITIALIZED_WAIT = 10.0  # seconds that calls wait for `notifications/initialize
 INITIALIZED_TRIES = 3  # tries of it that calls wait for: some crude servers answer every notification with 500
 REPLY_TRIES = 6  # for a reply to the server that meets a passing fault
 LONGEST_RETRY_AFTER = 60.0  # seconds
-# Calls that fill the pool may be waiting for exactly these. None is a reply.
+# These never wait for the pool, since the calls that fill it may be waiting for them. None stands for a reply.
 URGENT = (None, "initialize", "notifications/initialized", "notifications/cancelled")
 MAX_UNAWAITED = 4096  # of each kind, on the wire and waiting together
 # For each kind of message that no call waits for: how many may be on the wire, and for how many seconds.
@@ -31,7 +31,7 @@ LANES = {
 
 
 def add_own_headers(exchange: HttpExchange) -> None:
-    """Those of its call, in place of any of the same name."""
+    """Add the headers of the exchange's call, replacing any of the same name."""
     if exchange.call is not None and (own := exchange.call.request.headers):
         exchange.headers = [*(header for header in exchange.headers if header[0] not in own), *own.items()]
 
@@ -46,7 +46,7 @@ class Post(ResponseReader):
         self._check: SessionCheck | None = None
         self.envelope = envelope
         self.expendable = envelope.waiter is not None  # closing does not wait for it
-        self.lane: _Quota | None = None  # if no call waits for it
+        self.lane: _Quota | None = None  # set if no call waits for it
 
     def on_sent(self) -> None:
         self.envelope.written = True
@@ -106,7 +106,7 @@ class OneWayPost(Post):
         posts, method = self._posts, self.envelope.method
         is_initialized = method == "notifications/initialized"
         self._failures += 1
-        # Both are harmless to repeat. A server may refuse every call until it has the one, and a call needs the other.
+        # Both are safe to repeat. A server may refuse calls until it has `initialized`, and a call may need a reply.
         repeatable = is_initialized or (method is None and self._failures < REPLY_TRIES)
         if error is None or not repeatable or self.refused(error) or posts.closed:
             self.finish()

@@ -46,7 +46,7 @@ class Sse(FullBinding):
         self.one_user = http is None or has_one_user(http)
         self.identify = getattr(http, "identify", None)
         self._stream: _SseConnection | None = None
-        self._replaced: list[_SseConnection] = []  # of expired sessions, on which calls may yet be answered
+        self._replaced: list[_SseConnection] = []  # streams of expired sessions, which may still bring answers
 
     def speak_as(self, account: Account) -> None:
         self._endpoint = self._endpoint.for_account(account)
@@ -118,7 +118,7 @@ class _SseConnection(ResponseReader):
         self._post_to: Url | None = None
         self._timer = port.timer(lambda: self._lose(self._no_endpoint()))
         self._is_replacement = is_replacement  # the owner takes itself to be connected already
-        self._has_accepted = False  # some POST; until then a refusal is about the address, not the session
+        self._has_accepted = False  # a POST was accepted; until then a refusal means a wrong address
         self._unanswered: dict[Any, Envelope] = {}  # by id
         self.expired = False
         self.owner = owner
@@ -178,7 +178,7 @@ class _SseConnection(ResponseReader):
 
     def deliver(self, message: Any, via: Envelope | None = None) -> None:
         if type(message) is dict and "method" not in message and is_check_id(message.get("id")):
-            return  # that its POST was accepted has told all
+            return  # the answer to our own check of the session, of which only the POST's status matters
         self.owner.deliver(message, via)
         for member in message if type(message) is list else (message,):
             if type(member) is dict and not member.get("method") and not self._forget(member.get("id")):

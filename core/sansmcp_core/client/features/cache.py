@@ -56,8 +56,8 @@ class Slot(NamedTuple):
 class _Stored(NamedTuple):
     text: str  # as JSON, so that what one caller does to a result cannot reach the next
     expires: float
-    stamp: object  # of the account, or None if the result is public
-    uris: frozenset[str]  # what it is about; "" for a list
+    stamp: object  # the `Account.stamp` that it was fetched under, or None if it is public
+    uris: frozenset[str]  # the resources whose change makes it stale; "" for a list
 
 
 class Cache:
@@ -180,7 +180,7 @@ class Cache:
                 self._remove(key)
 
     def clear(self) -> None:
-        if self._public is not None:  # what this user has missed may be a change to what is public
+        if self._public is not None:  # a notification that this user missed may concern public results too
             self._public.clear()
         self._entries.clear()
         self._index.clear()

@@ -25,7 +25,7 @@ from .cursors import Cursors
 from .outputs import Outputs
 
 LOOKUP_WAIT = 10.0  # seconds that a call waits for a listing which it did not ask for
-LOOKUP_PAUSE = 60.0  # seconds without one, after the server has failed to give one
+LOOKUP_PAUSE = 60.0  # seconds before the client lists the tools again after a listing has failed
 MAX_SCOPES = 16  # sets of a call's own headers and `meta` whose tools are remembered
 
 
@@ -47,19 +47,19 @@ class Catalogue:
         self._runners = runners
         self._cache = cache
         self._tools: dict[str, Known] = {}
-        self._stamp = connection.account.stamp  # which the tools were listed under
+        self._stamp = connection.account.stamp  # the tools are forgotten when the account's stamp changes
         self._outputs = Outputs(connection)
         self._listing: Runner[None] | None = None
         self._paused_until = -inf
         self._mirror = connection.mirror
-        self._public: Catalogue | None = None  # if this one is a single call's: what any call may know
-        self._lent: Catalogue | None = None  # if this one is the session's: the `_public` of those that it has made
+        self._public: Catalogue | None = None  # set on a single call's catalogue: the session's `_public_tools`
+        self._public_tools: Catalogue | None = None  # listed as public, so calls by unknown users may share them
         self._server_marks_headers = False
         self._first = self  # the session's own catalogue
-        self._has_listed = False  # on that one: some listing has passed through the transport
+        self._has_listed = False  # read on `_first` only: some listing has passed through the transport
         self._is_relearning = False
         self._scope = NO_SCOPE
-        self._meta: Json | None = None  # which its own listings are made with
+        self._meta: Json | None = None  # sent with the listings that this catalogue asks for
         self._scoped: dict[Scope, Catalogue] = {}  # least recently used first
 
     def for_scope(self, run: Runner[Any], scope: Scope) -> Catalogue:
@@ -76,16 +76,16 @@ class Catalogue:
 
     def for_one_call(self, run: Runner[Any]) -> Catalogue:
         """A catalogue for a call whose user is unknown. It shares with other calls only what is listed as public."""
-        self._lent = self._lent or self._empty(None)
-        run.use_mirror(self._lent._mirror)
-        return self._empty(self._lent)
+        self._public_tools = self._public_tools or self._empty(None)
+        run.use_mirror(self._public_tools._mirror)
+        return self._empty(self._public_tools)
 
     def _empty(self, public: Catalogue | None) -> Catalogue:
         empty = Catalogue(self._connection, self._runners, self._cache)
         empty._public, empty._mirror = public, Mirror(self._connection.port.limits.max_known_tools)
         empty._first = self._first
         empty._scope, empty._meta = self._scope, self._meta
-        empty._outputs = self._outputs  # one is used only by a call that was listed the same text
+        empty._outputs = self._outputs  # safe to share: a compiled schema is found by its whole text
         return empty
 
     def get(self, name: str) -> Known | None:
@@ -116,8 +116,8 @@ class Catalogue:
         self._tools = {}
         self._stamp = self._connection.account.stamp
         self._paused_until = -inf
-        if self._lent is not None:
-            self._lent.forget()
+        if self._public_tools is not None:
+            self._public_tools.forget()
         for scoped in self._scoped.values():
             scoped.forget()
 

@@ -21,7 +21,7 @@ SKIPPING = "validate_tool_results=False skips the check"
 class _PreparedSchema:
     text: str
     schema: Schema | None = None  # None if it cannot be used
-    warned: bool = False  # that results go unchecked
+    warned: bool = False  # the application has been told that results go unchecked
     skips_told: int = 0
 
 

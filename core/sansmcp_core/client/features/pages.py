@@ -43,7 +43,7 @@ class Pages(Generic[T]):
         self._given: set[str] = set()
         self._restarted = self._ended = False
         self._server: object = None  # the negotiation that the cursor comes from
-        self._account: object = None  # and who it was given to
+        self._account: object = None  # the account that the cursor was given to
 
     def next_request(self, limits: Limits) -> Request[Any] | None:
         """The request for the next page, or None after the last. Raises `MCPError` if the pages would never end."""
@@ -60,7 +60,7 @@ class Pages(Generic[T]):
         page = yield from calls.steps_of(procedure, run, shared)
         self._check_session(run)
         self._server, self._account = run.connection.server, run.connection.account
-        if isinstance(page, dict) and not isinstance(page.get(self._items), list):  # a model's has been checked
+        if isinstance(page, dict) and not isinstance(page.get(self._items), list):  # a model is checked when read
             raise ProtocolError(f"The result of {run.request.method} has no list of {self._items}", page)
         if run.port.config.strict and self._is_back_at_top(page):
             raise refused_by_strict(f"{run.request.method} ends with an empty cursor, where it should have none")

@@ -27,7 +27,7 @@ from sansmcp_core.protocol.jsonrpc import Json
 
 FIRST_PAUSE = 0.01  # seconds between the first two polls; it doubles up to the server's interval
 USUAL_INTERVAL, SHORTEST_INTERVAL = 1.0, 0.05
-MAX_INTERNAL_ERRORS = 5  # in a row: -32603 may be a store's bad moment, but some servers say it of an unknown task
+MAX_INTERNAL_ERRORS = 5  # in a row: -32603 may be a passing fault, but some servers say it of an unknown task
 
 
 class Poller:
@@ -119,7 +119,7 @@ def _may_pass(error: MCPError, method: str, connection: Connection) -> bool:
         return _is_passing_status(error.status) or (error.code == INTERNAL_ERROR and method != "tasks/result")
     if isinstance(error, HttpError):
         return _is_passing_status(error.status)
-    if isinstance(error, ProcessError):  # its tasks have gone with it, and the crash is what the caller needs to hear
+    if isinstance(error, ProcessError):  # the server's tasks died with it, so report the crash
         return False
     is_over = connection.refusal() is not None and not (connection.binding.reopens and connection.config.max_restarts)
     return isinstance(error, ConnectError | ConnectionClosedError | RequestTimeoutError) and not is_over

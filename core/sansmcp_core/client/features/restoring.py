@@ -19,7 +19,7 @@ from sansmcp_core.protocol.jsonrpc import Json
 from .subscriptions import Subscriptions
 
 MAX_ATTEMPTS = 6
-LOG_LEVEL = None  # stands among the URIs that are to be restored
+LOG_LEVEL = None  # the key for the log level, among the URIs that are to be restored
 
 
 class Restorer:
@@ -79,7 +79,7 @@ class Restorer:
 
     def _restore_each(self, run: Runner[None]) -> Steps[None]:
         for uri in list(self._to_restore):
-            # To the back, so that one which hangs does not starve the rest.
+            # Move it to the back, so that one which hangs does not hold up the rest next time.
             self._to_restore[uri] = self._to_restore.pop(uri)
             name = "resources/subscribe"
             params: Json = {"uri": uri}

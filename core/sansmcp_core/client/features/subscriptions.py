@@ -46,9 +46,9 @@ class _ListenState:
         self.run = run
         self.tell: Tell = tell or (lambda change: run.port.emit(Changed(run.call, change)))
         self.wanted: Json = run.request.params
-        self.established = False  # ever
-        self.broken: str | None = None  # why it is not standing now
-        self.parked = False  # it stands with no request of its own, as in the handshake era
+        self.established = False  # it has been accepted at least once
+        self.broken: str | None = None  # why it is interrupted, if it is
+        self.parked = False  # it is active with no open request of its own, as in the handshake era
         self.since = run.port.now
 
 
@@ -122,13 +122,13 @@ class Subscriptions:
             run.abort(error, "no longer wanted")
 
     def give_up(self, uris: Container[Any]) -> None:
-        """A listener that would hear nothing is better ended."""
+        """End the listeners to these URIs, which could not be restored: they would hear nothing more."""
         for run, listener in list(self._listeners.items()):
             if any(uri in uris for uri in listener.wanted.get(URIS, ())):
                 run.abort(ConnectionClosedError("The subscription could not be restored in the new session"), None)
 
     def let_go(self, uri: str, holder: object) -> bool:
-        """True if nobody wants the URI any more."""
+        """Take one holder off a URI. True if nobody wants it any more."""
         holders = self._holders.get(uri, set())
         holders.discard(holder)
         if not holders:
@@ -136,7 +136,7 @@ class Subscriptions:
         return not holders and uri not in self._joining.values()
 
     def _join(self, run: Runner[Any], uri: str, subscribing: Steps[Any]) -> Steps[Any]:
-        """Meanwhile nobody unsubscribes, which would undo it."""
+        """Run `subscribing`, and keep other listeners from unsubscribing from `uri` meanwhile."""
         self._joining[run] = uri
         try:
             return (yield from subscribing)
@@ -244,7 +244,7 @@ class Subscriptions:
             listener.parked = False
 
     def subscribe(self, run: Runner[Any], request: Steps[Any]) -> Steps[Any]:
-        """Around the `request` of `subscribe_resource`."""
+        """Run the `request` of `subscribe_resource`, and remember that the application wants the URI."""
         uri = run.request.params["uri"]
         yield from self._wait_until_left(run, uri)
         result = yield from self._join(run, uri, request)

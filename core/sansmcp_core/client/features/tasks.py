@@ -50,7 +50,7 @@ def _create_legacy(run: Runner[Any], shared: Shared, params: Json) -> Steps[Json
     """Cancelling must wait for the handle, so the request is made by a call that outlives this one."""
 
     def create(child: Runner[Json]) -> Steps[Json]:
-        child.deadline.stop()  # the caller's clock hears the progress and the questions
+        child.deadline.stop()  # the caller's deadline applies, which progress and questions renew
         return (yield from exchange(child, "tools/call", {**params, "task": {}}))
 
     def cancel_when_known() -> None:
@@ -129,7 +129,7 @@ def _poll_legacy(run: Runner[Any], shared: Shared, poller: Poller, task: Json) -
     try:
         while (status := task.get("status")) != "cancelled":
             if status in FINAL and not (collector and collector.call.done):
-                # Even beside an open request: a server may look at the task for that one only once in an interval.
+                # Ask even if a request for it is open: the server may check the task for that one only now and then.
                 return (yield from poller.request("tasks/result"))
             if collector is None and status == "input_required":
                 collector = shared.runners.spawn(collect, "tasks/result", inf, parent=run)
@@ -165,7 +165,7 @@ def _poll_modern(run: Runner[Any], shared: Shared, poller: Poller, task: Json) -
     task_id = task["taskId"]
     answered: set[str] = set()  # polls repeat a question even after its answer
     if task.get("status") in FINAL and not task.keys() & {"result", "error"}:
-        yield from poller.refresh(task)  # a handle has the status alone
+        yield from poller.refresh(task)  # a caller's handle has the status, but not the result
     while (status := task.get("status")) not in FINAL:
         asked = _open_questions(task)
         answered.update(key for key in asked if shared.known_tasks.is_answered(task_id, key))

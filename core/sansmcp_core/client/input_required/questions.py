@@ -70,7 +70,7 @@ class Asked:
 
     def encode(self, reply: Any) -> Json:
         """The application's reply for the wire. Raises `Declined`, or an error if the reply does not fit."""
-        depth = self._connection.port.limits.max_depth - 3  # inside a message
+        depth = self._connection.port.limits.max_depth - 3  # the answer will lie three levels deep in a message
         if isinstance(reply, models.ErrorData):
             refusal = plain(reply.to_wire(), depth)
             raise Declined(refusal["code"], refusal["message"], refusal.get("data"))

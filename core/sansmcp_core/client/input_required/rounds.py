@@ -44,7 +44,7 @@ def answer_rounds(run: Runner[Any], name: str, params: Json | None, raw: Json, s
         responses = None
         if questions:
             responses = yield from ask(run, questions)
-        else:  # a state alone means "not yet"
+        else:  # a `requestState` with no questions means "ask again later"
             yield from run.sleep(back_off(idle_rounds, first=0.05, longest=0.25))
         raw = yield from send_again(with_inputs(params, responses, state))
     return raw

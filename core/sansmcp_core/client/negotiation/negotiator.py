@@ -78,14 +78,14 @@ class Negotiator:
         self._silence = port.timer(lambda: self._act_on(EraFinding.SILENCE, self._timeout()))
         self._startup = port.timer(self._time_up)
         self._modern_revision = LATEST  # what the probe offers
-        self._legacy_revision = self._config.mode if self._config.mode in LEGACY else LATEST_LEGACY  # and the handshake
+        self._legacy_revision = self._config.mode if self._config.mode in LEGACY else LATEST_LEGACY  # for the handshake
         self._sent: list[Envelope] = []
         self._made: set[Move] = set()
         self._steps: list[Milestone] = []
         self._discovery: dict[str, Any] = {}
         self._greeting: dict[str, Any] | None = None  # the answer to an accepted handshake
         self._known: dict[str, Any] | None = None
-        self._refusal: MCPError | None = None  # of the handshake: it explains more than what came after it
+        self._refusal: MCPError | None = None  # how the handshake was refused, which explains more than later errors
         self._blocked: MCPError | None = None  # what kept the probe from the server
         self._connected = self._probed = self._fell_back = self._first_start_was_mute = False
         self.answer: dict[str, Any] = {}  # the result that was adopted
@@ -180,7 +180,7 @@ class Negotiator:
         if due > port.now:
             self._startup.set(due)
         else:
-            # Where every request gets some answer, the probe cannot be what the silence is due to.
+            # On a transport that answers every request, silence does not mean that the server ignored the probe.
             finding = EraFinding.OTHER_FAILURE if self._binding.answers_all else EraFinding.STARTUP_TIMED_OUT
             self._act_on(finding, self._timeout())
 
@@ -212,7 +212,7 @@ class Negotiator:
             self._reopen(EraFinding.RESTARTED_WITH_PROBE)
         elif move is Move.RESTART_WITH_PROBE and self._greeting and finding is not EraFinding.CONNECTION_ENDED:
             self._adopt_legacy(self._greeting)
-        elif move is Move.RESTART and self._probed and self._binding.reopens:  # only the probe is worth a second start
+        elif move is Move.RESTART and self._probed and self._binding.reopens:  # the probe may have killed it
             self._reopen(EraFinding.RESTARTED)
         elif move is Move.BEGIN_AGAIN:
             self._made, self._first_start_was_mute = {move}, False

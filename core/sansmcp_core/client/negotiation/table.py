@@ -45,9 +45,9 @@ class Move(Enum):
     RESTART = auto()  # a new process or stream, which begins with the handshake
     RESTART_WITH_PROBE = auto()  # where the transport cannot be opened again, an accepted handshake stands
     BEGIN_AGAIN = auto()  # a new process or stream, as if it were the first
-    FALL_BACK_TO_SSE = auto()  # and begin again
+    FALL_BACK_TO_SSE = auto()  # change the transport, and negotiate again
     WAIT = auto()
-    WAIT_BRIEFLY = auto()  # and find SILENCE if nothing comes
+    WAIT_BRIEFLY = auto()  # if nothing comes, the finding is SILENCE
     WAIT_A_MOMENT = auto()  # likewise, for an answer that may only have been overtaken by another
     FAIL = auto()
 

@@ -57,7 +57,7 @@ def encode_params(run: Runner[Any], method: Method) -> Json | None:
     if params is not None and type(params) is not dict:
         with foreign_code():
             params = codec.unstructure(params, connection.revision)
-    # A token invites the progress that renews the deadline, whether or not the caller watches it.
+    # Send a token even if the caller does not watch progress, since progress renews the deadline.
     minimal = connection.config.minimal_meta
     invites = method.takes_input and not minimal and connection.config.invite_progress
     meta = {"progressToken": run.token} if invites or request.progress_callback else {}
