@@ -33,6 +33,7 @@ from sansmcp_core.version import __version__
 
 from .eventstream import TOO_LARGE, EventStream
 
+QUOTABLE = 16 * 1024  # bytes kept of a body, in case it proves to be no answer
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
 USER_AGENT = f"sansmcp/{__version__}"
@@ -101,7 +102,7 @@ class ResponseReader:
         self._growing = False  # `on_unfinished` was called after the last `on_whole`
         self.events: EventStream | None = None
         self.head: HttpHead | None = None
-        self.last = b""  # the latest piece of a stream
+        self.last = b""  # the end of a stream so far, of up to QUOTABLE bytes
         self.streaming = False
         self.ends_session = False  # the latest response calls for a new session
 
@@ -210,7 +211,7 @@ class ResponseReader:
             return
         assert self.events is not None
         self._note_secrets()
-        running, self.last = self._running, data
+        running, self.last = self._running, (self.last + data[-QUOTABLE:])[-QUOTABLE:]
         before = self.events.unfinished if self._growing else 0
         for kind, event in self.events.feed(data):
             if self._growing:

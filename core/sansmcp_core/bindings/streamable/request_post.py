@@ -19,14 +19,13 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.jsonrpc import quote
 
-from .endpoint import JSON
+from .endpoint import JSON, QUOTABLE
 from .posts import Post, add_own_headers
 from .standing import resume_exchange, resume_point, wait_to_resume
 
 if TYPE_CHECKING:
     from .binding import StreamableConnection
 
-QUOTABLE = 16 * 1024  # bytes kept of a body, in case it proves to be no answer
 MAX_FAILED_RESUMES = 3  # in a row
 LONGEST_RESUME_WAIT = 2.0  # seconds of our own back-off: a call is waiting, and has a deadline
 
@@ -157,8 +156,9 @@ class RequestPost(Post):
             .replace(b"\r\n", b"\n")
             .replace(b"\r", b"\n")
         )
-        event = text.rstrip().rpartition(b"\n\n")[2]
-        if b"{" not in event and b"error" not in event:
+        _, gap, event = text.rstrip().rpartition(b"\n\n")
+        is_cut = not gap and len(self.last) == QUOTABLE  # it might begin inside a secret
+        if is_cut or (b"{" not in event and b"error" not in event):
             return ""
         flaw = "" if text.endswith(b"\n\n") else ", without the blank line that ends an event"
         return f"; it last sent{flaw}: {excerpt(event)}"
