@@ -93,4 +93,4 @@ def test_a_killed_process_whose_end_is_slow_to_be_heard_is_no_leak():
     trial.inject(faults.Lag(1000))
     trial.call_tool()
     trial.finish(patiently=False)
-    assert trial.channels == [1]
+    assert trial.channels == []

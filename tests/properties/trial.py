@@ -7,15 +7,15 @@ The invariants, and what holds each:
  2. equal inputs give equal outputs; chunking and early ticks
     change nothing                                                     test_schedules.py, `Replayed`
  3. every call finishes exactly once and nothing about it follows;
-    every question is answered or withdrawn                            `Referee`
- 4. no id is reused; no round of a tool call runs twice                `Trial.check_server`
+    every question is answered or withdrawn                            `World.check`
+ 4. no id is reused; no round of a tool call runs twice                `Trial.check_server`, `World.check`
  5. output fits the revision's schema                                  test_schedules.py, `AgainstTheSchema`
-    `requestState` returns unchanged on its own call; rounds are capped  `Trial.check_rounds`
+    `requestState` returns unchanged on its own call; rounds are capped  `World.check`, `Trial.check_rounds`
  6. both sides agree on the era, or connecting fails in bounded time,
     after one reopening at most                                        test_eras.py; `Trial.check_server`
  7. credentials and session ids reach only their origin and no error;
     https never becomes http                                           `Trial.check_secrets`
- 8. `close` reaches `Closed` in bounded time and leaves nothing        `Trial.finish`, `Referee`
+ 8. `close` reaches `Closed` in bounded time and leaves nothing        `Trial.close_in_time`, `World.check`
  9. the cache serves nothing expired, invalidated or needing input     test_cache.py
     one script gives one outcome on every binding                      test_bindings_agree.py
 10. a supervised server comes back, and its tools are current          test_supervision.py
@@ -24,39 +24,32 @@ The invariants, and what holds each:
 """
 
 import json
-from collections import Counter
 
 from sansmcp.websocket import WebSocket
 from sansmcp_core import (
-    KILL,
     Changed,
-    Close,
-    Closed,
     Config,
     Exchanges,
     Fallback,
-    Finished,
     Http1,
     Listening,
     MCPError,
     Open,
-    Progressed,
-    Question,
     Ready,
     Sse,
     StateLost,
     Streamable,
-    Supervised,
     Tcp,
     Timeouts,
     UsageError,
     Warned,
-    Withdrawn,
     requests,
 )
 from sansmcp_core.machine.io import HttpExchange
 from sansmcp_core.protocol.revisions import MODERN
 from sansmcp_core.testing import ScriptedServer, World, faults, steps
+from sansmcp_core.testing.invariants import reused_ids
+from sansmcp_core.testing.network import Skipped
 from tests.properties.support import ANSWERING, REPLIES, answer
 from tests.transports.support import WebSocketServerEnd
 
@@ -96,36 +89,6 @@ def is_final(fault):
     return isinstance(fault, faults.Status) and fault.status < 500 and fault.status not in (408, 429)
 
 
-class Referee:
-    """Sees each event once, in order."""
-
-    def __init__(self):
-        self.finished = set()
-        self.open = set()
-        self.withdrawn = set()
-        self.closed = False
-
-    def see(self, event):
-        assert not self.closed, f"{event} came after Closed"
-        call = event.call if isinstance(event, Finished | Progressed | Changed | Supervised | Question) else None
-        assert call not in self.finished, f"{event} came after its call had finished"
-        match event:
-            case Finished():
-                assert call.done
-                assert not any(question.call is call for question in self.open), "a question outlived its call"
-                self.finished.add(call)
-            case Question():
-                self.open.add(event)
-            case Withdrawn(question):
-                # It may have been answered while this event waited in the queue.
-                assert question not in self.withdrawn, "a question was withdrawn twice"
-                self.withdrawn.add(question)
-                self.open.discard(question)
-            case Closed():
-                assert not self.open, "a question was neither answered nor withdrawn"
-                self.closed = True
-
-
 class Trial(World):
     """Each public method is one move, and takes plain data, so that a run can be written down and played again."""
 
@@ -148,7 +111,6 @@ class Trial(World):
         config = {"timeouts": Timeouts(call=HARD_CAP), **ANSWERING, **config}
         self.config = Config(input_required_max_rounds=MAX_ROUNDS, **config)
         self.name = name
-        self.referee = Referee()
         self.calls = []
         self.tool_calls = {}
         self.oops = KeyError("the callback's own")
@@ -208,9 +170,7 @@ class Trial(World):
             self.check_recovery()
         self.close_in_time()
         self.advance(400)  # for what is still on its way to the server
-        # The news that a killed process has ended may lag for longer than that.
-        killed = {entry.channel for _, entry in self.log if type(entry) is Close and entry.how is KILL}
-        assert killed.issuperset(self.channels), "a channel outlived Closed"
+        self.check()
         self.check_errors()
         self.check_outcomes()
         self.check_server()
@@ -240,20 +200,12 @@ class Trial(World):
         deadline = self.session.deadline
         assert deadline is None or deadline > self.now, "the deadline is not in the future"
 
-    def _note(self, event):
-        self.referee.see(event)
-        super()._note(event)
-
-    def _reply(self, question, reply):
-        self.referee.open.discard(question)
-        super()._reply(question, reply)
-
     def close_in_time(self):
         start = self.now
         self.close()
         assert self.awake_since(start) <= 4 * self.config.timeouts.shutdown + 1e-6, "closing took too long"
-        assert self.session.deadline is None, "a timer outlived Closed"
-        assert self.referee.finished >= set(self.calls), "a call never finished"
+        assert not (problems := [*self._referee.complaints, *self._record.problems()]), problems
+        assert self._record.finished >= set(self.calls), "a call never finished"
 
     def check_recovery(self):
         """Once the faults are over the client works again, hears of changes, and holds no channel for nothing."""
@@ -262,11 +214,8 @@ class Trial(World):
             return  # garbage may be charged to any later call; no HTTP server is reached if the probe kills it
         if self.name == "fallback" and self.config.mode in MODERN:
             return  # with no negotiation there is no falling back
-        self.advance(1000)  # the rest of the schedule
-        self._site.faults.clear()
+        self.end_faults()
         self.server._script.clear()
-        for link in self._network.links.values():
-            link._pending_cut = None
         while self.questions:
             self.answer(self.questions[0], answer(self.questions[0]))
         if self.was_refused:
@@ -301,33 +250,21 @@ class Trial(World):
                     raise call.error
 
     def check_outcomes(self):
-        ran = {each.name for each in self.server.ran}
         for name, call in self.tool_calls.items():
             if call.error is None:
                 assert json.loads(call.result().content[0].text) == {"for": name}, "a call got another's answer"
             elif isinstance(call.error, MCPError):
                 assert call.error.may_have_run is not None, "an error does not say whether the call may have run"
-                assert call.error.may_have_run or name not in ran, f"{name} ran, though its error is: {call.error}"
 
     def check_server(self):
-        for (name, round_), times in Counter((each.name, each.round) for each in self.server.ran).items():
-            assert times == 1 or self.tool_calls[name].request.idempotent, f"round {round_} of {name} ran twice"
-        ids = [message["id"] for message in self.server.received if "method" in message and "id" in message]
-        assert len(ids) == len(set(ids)), "an id was used twice"
+        assert not any(type(entry) is Skipped for _, entry in self.log), "the client wrote what is no message"
+        assert not reused_ids(self.server), "an id was used twice"
         if self.config.mode in ("auto", "legacy"):
             assert {event.protocol_version for event in self.events if isinstance(event, Ready)} <= {
                 *self.server.revisions
             }
 
     def check_rounds(self):
-        issued = self.server._suspended
-        for message in self.server.received:
-            params = message.get("params") or {}
-            if "requestState" in params:
-                assert params["requestState"] in issued, "a request state was changed"
-                assert not issued.keys() & params.get("inputResponses", {}), "a round got another's request state"
-                asked = issued[params["requestState"]]
-                assert (asked.method, asked.params.get("name")) == (message["method"], params.get("name"))
         assert all(each.round <= MAX_ROUNDS for each in self.server.ran), "the rounds passed their cap"
 
     def check_secrets(self):

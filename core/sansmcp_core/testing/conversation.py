@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sansmcp_core.machine.io import Message
@@ -75,6 +75,7 @@ class ScriptedConversation:
     def __init__(self, server: ScriptedServer, now: float) -> None:
         self.revision: str | None = None  # of the latest handshake or modern request that it accepted
         self.closed = False
+        self.on_start: Callable[[Message], object] = lambda request: None  # hears of each request that it begins
         self._server = server
         self._now = now
         self._ready_at = now + server.startup
@@ -136,6 +137,7 @@ class ScriptedConversation:
         elif method is None:
             self._take_answer(message.get("id"), message.get("result", {"error": message.get("error")}))
         elif "id" in message:
+            self.on_start(message)
             self._start(ScriptedJob(message["id"], method, params, self.revision or ""))
         elif method == "notifications/initialized":
             self._initialized = self.revision in LEGACY

@@ -1,7 +1,7 @@
-"""What can go wrong between a client and its server. A schedule is a list of these, with `Wait` between them.
+"""What can go wrong between a client and its server. A schedule is a list of these, placed by `Wait` and `When`.
 
-`channel` counts the open channels from the one last opened or written to, which is 0, and wraps around. A fault that
-does not apply to the transport, or finds no channel open, does nothing.
+`channel` counts the open channels from the one last opened or written to, which is 0, and wraps around. In a `When`,
+0 is the channel of its event. A fault that does not apply to the transport, or finds no channel open, does nothing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,15 @@ from typing import TypeAlias
 
 from attrs import field, fields, frozen
 
+from sansmcp_core.protocol.checks import check_choice
+
 from .checks import DURATION, HTTP_STATUS, WHOLE, must_be
 
 __all__ = [
-    "BreakStore", "Cut", "Expire", "Fault", "Hang", "Kill", "Lag", "Linger", "Redirect", "Refuse", "Split", "Stall",
-    "Status", "Suspend", "Wait",
+    "BreakStore", "Cancel", "Cut", "Expire", "Fault", "Hang", "Kill", "Lag", "Linger", "Redirect", "Refuse", "Split",
+    "Stall", "Status", "Suspend", "Wait", "When",
 ]  # fmt: skip
+EVENTS = ("written", "started", "finished", "half-sent", "asked", "waiting")
 
 
 class _Brief:
@@ -37,6 +40,45 @@ class Wait(_Brief):
     """The rest of the schedule comes this much later."""
 
     seconds: float = field(validator=DURATION)
+
+
+_SCHEDULE = must_be(
+    "a fault or a list of faults",
+    lambda then: all(isinstance(each, Fault) for each in (then if isinstance(then, list | tuple) else [then])),
+)
+
+
+@frozen(repr=False)
+class When(_Brief):
+    """`then`, a fault or a schedule, comes when the event has happened `nth` more times. The rest does not wait for it.
+
+    A request is "written" before the server reads it, "started" once the server is at work on it, "finished" when its
+    answer is ready and not yet sent, and "half-sent" when half of that has reached the client. These four count the
+    requests of `method`, or with None all requests. "asked" is a question that has reached the client, and "waiting"
+    is the host beginning to wait for its client or for time to pass.
+    """
+
+    event: str
+    then: "Fault | Sequence[Fault]" = field(validator=_SCHEDULE)
+    nth: int = field(default=1, validator=must_be("1 or more", lambda nth: isinstance(nth, int) and nth > 0))
+    method: str | None = "tools/call"
+
+    def __attrs_post_init__(self) -> None:
+        check_choice("When.event", self.event, EVENTS)
+
+    @property
+    def schedule(self) -> "Sequence[Fault]":
+        """`then` as a sequence, even if one fault alone was given."""
+        return self.then if isinstance(self.then, Sequence) else [self.then]
+
+    def matches(self, event: str, method: str | None = None) -> bool:
+        """Whether it counts this event. `method` is that of the request, for an event that has one."""
+        return event == self.event and (method is None or self.method in (None, method))
+
+
+@frozen(repr=False)
+class Cancel(_Brief):
+    """The host is cancelled where it waits. It applies once, and only to code inside `with world.host()`."""
 
 
 @frozen(repr=False)
@@ -147,5 +189,6 @@ class BreakStore(_Brief):
 
 
 Fault: TypeAlias = (
-    Wait | Split | Lag | Stall | Cut | Kill | Linger | Refuse | Expire | Redirect | Status | Hang | Suspend | BreakStore
-)
+    Wait | When | Cancel | Split | Lag | Stall | Cut | Kill | Linger | Refuse | Expire | Redirect | Status | Hang
+    | Suspend | BreakStore
+)  # fmt: skip

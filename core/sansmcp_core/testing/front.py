@@ -3,8 +3,6 @@
 from collections import deque
 from math import inf
 
-import h11
-
 from sansmcp_core.machine.io import EOF, KILL, ChannelInput, Close, Ended, Received, Tcp, Write
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.urls import parse_url
@@ -15,14 +13,6 @@ from .server import ScriptedServer
 from .site import Site
 
 STYLES = {"http": "json", "http-stream": "stream", "sse": "sse"}
-
-
-class _FrontConnection(SimulatedTcp):
-    def serve(self, item: bytes | None) -> None:
-        try:
-            super().serve(item)
-        except h11.RemoteProtocolError:  # in a `World` that would be our own client's bug, but here it is anyone's
-            self.hang_up(None)
 
 
 class HttpFront:
@@ -38,7 +28,7 @@ class HttpFront:
         self._network = Network(server, 0, self._tell_client)
         self._site = Site(self._network, address, STYLES[transport], {})
         self._actions: deque[Write | Close] = deque()
-        self._connections: dict[int, _FrontConnection] = {}
+        self._connections: dict[int, SimulatedTcp] = {}
 
     @property
     def deadline(self) -> float | None:
@@ -49,7 +39,7 @@ class HttpFront:
         """Take bytes from a client. `b""` says that it has left, and must be the last."""
         self._network.now = now
         if channel not in self._connections:
-            self._connections[channel] = _FrontConnection(self._network, channel, self._site.handle, self._target)
+            self._connections[channel] = SimulatedTcp(self._network, channel, self._site.handle, self._target)
         connection = self._connections[channel] if data else self._connections.pop(channel)
         if channel in self._network.links:
             connection.write(data) if data else connection.close(KILL)

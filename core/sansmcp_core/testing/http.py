@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import h11
@@ -10,7 +11,8 @@ import h11
 from sansmcp_core.machine.io import HttpExchange, HttpHead, Received, Tcp
 from sansmcp_core.protocol.urls import Url
 
-from .network import Network, SimulatedLink
+from .network import Network, SimulatedLink, Skipped
+from .pipes import from_bytes
 
 RequestHandler: TypeAlias = Callable[[HttpExchange, "ResponseWriter"], None]
 
@@ -66,6 +68,11 @@ class SimulatedHttp(SimulatedLink):
         raise NotImplementedError
 
     def handle(self, request: HttpExchange) -> None:
+        respond, message = partial(self._respond, request), from_bytes(request.body) if request.body else None
+        is_message = isinstance(message, dict) and "jsonrpc" in message
+        self.up.put_first(*self.reading(message, respond) if is_message else [respond])
+
+    def _respond(self, request: HttpExchange) -> None:
         self.response = ResponseWriter(self)
         self._handler(request, self.response)
 
@@ -91,6 +98,13 @@ class SimulatedTcp(SimulatedHttp):
             self.hang_up(None)
             return
         self._h11.receive_data(item)
+        try:
+            self._read_request()
+        except h11.RemoteProtocolError:
+            self.network.skip(Skipped(self.channel, item))
+            self.hang_up(None)
+
+    def _read_request(self) -> None:
         while self.served and (event := self._h11.next_event()) not in (h11.NEED_DATA, h11.PAUSED):
             if isinstance(event, h11.Request):
                 target = self._target

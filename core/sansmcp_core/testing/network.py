@@ -4,24 +4,43 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from itertools import cycle
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
-from sansmcp_core.machine.io import ChannelInput, Ended, How, Received, Writable
+from sansmcp_core.machine.io import ChannelInput, Ended, How, Message, Received, Writable
 
 from .conversation import ScriptedConversation, ServerOutput
+from .faults import Fault
+from .schedule import SchedulePlayer
 from .server import ScriptedServer
 from .steps import Crash
 
 UP, DOWN = "to the server", "to the client"
 
 
-class Network:
-    """The clock, what is due when, and the faults that hold for every channel."""
+class Skipped(NamedTuple):
+    """In a world's log: the client wrote this, which is no message, and the server passed over it."""
 
-    def __init__(self, server: ScriptedServer, latency: float, feed: Callable[[ChannelInput], None]) -> None:
+    channel: int
+    data: Any
+
+
+class Network:
+    """The clock, what is due when, the faults that hold for every channel, and the events that a `When` waits for."""
+
+    def __init__(
+        self,
+        server: ScriptedServer,
+        latency: float,
+        feed: Callable[[ChannelInput], None],
+        apply: Callable[[Fault], None] = lambda fault: None,
+        skip: Callable[[Skipped], None] = lambda skipped: None,
+    ) -> None:
+        self.player = SchedulePlayer(apply, lambda seconds, action: self.at(self.later(seconds), action))
+        self.skip = skip
         self.server = server
         self.latency = latency
         self.feed = feed
@@ -35,6 +54,11 @@ class Network:
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._entries = 0
         self._sinks: dict[ScriptedConversation, Callable[[ServerOutput], None]] = {}
+        self._requests: dict[
+            tuple[ScriptedConversation, Any], tuple[str, SimulatedLink | None]
+        ] = {}  # unanswered, by id
+        self._carriers: dict[Any, SimulatedLink] = {}  # the channel of each request that has yet to start, by id
+        self._started: deque[tuple[str, SimulatedLink | None]] = deque()  # to be announced
 
     @property
     def deadline(self) -> float:
@@ -61,24 +85,86 @@ class Network:
 
     def converse(self, started: float, sink: Callable[[ServerOutput], None]) -> ScriptedConversation:
         conversation = self.server.connect(started)
+        conversation.on_start = partial(self._note_start, conversation)
         self._sinks[conversation] = sink
         return conversation
 
     def pump(self) -> None:
         """Put what the server has said on its way."""
+        while self._started:
+            self.announce("started", *self._started.popleft())
         for conversation, sink in list(self._sinks.items()):
-            while (output := conversation.poll()) is not None:
-                sink(output)
+            while (self.now >= self.hung or conversation.closed) and (output := conversation.poll()) is not None:
+                request = self._requests.pop((conversation, output.about), None) if output.last else None
+                if self.player.armed:
+                    self._send_with_events(sink, output, request)
+                else:
+                    sink(output)
             if conversation.closed:
                 self._sinks.pop(conversation, None)
 
+    def hang(self, seconds: float) -> None:
+        self.hung = max(self.hung, self.later(seconds))
+        self.at(self.hung, self.pump)
+
     def pick(self, index: int) -> SimulatedLink | None:
-        links = [link for link in reversed(self.links.values()) if link.served]
+        links = [link for link in reversed(self.links.values()) if link.served or link.is_half_sent]
         return links[index % len(links)] if links else None
+
+    def bring_forward(self, link: SimulatedLink | None) -> None:
+        """Make it the one that a fault calls 0."""
+        if link is not None and link.channel in self.links:
+            self.links[link.channel] = self.links.pop(link.channel)
+
+    # Events
+
+    def announce(self, event: str, method: str | None, link: SimulatedLink | None) -> None:
+        if self.player.armed:
+            self.player.happened(event, method, partial(self.bring_forward, link))
+
+    def note_written(self, message: Message, link: SimulatedLink) -> None:
+        if "method" in message and isinstance(id := message.get("id"), int | str):
+            self._carriers[id] = link
+            self.announce("written", message["method"], link)
+
+    def _note_start(self, conversation: ScriptedConversation, message: Message) -> None:
+        request = message["method"], self._carriers.pop(message["id"], None)
+        self._requests[conversation, message["id"]] = request
+        self._started.append(request)
+
+    def _send_with_events(
+        self,
+        sink: Callable[[ServerOutput], None],
+        output: ServerOutput,
+        request: tuple[str, SimulatedLink | None] | None,
+    ) -> None:
+        """`request` is the one that `output` answers, if any."""
+        if request is not None:
+            self.announce("finished", *request)
+        lengths = {link: len(link.down.queue) for link in self.links.values()}
+        sink(output)
+        for link, length in lengths.items():
+            if len(link.down.queue) <= length:
+                continue
+            if request is not None and self.player.awaits("half-sent"):
+                link.down.halve(length, partial(link.announce_half_sent, request[0]))
+            if _is_question(output.what):
+                link.down.put(partial(self.announce, "asked", None, link))
+            return
+
+
+def _is_question(said: Any) -> bool:
+    if not isinstance(said, dict):
+        return False
+    result = said.get("result")
+    return bool(result.get("inputRequests")) if isinstance(result, dict) else "method" in said and "id" in said
 
 
 class Lane:
-    """One direction of a channel. Bytes that arrive together are joined, as a socket joins them."""
+    """One direction of a channel. Bytes that arrive together are joined, as a socket joins them.
+
+    A function among them is called in its turn, and a fault that it applies holds for all that is behind it.
+    """
 
     def __init__(self, network: Network, direction: str, arrive: Callable[[Any], None]) -> None:
         self._network = network
@@ -97,13 +183,29 @@ class Lane:
             self._network.at(due, self._flow)
         self.queue.append((due, item))
 
+    def put_first(self, *actions: Callable[[], object]) -> None:
+        """While something arrives: do these next."""
+        self.queue.extendleft((self._network.now, action) for action in reversed(actions))
+
+    def halve(self, start: int, between: Callable[[], object]) -> None:
+        """Put a function in the middle of the longest bytes from `start` on, or before that place if there are none."""
+        sizes = [len(item) if type(item) is bytes else 0 for _, item in self.queue]
+        index = max(range(start, len(sizes)), key=sizes.__getitem__)
+        due, item = self.queue[index]
+        if half := sizes[index] // 2:
+            self.queue[index] = due, item[half:]
+        self.queue.insert(index, (due, between))
+        if half:
+            self.queue.insert(index, (due, item[:half]))
+
     def _flow(self) -> None:
         queue, now = self.queue, self._network.now
-        opens = max(self.opens, self._network.hung) if self._direction == UP else self.opens
-        if queue and opens > now:
-            self._network.at(opens, self._flow)
-            return
-        while queue and queue[0][0] <= now:
+        while queue:
+            opens = max(self.opens, self._network.hung) if self._direction == UP else self.opens
+            if opens > now:
+                self._network.at(opens, self._flow)
+            if max(opens, queue[0][0]) > now:
+                return
             parts = [queue.popleft()[1]]
             while type(parts[0]) is bytes and queue and queue[0][0] <= now and type(queue[0][1]) is bytes:
                 parts.append(queue.popleft()[1])
@@ -113,7 +215,7 @@ class Lane:
 class SimulatedLink:
     """One channel. `down` carries bytes and inputs; `up` carries what was written, then None for its end."""
 
-    REFUSAL = "Connection recutd"
+    REFUSAL = "Connection refused"
 
     def __init__(self, network: Network, channel: int) -> None:
         self.network = network
@@ -121,6 +223,8 @@ class SimulatedLink:
         self.up = Lane(network, UP, self._reach_server)
         self.down = Lane(network, DOWN, self._reach_client)
         self.served = network.now >= network.refusing  # the server's end is open
+        self.is_killed = False  # the client is done with it, though the news of its end may be on the way
+        self.is_half_sent = False  # while that event is announced
         self._blocked = False
         self._pending_cut: tuple[int, bool] | None = None  # a cut that waits for so many more bytes
         network.links[channel] = self
@@ -145,10 +249,22 @@ class SimulatedLink:
         """The server's end closes."""
         self.served = False
 
+    def reading(self, message: Any, read: Callable[[], object]) -> list[Callable[[], object]]:
+        """The steps, for `up.put_first`, by which the server takes what has arrived. A fault may come between them."""
+        if isinstance(message, dict) and "jsonrpc" in message:
+            return [partial(self.network.note_written, message, self), read]
+        self.network.skip(Skipped(self.channel, message))
+        return []
+
+    def announce_half_sent(self, method: str) -> None:
+        self.is_half_sent = True
+        self.network.announce("half-sent", method, self)
+        self.is_half_sent = False
+
     # The client's actions
 
     def write(self, data: Any) -> None:
-        self.network.links[self.channel] = self.network.links.pop(self.channel)
+        self.network.bring_forward(self)
         self.up.put(data)
         if self.up.opens > self.network.now and not self._blocked:
             self._blocked = True
@@ -169,6 +285,16 @@ class SimulatedLink:
             self.served = True  # an end that was on its way is lost with the rest, and this one takes its place
             self.sever(clean)
 
+    def spare(self) -> None:
+        """Drop a cut that waits for more bytes."""
+        self._pending_cut = None
+
+    def kill_server(self, crash: Crash, orphan: bool) -> None:
+        if self.is_half_sent:  # the other half had not left
+            self.down.queue.clear()
+            self.served = True
+        self.crash(crash, orphan)
+
     def hang_up(self, reason: int | str | None, stderr: str = "") -> None:
         if self.served:
             self.release()
@@ -179,9 +305,12 @@ class SimulatedLink:
             self._blocked = False
             self._tell(Writable(self.channel))
         if self.served:
-            self.serve(item)
+            item() if callable(item) else self.serve(item)
 
     def _reach_client(self, item: Any) -> None:
+        if callable(item):
+            item()
+            return
         if type(item) is not bytes:
             self._tell(item)
             if type(item) is Writable and self.channel in self.network.links:

@@ -1,7 +1,8 @@
 """The server's end of a channel that is one whole conversation: a peer, or a process."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from sansmcp_core.bindings.framed import Framing
@@ -19,6 +20,14 @@ def to_bytes(what: Any) -> bytes:
     return text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
 
 
+def from_bytes(data: bytes) -> Any:
+    """The JSON value, or else the bytes as they are."""
+    try:
+        return json.loads(data)
+    except ValueError:
+        return data
+
+
 class SimulatedPeer(SimulatedLink):
     """The far end of a custom transport, which carries dicts."""
 
@@ -33,8 +42,11 @@ class SimulatedPeer(SimulatedLink):
             self.crash(Crash(0))
 
     def read(self, item: Any) -> None:
+        self.up.put_first(*self.reading(item, partial(self._receive, item)))
+
+    def _receive(self, message: Any) -> None:
         assert self._conversation is not None
-        self._conversation.receive(item, self.network.now)
+        self._conversation.receive(message, self.network.now)
         self.network.pump()
 
     def say(self, what: Any) -> None:
@@ -89,15 +101,18 @@ class SimulatedSocket(SimulatedPeer):
         except MCPError:  # the client has said goodbye, or is turned away; any other exception is the test's to see
             self._ended = True
         self._flush()
+        steps: list[Callable[[], object]] = []
         for data, last in pieces:
             self._unread += data
             if last and self._unread:  # an empty one keeps the connection alive
-                message, self._unread = self._unread, b""
-                super().read(json.loads(message))
-        if self._ended:
-            self._framing.close()
-            self._flush()
-            self.serve(None)
+                message, self._unread = from_bytes(self._unread), b""
+                steps += self.reading(message, partial(self._receive, message))
+        self.up.put_first(*steps, *[self._say_goodbye] * self._ended)
+
+    def _say_goodbye(self) -> None:
+        self._framing.close()
+        self._flush()
+        self.serve(None)
 
     def say(self, what: Any) -> None:
         self._unsaid.append(to_bytes(what))
@@ -153,6 +168,7 @@ class SimulatedProcess(SimulatedSocket):
             super().serve(item)
 
     def close(self, how: How) -> None:
+        self.is_killed |= how is How.KILL
         if how is How.EOF:
             self.up.put(None)
         elif how is How.KILL or not self.network.lingering:

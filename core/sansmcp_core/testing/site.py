@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from base64 import b64decode
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -22,8 +21,8 @@ from sansmcp_core.protocol.urls import Url, parse_url
 from .conversation import ServerOutput
 from .faults import Redirect, Status
 from .http import ResponseWriter
-from .network import Network
-from .pipes import to_bytes
+from .network import Network, Skipped
+from .pipes import from_bytes, to_bytes
 from .steps import Crash, HangUp, Respond
 
 RouteHandler: TypeAlias = Callable[[HttpExchange], tuple[int, Mapping[str, str], Any] | None]
@@ -189,7 +188,11 @@ class Site:
             return response.whole(status, {**JSON, **{k.lower(): v for k, v in headers.items()}}, to_bytes(content))
         if _place(url) != _place(self._url):
             return response.whole(404)
-        return (self._sse if self.style == "sse" else self._streamable)(request, response, client)
+        message = from_bytes(request.body) if request.method == "POST" else {}
+        if not isinstance(message, dict):
+            self.network.skip(Skipped(response.link.channel if response.link else 0, request.body))
+            return response.whole(400, {}, b"The body is no message")
+        return (self._sse if self.style == "sse" else self._streamable)(request, message, response, client)
 
     def expire(self) -> None:
         for session in list(self.sessions.values()):
@@ -214,7 +217,7 @@ class Site:
         session = self.sessions[id or client] = _SiteSession(self, id, client)
         return session
 
-    def _sse(self, request: HttpExchange, response: ResponseWriter, client: object) -> None:
+    def _sse(self, request: HttpExchange, message: Message, response: ResponseWriter, client: object) -> None:
         id = request.url.target.partition("?session=")[2]
         if request.method == "GET":
             session = self._open(client, named=True)
@@ -222,18 +225,18 @@ class Site:
             session.standing.attach(response)
             session.standing.add(f"{self._url.path}?session={session.id}".encode(), b"endpoint")
         elif id in self.sessions:
-            self.sessions[id].take(json.loads(request.body), response)
+            self.sessions[id].take(message, response)
         else:
             response.whole(404 if id else 405)
 
-    def _streamable(self, request: HttpExchange, response: ResponseWriter, client: object) -> None:
+    def _streamable(self, request: HttpExchange, message: Message, response: ResponseWriter, client: object) -> None:
         headers = {name.lower(): value for name, value in request.headers}
         id = headers.get("mcp-session-id")
         session = self.sessions.get(id) if id else None
         if id and session is None:
             response.whole(404, {}, f"No session {id}".encode())
         elif request.method == "POST":
-            self._post(json.loads(request.body), headers, session, response, client)
+            self._post(message, headers, session, response, client)
         elif session is None:
             response.whole(405)
         elif request.method == "DELETE":

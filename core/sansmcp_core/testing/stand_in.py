@@ -45,13 +45,14 @@ class _PassedOn(ScriptedConversation):
         super().__init__(server, now)
         self._said: deque[Message | Crash] = deque()
         self._open: dict[Any, Message] = {}  # the client's requests, by id
+        self._starting: dict[Any, Message] = {}  # those whose handlers have not yet had their turn
         self._ran: dict[Any, Ran] = {}
         self._rounds: list[Ran] = []  # the tool calls that ended with a question
         self._connection = connect(self._hear)
 
     @property
     def deadline(self) -> float | None:
-        return self._now if self._said else None
+        return self._now if self._said or self._starting else None
 
     def receive(self, message: Message, now: float) -> None:
         if self.closed:
@@ -59,15 +60,20 @@ class _PassedOn(ScriptedConversation):
         self._server.received.append(message)
         method, params = message.get("method"), message.get("params") or {}
         if method is not None and "id" in message:
-            self._open[message["id"]] = message
+            self._open[message["id"]] = self._starting[message["id"]] = message
             if method == "tools/call":
                 self._note_call(message["id"], params)
         elif method == "notifications/cancelled":
             self._give_up(params.get("requestId"))
         self._connection.write(message)
-        self.tick(now)
+        self._pass_back(now)
 
     def tick(self, now: float) -> None:
+        for id in list(self._starting):
+            self.on_start(self._starting.pop(id))
+        self._pass_back(now)
+
+    def _pass_back(self, now: float) -> None:
         self._now = now
         while self._said:
             if isinstance(said := self._said.popleft(), Crash):
@@ -87,6 +93,7 @@ class _PassedOn(ScriptedConversation):
         if not self.closed:
             super().close()
             self._said.clear()
+            self._starting.clear()
             self._connection.close(KILL)
 
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
@@ -108,9 +115,13 @@ class _PassedOn(ScriptedConversation):
 
     def _note_answer(self, answer: Message) -> None:
         request, ran = self._open.pop(answer.get("id"), {}), self._ran.pop(answer.get("id"), None)
+        if self._starting.pop(answer.get("id"), None) is not None:
+            self.on_start(request)
         if isinstance(result := answer.get("result"), dict):
             if request.get("method") == "initialize":
                 self.revision = result.get("protocolVersion")
+            elif request.get("method") == "tools/list":
+                self._server.definitions |= {tool.get("name"): tool for tool in result.get("tools", ())}
             elif ran is not None and result.get("resultType") == "input_required":
                 self._rounds.append(ran)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import copy
 from functools import partial
 from math import inf
@@ -24,8 +24,10 @@ from sansmcp_core.protocol.config import Config
 from sansmcp_core.protocol.errors import UsageError, excerpt
 from sansmcp_core.protocol.urls import parse_url
 
-from .faults import BreakStore, Cut, Expire, Fault, Hang, Kill, Lag, Linger, Refuse, Split, Stall, Suspend, Wait
+from . import faults
+from .faults import Fault
 from .http import SimulatedExchange, SimulatedTcp
+from .invariants import ClientRecord, Referee
 from .network import DOWN, UP, Network
 from .pipes import LineFraming, SimulatedPeer, SimulatedProcess, SimulatedSocket
 from .server import ScriptedServer
@@ -34,20 +36,22 @@ from .steps import Crash
 
 R = TypeVar("R")
 TRANSPORTS = ("messages", "stdio", "http", "http-stream", "exchanges", "exchanges-stream", "sse")
+FAULTS_LAST = 1000  # seconds: longer than the waits and spells of a drawn schedule
 
 
 class World:
     """Time moves only inside `run`, `call`, `advance` and `close`, from one thing that happens to the next.
 
-    `binding` replaces the transport's usual one, and `http` what performs its exchanges. `routes` maps a URL, or a path
-    beside `URL`, to a function of the request that returns (status, headers, body), or None to pass it on. `answer` is
-    given each `Question` and returns the reply, or None to leave it open; with no `config`, all three kinds are then
-    declared. Each hop takes `latency` seconds. `server_framing` makes the server's end of each connection of a
-    `binding` that does not send a message a line.
+    `binding`, or a function that makes one for each client, replaces the transport's usual one, and `http` what
+    performs its exchanges. `routes` maps a URL, or a path beside `URL`, to a function of the request that returns
+    (status, headers, body), or None to pass it on. `answer` is given each `Question` and returns the reply, or None to
+    leave it open; with no `config`, all three kinds are then declared. Each hop takes `latency` seconds.
+    `server_framing` makes the server's end of each connection of a `binding` that does not send a message a line.
     """
 
     TRANSPORTS = TRANSPORTS
     URL = "https://mcp.test/mcp"
+    _has_streams = False  # its clients reach it through a two-stream transport
 
     def __init__(
         self,
@@ -57,7 +61,7 @@ class World:
         config: Config | None = None,
         faults: Fault | Iterable[Fault] = (),
         answer: Callable[[Question], Any] | None = None,
-        binding: AnyBinding | None = None,
+        binding: AnyBinding | Callable[[], AnyBinding] | None = None,
         http: Http | None = None,
         routes: Mapping[str, RouteHandler] | None = None,
         latency: float = 0.001,
@@ -71,17 +75,24 @@ class World:
             )
         if http is not None and (binding is not None or transport in ("messages", "stdio")):
             raise UsageError("`http` needs an HTTP transport, and no `binding`")
-        if server_framing is not None and (binding is None or transport != "stdio"):
-            raise UsageError("`server_framing` goes with a `binding`, and no `transport`")
-        if server_framing is None and isinstance(binding, Framed):
+        if server_framing is not None and (transport != "stdio" or (binding is None and not self._has_streams)):
+            raise UsageError("`server_framing` goes with a `binding` or `streams`, and no `transport`")
+        self._make_binding = binding if callable(binding) else None
+        own = binding() if callable(binding) else binding
+        if server_framing is None and isinstance(own, Framed):
             raise UsageError("A Framed binding needs `server_framing`: the class of the server's end")
         self._server_framing = server_framing or LineFraming
         self.server = server or ScriptedServer()
         if config is None and answer is not None:
             config = Config(elicitation=True, sampling=True, roots=True)
-        self._given = binding or http
-        self._unused = copy(binding) if isinstance(binding, Stdio) else None
-        self.session = Session(binding or _binding(transport, http), config)
+        self._given, self._http = own, http
+        if isinstance(own, Stdio):
+            self._make_binding = self._make_binding or partial(copy, copy(own))
+        self.session = Session(own or _binding(transport, http), config)
+        self._referee = Referee()
+        self._record = ClientRecord(self._referee, "The world's own session")
+        self._record.session = self.session
+        self._owners: dict[int, ClientRecord | None] = {}  # by channel
         self.log: list[tuple[float, Any]] = []  # every input, action, event and fault, with its time
         self.events: list[Any] = []
         self.questions: list[Question] = []  # those that are open
@@ -93,7 +104,7 @@ class World:
         self._suspended_until: float | None = None
         self._unread: list[Input] = []  # what has arrived while the host is suspended
         self._store_broken_until = {"oauth-load": 0.0, "oauth-update": 0.0}  # by the kind of question
-        self._network = Network(self.server, latency, self._arrive)
+        self._network = Network(self.server, latency, self._arrive, self._apply, self._write_log)
         style = "sse" if transport == "sse" else "stream" if transport.endswith("-stream") else "json"
         self._site = Site(self._network, parse_url(self.URL), style, routes or {})
         self.inject(*(faults if isinstance(faults, Iterable) else [faults]))
@@ -111,11 +122,15 @@ class World:
     @property
     def channels(self) -> list[int]:
         """Those that are open, oldest first."""
-        return sorted(self._network.links, key=abs)
+        return sorted((channel for channel, link in self._network.links.items() if not link.is_killed), key=abs)
 
     def submit(self, request: Request[R]) -> Call[R]:
         """Start a call, and let no time pass."""
-        call = self.session.submit(request, self.now)
+        if self._has_streams:
+            raise UsageError("A World with `streams` makes no calls of its own: give it to a client")
+        if not self._record.calls:
+            self._referee.clients.append(self._record)
+        self._record.submitted(call := self.session.submit(request, self.now))
         self._pending.add(call)
         self._after_command()
         return call
@@ -162,57 +177,73 @@ class World:
         for fault in schedule:
             if not isinstance(fault, Fault):
                 raise UsageError(f"A schedule is made of faults, such as faults.Cut(), not {fault!r}")
-        self._inject(schedule, 0)
+        self._network.player.play(schedule)
+
+    def check(self, *, may_repeat: Collection[str] = ()) -> None:
+        """Assert that each call ended once, that no tool ran twice unless it may, and that nothing is left open.
+
+        Call it when all should have closed. `may_repeat` names tools that are safe to call again after any error.
+        """
+        if problems := list(self._problems([may_repeat] if isinstance(may_repeat, str) else may_repeat)):
+            raise self.failure(".\n".join(problems))
 
     def transcript(self, last: int | None = None) -> str:
         """The log as text, a line for each entry."""
         entries = self.log if last is None else self.log[max(len(self.log) - last, 0) :]
         return "\n".join(f"{when:10.3f}  {_describe(entry)}" for when, entry in entries)
 
-    def _inject(self, schedule: Sequence[Fault], start: int) -> None:
-        for index in range(start, len(schedule)):
-            if isinstance(fault := schedule[index], Wait):
-                self._network.at(self._network.later(fault.seconds), lambda: self._inject(schedule, index + 1))  # noqa: B023
-                return
-            self.log.append((self.now, fault))
-            self._apply(fault)
+    def _problems(self, may_repeat: Collection[str]) -> Iterator[str]:
+        yield from self._referee.problems(self.server, may_repeat)
+        targets = {entry.channel: entry.target for _, entry in self.log if type(entry) is Open}
+        for channel in self.channels:
+            owner = self._owners[channel] or self._record
+            yield f"{owner.name} left a channel open: {channel}, to a {type(targets[channel]).__name__}"
+
+    def _write_log(self, entry: object) -> None:
+        self.log.append((self.now, entry))
+
+    def _cancel_host(self) -> None:
+        """Only a world under a client has a host."""
 
     def _apply(self, fault: Fault) -> None:
         network = self._network
+        self._write_log(fault)
         match fault:
-            case Split(sizes):
+            case faults.Cancel():
+                self._cancel_host()
+            case faults.Split(sizes):
                 network.sizes = sizes
-            case Lag(seconds, None) | Stall(seconds, None):
-                direction = DOWN if isinstance(fault, Lag) else UP
+            case faults.Lag(seconds, None) | faults.Stall(seconds, None):
+                direction = DOWN if isinstance(fault, faults.Lag) else UP
                 network.held[direction] = max(network.held[direction], network.later(seconds))
-            case Lag(seconds, int(index)) | Stall(seconds, int(index)):
+            case faults.Lag(seconds, int(index)) | faults.Stall(seconds, int(index)):
                 if link := network.pick(index):
-                    lane = link.down if isinstance(fault, Lag) else link.up
+                    lane = link.down if isinstance(fault, faults.Lag) else link.up
                     lane.held = max(lane.held, network.later(seconds))
-            case Cut(index, after, clean):
+            case faults.Cut(index, after, clean):
                 if link := network.pick(index):
                     link.cut(after, clean)
-            case Kill(code, stderr, orphan):
+            case faults.Kill(code, stderr, orphan):
                 network.hung = network.now
                 for link in list(network.links.values()):
-                    link.crash(Crash(code, stderr), orphan)
+                    link.kill_server(Crash(code, stderr), orphan)
                 if self._transport not in ("messages", "stdio"):
                     self._site.kill()
-            case Linger():
+            case faults.Linger():
                 network.lingering = True
-            case Refuse(seconds):
+            case faults.Refuse(seconds):
                 network.refusing = max(network.refusing, network.later(seconds))
-            case Hang(seconds):
-                network.hung = max(network.hung, network.later(seconds))
-            case Suspend(seconds):
+            case faults.Hang(seconds):
+                network.hang(seconds)
+            case faults.Suspend(seconds):
                 self._suspended_until = max(self._suspended_until or 0.0, network.later(seconds))
-            case BreakStore(seconds, reads):
+            case faults.BreakStore(seconds, reads):
                 for kind in self._store_broken_until if reads else ["oauth-update"]:
                     self._store_broken_until[kind] = max(self._store_broken_until[kind], network.later(seconds))
-            case Expire():
+            case faults.Expire():
                 self._site.expire()
-            case _:
-                self._site.faults.append(fault)  # type: ignore[arg-type]
+            case faults.Redirect() | faults.Status():
+                self._site.faults.append(fault)
 
     def _run(self, done: Callable[[], object], end: float) -> None:
         for _ in range(self.max_steps):
@@ -245,12 +276,12 @@ class World:
             self._network.step()
 
     def stuck_error(self) -> AssertionError:
-        return self._failure("The run is stuck: nothing is in flight and no timer is set")
+        return self.failure("The run is stuck: nothing is in flight and no timer is set")
 
     def endless_error(self) -> AssertionError:
-        return self._failure(f"The run has not ended after {self.max_steps:,} steps (max_steps)")
+        return self.failure(f"The run has not ended after {self.max_steps:,} steps (max_steps)")
 
-    def _failure(self, what: str) -> AssertionError:
+    def failure(self, what: str) -> AssertionError:
         return AssertionError(f"{what}. The log ends:\n{self.transcript(12)}")
 
     def _arrive(self, input: Input) -> None:
@@ -283,7 +314,7 @@ class World:
             self.carry_out(output)
         raise self.endless_error()
 
-    def carry_out(self, output: Any, client: object = None) -> None:
+    def carry_out(self, output: Any, client: ClientRecord | None = None) -> None:
         """`client` is whose output it is, if not that of the world's own session."""
         links = self._network.links
         self.log.append((self.now, output))
@@ -299,7 +330,8 @@ class World:
             case _:
                 self._note(output)
 
-    def _open(self, channel: int, target: Target, client: object) -> None:
+    def _open(self, channel: int, target: Target, client: ClientRecord | None) -> None:
+        self._owners[channel] = client
         network, handle = self._network, partial(self._site.handle, client=client)
         if isinstance(target, Peer):
             SimulatedPeer(network, channel)
@@ -314,6 +346,7 @@ class World:
 
     def _note(self, event: Any) -> None:
         self.events.append(event)
+        self._record.see(event)
         match event:
             case Finished(call):
                 self._pending.discard(call)
@@ -331,10 +364,11 @@ class World:
     def _reply(self, question: Question, reply: Any) -> None:
         if question in self.questions:
             self.questions.remove(question)
+        self._record.answered(question)
         self.session.answer(question, reply, self.now)
 
     # For a clock that runs several worlds, and for the clients that connect to them. It also uses `next_time`, `step`,
-    # `carry_out` and the two errors above.
+    # `carry_out` and the errors above.
 
     @property
     def awake_from(self) -> float:
@@ -351,12 +385,30 @@ class World:
     def forget_client(self, client: object) -> None:
         self._site.forget(client)
 
+    def end_faults(self) -> None:
+        """Drop the faults that still wait for something, and let those that last run out."""
+        for _ in range(2):  # what a `Wait` held back may have come in the first round
+            self._network.player.armed.clear()
+            self._site.faults.clear()
+            for link in self._network.links.values():
+                link.spare()
+            self.advance(FAULTS_LAST)
+
+    def note_waiting(self) -> None:
+        self._network.announce("waiting", None, None)
+
+    def new_record(self, name: str) -> ClientRecord:
+        self._referee.clients.append(record := ClientRecord(self._referee, name))
+        return record
+
     def another_binding(self) -> AnyBinding:
-        if self._unused is not None:
-            return copy(self._unused)
-        if self._given is not None:
-            raise UsageError("This World's `binding` or `http` serves its own calls: a client can share only a Framed")
-        return _binding(self._transport, None)
+        if self._make_binding is not None:
+            return self._make_binding()
+        if self._http is not None or (self._given is not None and self._record.calls and not self.closed):
+            raise UsageError(
+                "This World's `binding` or `http` serves its own calls: for a client, give a function as `binding`"
+            )
+        return self._given or _binding(self._transport, None)
 
 
 def _binding(transport: str, http: Http | None) -> AnyBinding:

@@ -1,6 +1,6 @@
 """Things going wrong. In each list of choices the mildest comes first, which is where shrinking leads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any
@@ -51,6 +51,24 @@ _HTTP: list[list[faults.Fault]] = [
         *(faults.Status(status, forwarded=True) for status in (502, 504, 500)),
     ],
 ]
+# The classic mishaps, each as the events and the faults that make it. The last spell outlasts a call's timeout.
+_AT_WORK, _NEVER = ("started", "finished", "half-sent"), SPELLS[-1]
+_BREAKS: list[Any] = [faults.Kill(), faults.Cut(), faults.Cut(clean=True)]
+_CLASSICS: list[tuple[Sequence[str], list[Any]]] = [
+    (_AT_WORK, _BREAKS),  # it ran, and the answer is lost
+    (_AT_WORK, [faults.Lag(_NEVER)]),  # it ran, and the answer is too late
+    (["written", "asked"], [*_BREAKS, faults.Hang(_NEVER)]),  # it may look the same, and not have run
+    (
+        ["written", "finished", "asked"],
+        [[faults.Refuse(seconds), faults.Kill()] for seconds in SPELLS[2:]],
+    ),  # an outage
+    (["started", "asked", "finished", "written"], [faults.Cancel()]),
+]
+_HTTP_CLASSICS: list[tuple[Sequence[str], list[Any]]] = [
+    (["written"], [faults.Status(status, forwarded=True) for status in (502, 504, 502, 503, 500)]),
+    (["written"], [faults.Status(503), faults.Status(429, headers={"retry-after": "1"}), faults.Expire()]),
+]
+_NTH = (1, 1, 1, 2, 2, 2, 3, 3, 4, 5)
 _MEANWHILE: list[list[steps.ScriptStep]] = [
     [steps.Delay(seconds) for seconds in SECONDS],
     [steps.Progress(1), steps.Progress(2, 4)],
@@ -93,16 +111,27 @@ _STAND_INS: tuple[Any, ...] = (None, "", 0, -1, 1.5, True, [], {}, "1", [None], 
 
 
 def schedules(transport: str | None = None, *, max_faults: int = 6) -> SearchStrategy[list[faults.Fault]]:
-    """Lists of faults with waits between them. Given a transport, only the faults that apply to it.
+    """Lists of faults, most of them at events and some by the clock. Given a transport, only those that apply to it.
 
     `BreakStore` is not among them, since it needs a binding that signs in.
     """
     if transport is not None:
         check_choice("transport", transport, TRANSPORTS)
     kinds = {None: _BYTES + _PIPES + _HTTP, "messages": _PIPES, "stdio": _BYTES + _PIPES}.get(transport, _BYTES + _HTTP)
-    timed = st.tuples(st.sampled_from((0, *SECONDS)), _one_of(_ANYWHERE + kinds))
-    return st.lists(timed, max_size=max_faults).map(
-        lambda pairs: [each for wait, fault in pairs for each in ((faults.Wait(wait), fault) if wait else (fault,))]
+    classics = _CLASSICS + _HTTP_CLASSICS * (transport not in ("messages", "stdio"))
+    any_fault, nth = _one_of(_ANYWHERE + kinds), st.sampled_from(_NTH)
+    ways: list[SearchStrategy[Any]] = [
+        *(st.builds(faults.When, st.sampled_from(events), st.sampled_from(then), nth) for events, then in classics),
+        st.builds(faults.When, st.just("waiting"), st.just(faults.Cancel()), st.integers(1, 8)),
+        st.builds(faults.When, st.sampled_from(faults.EVENTS), any_fault, nth, st.sampled_from([None, "tools/call"])),
+    ]
+    timed = st.tuples(st.sampled_from((0, *SECONDS)), any_fault).map(
+        lambda pair: (faults.Wait(pair[0]), pair[1]) if pair[0] else pair[1:]
+    )
+    by_the_clock = st.lists(timed, max_size=max_faults // 2)
+    # Each `When` goes first, so that no `Wait` keeps it from seeing its event.
+    return st.tuples(st.lists(st.one_of(ways), max_size=max_faults), st.just([]) | by_the_clock).map(
+        lambda parts: [*parts[0], *(each for pair in parts[1][: max_faults - len(parts[0])] for each in pair)]
     )
 
 
