@@ -100,7 +100,7 @@ def test_a_call_that_waits_does_not_go_on_as_the_next_account(waits_for):
         elicitation_callback=lambda *_: server.later(2, types.ElicitResult(action="accept")),
     )
     server.faults.extend([429] if waits_for == "a retry" else [])
-    call = client.call_tool("work", {"n": 1, "ask": waits_for == "a person"})
+    call = client.call_tool("work", {"n": 1, "ask": waits_for == "a person"}, idempotent=True)
     server.advance(1)
     sign_in(auth, BOB)
     with pytest.raises(AuthError, match="account has changed"):

@@ -244,7 +244,7 @@ WAITING = [
     ("change", "user_ann", 5),
     *calls("work"),
     ("fault", 429, 0),
-    *calls("work"),
+    *calls("private"),
     ("change", "user_ann", 5),
     ("stall", None, 0),
     *calls("work"),

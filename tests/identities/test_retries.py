@@ -27,20 +27,20 @@ def test_only_what_did_not_run_or_is_safe_is_sent_again(mishap, kind):
     server, client = failing(mishap)
     call = client.read_resource("private:a") if kind == "resource" else client.call_tool("t", idempotent=kind != "tool")
     server.advance(60)
-    again = mishap == 429 or (mishap != 401 and kind != "tool")
+    again = mishap != 401 and kind != "tool"
     assert (len(server.requests), call.exception() is None) == (1 + again, again)
 
 
 def test_it_is_off_until_switched_on():
     server, client = failing(429, retry=None)
     with pytest.raises(HttpError):
-        server.wait(client.call_tool("work"))
+        server.wait(client.call_tool("work", idempotent=True))
 
 
 def test_retry_after_is_heeded_and_the_attempts_are_counted():
     server, client = failing(429, 429, 429)
-    with pytest.raises(HttpError, match="not run"):
-        server.wait(client.call_tool("work"))
+    with pytest.raises(HttpError, match="429"):
+        server.wait(client.call_tool("work", idempotent=True))
     first, second = (later - earlier for earlier, later in pairwise(server.times))
     assert 2 <= first < 2.3 and 2 <= second < 2.6
 
@@ -48,7 +48,7 @@ def test_retry_after_is_heeded_and_the_attempts_are_counted():
 def test_a_wait_that_would_pass_the_deadline_is_not_begun():
     server, client = failing(429, 429, retry=Retry(attempts=9), read_timeout_seconds=3)
     with pytest.raises(HttpError) as raised:
-        server.wait(client.call_tool("work"))
+        server.wait(client.call_tool("work", idempotent=True))
     assert raised.value.retry_after_seconds == 2 and len(server.requests) == 2 and server.time < 3
 
 

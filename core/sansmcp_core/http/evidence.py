@@ -19,7 +19,8 @@ import json
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS, TASK_REQUESTS
 
-# A status, the header that must come with it, and what that header must hold.
+# A status, the header that must come with it, and what that header must hold. A 429 or 503 with Retry-After is
+# not here: it says when to come back, and a tool that meets a limit halfway through its work may well pass it on.
 TURNED_AWAY = {
     307: ("location", ""),  # RFC 9110, 15.4.8
     308: ("location", ""),  # RFC 9110, 15.4.9
@@ -27,7 +28,6 @@ TURNED_AWAY = {
     403: ("www-authenticate", "insufficient_scope"),  # spec: Authorization, scope challenge handling
     405: ("allow", ""),  # RFC 9110, 15.5.6
     407: ("proxy-authenticate", ""),  # RFC 9110, 15.5.8
-    429: ("retry-after", ""),  # RFC 6585, 4
 }
 
 

@@ -47,7 +47,7 @@ def test_a_status_alone_may_come_from_a_tool_that_ran(connect_to, status, words)
         (403, {"www-authenticate": 'Bearer error="insufficient_scope"'}, False),
         (405, {"allow": "GET"}, False),
         (407, {"proxy-authenticate": "Basic"}, False),
-        (429, {"retry-after": "1"}, False),
+        (429, {"retry-after": "1"}, True),
         (307, {"location": "https://b.test/mcp"}, False),
         (307, {}, True),
         (303, {"location": "/done"}, True),
