@@ -15,6 +15,7 @@ from sansmcp.providers import (
     ToolCall,
     model_content,
 )
+from sansmcp.server import Context
 from sansmcp.types import CallToolResult, Tool
 from sansmcp_core import read_exactly
 
@@ -183,3 +184,18 @@ def test_a_call_keeps_the_arguments_that_it_was_made_from():
     call = Toolbox([ADD]).call(ADD.name, arguments)
     arguments["order"]["id"] = 2
     assert call.arguments == {"order": {"id": 1}}
+
+
+@pytest.mark.anyio
+async def test_calls_that_are_awaited_later_send_what_arun_was_given():
+    server, meta, runs = MCPServer("shop"), {}, []
+
+    @server.tool()
+    def ship(order: int, context: Context) -> str:
+        return f"{order} for {context.meta['com.example/user']}"
+
+    async with Client(server) as client:
+        call = Toolbox((await client.list_tools()).tools).call("ship", {"order": 0})
+        for call.arguments["order"], meta["com.example/user"] in (1, "ann"), (2, "bob"):
+            runs.append(call.arun(client, meta=meta))
+        assert [(await run).text for run in runs] == ["1 for ann", "2 for bob"]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sansmcp import LocalError, MCPError, SessionNotFoundError, types
 from sansmcp_core import requests
@@ -70,13 +71,19 @@ def _sdk_error(error: MCPError) -> Exception:
 class CopyingArguments:
     """For the SDK's client and session, which would read a dict only when awaited, and send a secret as its mask."""
 
-    def call_tool(self, name: str, arguments: Any = None, *args: Any, **options: Any) -> Any:
-        return super().call_tool(name, _copied(arguments), *args, **options)  # type: ignore[misc]
+    if not TYPE_CHECKING:  # a checker goes on seeing the SDK's signatures
 
-    def get_prompt(self, name: str, arguments: Any = None, *args: Any, **options: Any) -> Any:
-        return super().get_prompt(name, _copied(arguments), *args, **options)  # type: ignore[misc]
+        def call_tool(self, name: str, arguments: Any = None, *args: Any, **options: Any) -> Any:
+            return super().call_tool(name, _copied(arguments), *args, **_with_own_meta(options))
+
+        def get_prompt(self, name: str, arguments: Any = None, *args: Any, **options: Any) -> Any:
+            return super().get_prompt(name, _copied(arguments), *args, **_with_own_meta(options))
 
 
 def _copied(arguments: Any) -> Any:
     """As one of our own calls would hold them."""
     return arguments and (requests.call_tool("any", arguments).params or {})["arguments"]
+
+
+def _with_own_meta(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: deepcopy(value) if name == "meta" else value for name, value in options.items()}

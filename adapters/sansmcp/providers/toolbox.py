@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from copy import deepcopy
 from difflib import get_close_matches
 from hashlib import sha256
@@ -58,14 +58,23 @@ class ToolCall:
         except (MCPError, UsageError) as error:
             return self._explained(error)
 
-    async def arun(self, client: Client | ClientGroup, **options: Unpack[RunOptions]) -> types.CallToolResult:
-        """As `run`, on an async client. Cancelling it cancels the call."""
+    def arun(
+        self, client: Client | ClientGroup, **options: Unpack[RunOptions]
+    ) -> Coroutine[Any, Any, types.CallToolResult]:
+        """As `run`, on an async client. Cancelling it cancels the call. What it sends is fixed before it is awaited."""
+        if meta := options.get("meta"):
+            options["meta"] = deepcopy(dict(meta))
+        if headers := options.get("headers"):
+            options["headers"] = dict(headers)
+        return self._arun(client, deepcopy(self.arguments), options)
+
+    async def _arun(self, client: Client | ClientGroup, arguments: Json, options: RunOptions) -> types.CallToolResult:
         if hasattr(client, "__enter__"):
             raise UsageError(f"A {type(client).__name__} needs `call.run(...)`")
         if self.problem is not None:
             return _failed(f"{self.problem} {NOT_RUN}")
         try:
-            return await client.call_tool(self.name, self.arguments, **options)
+            return await client.call_tool(self.name, arguments, **options)
         except (MCPError, UsageError) as error:
             return self._explained(error)
 
