@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from threading import Event
 from typing import Any, NamedTuple
 
-from sansmcp_core import Extension, Question
+from sansmcp_core import Extension, Question, Session
 from sansmcp_core.machine.binding import AnyBinding
 
 from .reactor import Callback
@@ -25,3 +25,4 @@ class Route(NamedTuple):
     # Ends what the links share, once the machine has closed. It gets the seconds for each step, and what to call next.
     close_opener: Callable[[float, Callback], object] = lambda seconds, then: then()
     secrets: Collection[str] = ()  # to keep out of errors, beyond those that the binding knows of
+    new_session: Callable[..., Session] = Session  # a `World` has one that it can watch
