@@ -164,3 +164,38 @@ def test_a_recording_is_judged(tmp_path):
     assert [each for each in judge_recording(path) if not each.is_warning] == []
     path.write_text("".join([*lines, next(line for line in reversed(lines) if '"result"' in line)]), "utf-8")
     assert [each.rule for each in judge_recording(path) if not each.is_warning] == ["answered-twice"]
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [
+        ("Traceback (most recent call last):\n  File 'a.py'\nOSError: full", ["exception"]),
+        ("Error executing tool count: 'NoneType' object has no attribute 'x'", ["exception"]),
+        ("Cannot read properties of undefined (reading 'x')", ["exception"]),
+        ("Error: no\n    at count (file:///a.js:1:2)", ["exception"]),
+        ("KeyError: 'x'", ["exception"]),
+        ("FileNotFoundError: a.txt", ["exception?"]),
+        ("Error executing tool count", ["exception?"]),
+        ("MCP error -32602: Output validation error: n is missing", ["output-schema"]),
+        ("Error executing tool count: 1 validation error for countOutput", ["output-schema"]),
+        ("Error executing tool count: 1 validation error for countArguments", []),
+        ("ValidationError: n must be even", []),
+    ],
+)
+def test_a_bug_that_is_wrapped_as_a_tools_failure(text, rules):
+    failure = {"content": [{"type": "text", "text": text}], "isError": True}
+    assert Talk().calling().answer(failure).rules == rules
+    assert Talk().calling({"name": "count", "arguments": {}}).answer(failure).rules == []
+
+
+@pytest.mark.parametrize(("arguments", "rules"), [({"code": "a"}, ["exception?"]), ({"word": "NameError"}, [])])
+def test_an_exception_may_be_the_callers_own(arguments, rules):
+    talk = Talk().calling({"name": "count", "arguments": {"n": 1, **arguments}})
+    assert talk.answer({"content": [{"type": "text", "text": "NameError"}], "isError": True}).rules == rules
+
+
+def test_error_0_is_a_fit_answer_only_to_a_cancelled_call():
+    assert Talk().calling().refuse(0).rules == ["internal-error"]
+    talk = Talk().calling()
+    talk.judge.observe(Traced("sent", {"method": "notifications/cancelled", "params": {"requestId": talk.id}}))
+    assert talk.refuse(0, "Request cancelled").rules == []

@@ -13,7 +13,7 @@ LONGEST_READ = 4000  # characters of a description or a refusal
 QUOTED = re.compile(r"""(?<!\w)'([^'\n]{1,200})'(?!\w)|"([^"\n]{1,200})"|`([^`\n]{1,200})`""")
 # What follows such words is a list of samples, even with no quotes.
 INTRODUCED = re.compile(
-    r"(?i)\b(?:e\.g\.|for example|such as|like|examples?:|one of|available(?: \w+)?:|defaults? to|default:)[:,]?\s+"
+    r"(?i)\b(?:e\.g\.|for example|such as|examples?:|one of|available(?: \w+)?:|defaults? to|default:)[:,]?\s+"
     r"(.{1,200}?)(?:\.\s|\.?$|[;)])",
     re.MULTILINE,
 )

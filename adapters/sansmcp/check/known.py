@@ -59,9 +59,11 @@ class Known:
             if len(self._sightings) > MOST_KEPT:
                 del self._sightings[next(iter(self._sightings))]
 
-    def forget(self, value: Any) -> None:
+    def forget(self, value: Any, name: frozenset[str]) -> None:
         """The server says that there is no such thing."""
-        self._sightings = {key: each for key, each in self._sightings.items() if each.value != value}
+        self._sightings = {
+            key: each for key, each in self._sightings.items() if each.value != value or not name & each.name
+        }
 
     def take_listings(self, listed: Mapping[str, list[Any]]) -> None:
         """The resources' names, and what their URIs have in the places of a template's variables."""
@@ -99,9 +101,11 @@ class Known:
         def score(each: Sighting) -> int:
             is_named = name <= each.name or (bool(each.name) and each.name <= name and each.name <= VAGUE)
             is_of_kind = any(name & words and kind.fullmatch(str(each.value)) for kind, words in KINDS.items())
-            is_related = (name - VAGUE) & (each.name | each.context) or description & each.name
+            is_related = (name - VAGUE) & (each.name | each.context)
+            is_described = description & each.name
             is_about_the_same = name <= VAGUE and owner & (each.name | each.context)
-            return 4 * is_named + 3 * is_of_kind + 2 * bool(is_about_the_same) + bool(is_related) + each.was_accepted
+            hints = 2 * bool(is_about_the_same or is_described) + bool(is_related)
+            return 4 * is_named + 3 * is_of_kind + hints + each.was_accepted
 
         scored = [(score(each), each.value) for each in reversed(self._sightings.values())]
         return sorted(scored, key=lambda pair: -pair[0])

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 from attrs import evolve
 from hypothesis import strategies as st
 
+from sansmcp_core.inspection.shapes import members
+
 from .feeding import feed
 from .hints import words_of
 from .known import Known
@@ -38,6 +40,7 @@ class Plan:
         self._searches: dict[str, Search] = {}  # by label
         self._simplest: dict[str, Json] = {}
         self._accepted: dict[str, Json] = {}  # by label: the latest arguments that succeeded
+        self._given: dict[str, Json] = {}  # by label: the structured content of that success
         self._risks: dict[str, int] = {}  # by label
         self.supplied: Mapping[str, Supplied] = {}
         self.known = Known()
@@ -101,10 +104,23 @@ class Plan:
         return self._one_offer(Step(kind, name), self._values[label])
 
     def _search(self, label: str) -> Cases:
+        likely: Json = {}
+        if (maker := self._maker_for(label)) is not None:  # what it made before may be gone by now
+            yield from self._search_from(maker, self._accepted[maker])
+            likely = {**self._accepted[maker], **self._given[maker]}
+        yield from self._search_from(label, likely)
+
+    def _search_from(self, label: str, likely: Json) -> Cases:
         with suppress(CannotDrawError):  # its own check tells of that
             if label not in self._simplest:
                 self._simplest[label] = self._values[label].simplest()
-            yield from self._searches[label].cases(self._simplest[label])
+            yield from self._searches[label].cases(self._accepted.get(label, self._simplest[label]), likely)
+
+    def _maker_for(self, label: str) -> str | None:
+        """For a tool such as `delete_chart`, one such as `create_chart` that has succeeded."""
+        noun = words_of(label.partition(" ")[2]) - REMOVING_WORDS
+        makers = (each for each in self._accepted if self._risks[each] in (ADDS, CHANGES) and noun < words_of(each))
+        return next(makers, None) if noun and self._risks[label] == REMOVES else None
 
     def add_server(self, listed: Mapping[str, list[Any]], declared: Json) -> None:
         """The checks that are about no one tool, prompt or template."""
@@ -190,9 +206,10 @@ class Plan:
         for each, result in played.results:
             self.known.take_result(each, result)
             if each.label in self._searches and self._values[each.label].fits(each.arguments):
-                if each.label not in self._accepted:  # later ones are edge cases, which suit nobody else
+                if each.label != check or check not in self._accepted:  # its own later ones are odd, and suit no other
                     self._searches[each.label].learn(each.arguments)
                 self._accepted[each.label] = each.arguments
+                self._given[each.label] = members(result, "structuredContent")
         step = case[0]
         if check != step.label or step.answer != ANSWERS[0] or not self._values[check].fits(step.arguments):
             return

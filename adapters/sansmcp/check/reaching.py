@@ -6,7 +6,7 @@ that the refusal names. A refusal in new words means that the call got further, 
 
 import json
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -15,13 +15,14 @@ from attrs import define, evolve, frozen
 from sansmcp_core.inspection.verdicts import gist
 from sansmcp_core.testing.strategies.texts import address_format
 
-from .hints import ENDING, examples_in, is_safe, lines_about, words_of
-from .known import FILE_WORDS, Known, Sighting
+from .hints import ENDING, QUOTED, examples_in, is_safe, lines_about, words_of
+from .known import FILE_WORDS, LONGEST, Known, Sighting
 from .player import Played
 from .steps import Step
 from .values import ABSENT, LARGEST_BOUND, Json, Path, Values, replaced, schema_at
 
 TRIES = 25  # in one search
+PATIENCE = 8  # changes that are tried after one refusal
 MOST_CHOICES = 12  # for one place
 DEEPEST = 4  # of the places that are filled
 LIKELY = 3  # the score from which a known value goes before a plain one
@@ -52,9 +53,17 @@ class _Attempt:
     """Arguments that were refused in new words, and the changes to them that are still to be tried."""
 
     arguments: Json
-    gist: str
+    refusal: str
+    blamed: list[Slot]
     changes: Iterator[tuple[Slot, Any]]
     tries: int = 0
+
+    @property
+    def key(self) -> tuple[str, list[Path]]:
+        return gist(self.refusal), [each.path for each in self.blamed]
+
+    def blames(self, slot: Slot) -> bool:
+        return slot.path in self.key[1]
 
 
 class Search:
@@ -81,40 +90,52 @@ class Search:
         singly = (replaced(base, slot.path, each) for slot in self._slots(base) for each in self._examples(slot))
         return filter(self._values.fits, chain(changed, singly))
 
-    def cases(self, simplest: Json) -> Generator[list[Step], Played, None]:
-        """Until one succeeds. Search again once other tools have changed the server, or shown more of it."""
+    def cases(self, simplest: Json, likely: Json) -> Generator[list[Step], Played, None]:
+        """Until one succeeds. It begins with the `likely` values, by name, where it needs them.
+
+        Search again once other tools have changed the server, or shown more of it.
+        """
         self._searches += 1
-        attempts: list[_Attempt] = []
-        tried = [guess := self.first_guess(simplest)]
-        arguments, slot, change = guess, None, ""
-        for _ in range(TRIES):
-            played = yield [evolve(self._bare, arguments=arguments)]
-            if played.refusal is None:
-                return
-            blamed = [each for each in self._slots(arguments) if _quotes(played.refusal, each.value)]
-            if len(blamed) == 1 and NO_SUCH_THING.search(played.refusal):
-                if blamed[0].path[0] in self._values.fixed and len(self._choices(blamed[0])) < 2:
-                    return  # nothing else matters until another tool has made it
-                self._known.forget(blamed[0].value)
-            is_new = gist(played.refusal) not in [each.gist for each in attempts]
-            if is_new and (slot is None or [each.path for each in blamed] != [slot.path]):
-                attempts.append(_Attempt(arguments, gist(played.refusal), self._changes(arguments, played.refusal)))
-            else:
-                self._in_vain.add(change)
-            while arguments in tried or change in self._in_vain or not self._values.fits(arguments):
-                if not (left := [each for each in reversed(attempts) if each.tries < TRIES]):
-                    return
-                attempt = min(left, key=lambda each: each.tries)
-                if (found := next(attempt.changes, None)) is None:
-                    attempt.tries = TRIES
-                    continue
-                slot, value = found
-                arguments, change = (
-                    replaced(attempt.arguments, slot.path, value),
-                    repr((attempt.gist, slot.path, value)),
-                )
-            attempt.tries += 1
+        guess = self.first_guess(simplest)
+        better = self._with_example(guess, {name: likely[name] for name in guess if name in likely})
+        tried = [better if self._values.fits(better) else guess]
+        if (refusal := (yield [evolve(self._bare, arguments=tried[0])]).refusal) is None:
+            return
+        attempts = [self._refused(tried[0], refusal)]
+        if NO_SUCH_THING.search(refusal) and any(self._has_no_other(each) for each in attempts[0].blamed):
+            return  # nothing else matters until another tool has made it
+        while len(tried) < TRIES and (left := [each for each in reversed(attempts) if each.tries < PATIENCE]):
+            parent = min(left, key=lambda each: each.tries)
+            if (found := next(parent.changes, None)) is None:
+                parent.tries = PATIENCE
+                continue
+            slot, value = found
+            arguments, change = replaced(parent.arguments, slot.path, value), repr((parent.key, slot.path, value))
+            if arguments in tried or change in self._in_vain or not self._values.fits(arguments):
+                continue
+            parent.tries += 1
             tried.append(arguments)
+            if (refusal := (yield [evolve(self._bare, arguments=arguments)]).refusal) is None:
+                return
+            child = self._refused(arguments, refusal)
+            is_worse = child.blames(slot) and not parent.blames(slot) and slot.value is not ABSENT
+            if is_worse or child.key in [each.key for each in attempts]:
+                if not NO_SUCH_THING.search(refusal) or is_worse:  # or another tool may yet make it
+                    self._in_vain.add(change)
+                continue
+            attempts.append(child)
+            if parent.blames(slot) and not child.blames(slot):  # that place is mended
+                parent.tries += PATIENCE // 2
+
+    def _refused(self, arguments: Json, refusal: str) -> _Attempt:
+        blamed = [each for each in self._slots(arguments) if _quoted_part(refusal, each.value) is not None]
+        blamed = [each for each in blamed if _names(refusal, each)] or blamed
+        if len(blamed) == 1 and NO_SUCH_THING.search(refusal):
+            self._known.forget(blamed[0].value, words_of(blamed[0].name))
+        return _Attempt(arguments, refusal, blamed, self._changes(arguments, refusal, blamed))
+
+    def _has_no_other(self, slot: Slot) -> bool:
+        return slot.path[0] in self._values.fixed and len(self._choices(slot)) < 2
 
     def learn(self, arguments: Json) -> None:
         """They were accepted, so they may suit other tools."""
@@ -123,22 +144,27 @@ class Search:
                 context = words_of(f"{self._bare.name} {slot.description}")
                 self._known.add(Sighting(slot.value, words_of(slot.name), context, was_accepted=True))
 
-    def _changes(self, arguments: Json, refusal: str) -> Iterator[tuple[Slot, Any]]:
+    def _changes(self, arguments: Json, refusal: str, blamed: list[Slot]) -> Iterator[tuple[Slot, Any]]:
         """For the places whose values the refusal quotes, then for those that it names, then for the others."""
-        groups: list[list[Slot]] = [[], [], [], []]
-        for slot in filter(self._is_leaf, self._slots(arguments)):
-            is_named = re.search(rf"(?i)(?<![\w-]){re.escape(slot.name)}(?![\w-])", refusal)
-            groups[0 if _quotes(refusal, slot.value) else 1 if is_named else 3 if slot.value is ABSENT else 2].append(
-                slot
-            )
 
-        def by_turns(slots: list[Slot], advice: str) -> Iterator[tuple[Slot, Any]]:
-            choices = [[(slot, each) for each in self._choices(slot, advice)] for slot in slots]
+        def by_turns(slots: Iterable[Slot], advice: str, most: int) -> Iterator[tuple[Slot, Any]]:
+            choices = [[(slot, each) for each in self._choices(slot, advice)[:most]] for slot in slots]
             return (each for turn in zip_longest(*choices) for each in turn if each is not None)
 
-        likely = chain(by_turns(groups[0], refusal), by_turns(groups[1], refusal))
-        yield from islice(likely, 2 * MOST_CHOICES)
-        yield from (each for turn in zip_longest(likely, by_turns(groups[2] + groups[3], "")) for each in turn if each)
+        for slot in blamed:  # where it quotes only a part of the value, it may tell what to put there
+            if (part := _quoted_part(refusal, slot.value)) not in (None, slot.value):
+                mended = (slot.value.replace(part, each) for each in self._advice(slot, refusal) if each != part)
+                yield from ((slot, each) for each in islice(mended, 3) if self._may_send(slot, each))
+        leaves = [*filter(self._is_leaf, self._slots(arguments))]
+        yield from by_turns(blamed, refusal, MOST_CHOICES)
+        named = [each for each in leaves if _names(refusal, each)]
+        yield from by_turns(sorted(named, key=lambda each: each.value is not ABSENT), refusal, MOST_CHOICES // 2)
+        yield from by_turns(leaves, "", MOST_CHOICES)
+
+    def _advice(self, slot: Slot, text: str) -> list[str]:
+        """The samples in a text, less the names of arguments."""
+        names = {slot.name, slot.value if isinstance(slot.value, str) else "", *self._values.names}
+        return [each for each in examples_in(text) if isinstance(each, str) and each not in names]
 
     def _choices(self, slot: Slot, refusal: str = "") -> list[Any]:
         """Values for a place, the likeliest first. Not all need fit it."""
@@ -162,7 +188,7 @@ class Search:
     def _scalars(self, slot: Slot, refusal: str) -> Iterator[Any]:
         name = words_of(slot.name)
         ranked = self._known.ranked(name, words_of(slot.description), words_of(self._bare.name))[: 4 * MOST_CHOICES]
-        advised = [each for each in examples_in(refusal) if each != slot.value and isinstance(each, str)]
+        advised = self._advice(slot, refusal)
         likely = [value for score, value in ranked if score >= LIKELY]
         if slot.types and "string" not in slot.types:
             yield from (*(int(each) for each in likely if re.fullmatch(r"\d{1,18}", str(each)) and "id" in name), 1, 2)
@@ -175,8 +201,8 @@ class Search:
         yield from (value for _, value in ranked if str(value).endswith(tuple(endings)))
         yield from (f"a{ending}" for ending in endings[:2])
         yield from map(str, (*advised[:4], *likely[:4], "a", f"new_{self._bare.name[:8]}_{self._searches}", "", "A"))
-        others = [value for _, value in ranked if isinstance(value, str)]
-        yield from (*others[:6], *(each for each in examples_in(self._description) if isinstance(each, str)), *others)
+        others = [value for _, value in ranked if isinstance(value, str) and len(value) <= LONGEST]
+        yield from (*others[:6], *self._advice(slot, self._description), *others)
 
     def _examples(self, slot: Slot) -> list[Any]:
         """The user's values if there are any, or else the schema's and those in its description."""
@@ -185,6 +211,8 @@ class Search:
         listed = [each for given in slot.get("examples") if isinstance(given, list) for each in given]
         found = [*listed, *slot.get("example"), *slot.get("default")]
         for each in examples_in(slot.description):
+            if each in self._values.names:  # it only refers to another argument
+                continue
             is_number = isinstance(each, str) and re.fullmatch(r"-?(0|[1-9]\d{0,6})(\.\d{1,9})?", each)
             found.append(json.loads(each) if is_number and "string" not in slot.types else each)
         return [each for each in found if each is not None and self._may_send(slot, each)][:MOST_CHOICES]
@@ -241,10 +269,22 @@ def _is_short(slot: Slot) -> bool:
     return all(isinstance(each, int) and each <= MOST_CHOICES for each in slot.get("minItems"))
 
 
-def _quotes(refusal: str, value: Any) -> bool:
-    """A value as short as a word of the refusal's own counts only between quotes, or at its end."""
+def _names(refusal: str, slot: Slot) -> bool:
+    return re.search(rf"(?i)(?<![\w-]){re.escape(slot.name)}(?![\w-])", _complaint(refusal)) is not None
+
+
+def _quoted_part(refusal: str, value: Any) -> str | None:
+    """The first thing that a refusal quotes, if that is `value` or a word in it. A longer value needs no quotes."""
     if not isinstance(value, str):
-        return False
-    return re.search(rf"""['"`]{re.escape(value)}['"`]|: {re.escape(value)}$""", refusal) is not None or (
-        len(value) > 3 and value in refusal
-    )
+        return None
+    if re.search(rf"""['"`]{re.escape(value)}['"`]|: {re.escape(value)}$""", _complaint(refusal)):
+        return value
+    first = QUOTED.search(refusal)
+    if first and (part := first[first.lastindex or 0]) in re.findall(r"\w{3,}", value):
+        return part
+    return value if len(value) > 3 and value in _complaint(refusal) else None
+
+
+def _complaint(refusal: str) -> str:
+    """Without the advice at its end, which quotes good values."""
+    return re.split(r"(?i)\. (?:use|available|valid|try)\b|, such as", refusal)[0]

@@ -1,0 +1,110 @@
+"""A run passes only for what it tested, and says so in each form of its report."""
+
+import json
+from math import inf
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import pytest
+
+from sansmcp import MCPServer
+from sansmcp.check import run
+from sansmcp.testing import check_server, server_tests
+from sansmcp_core import Violation
+from sansmcp_core.inspection.verdicts import Tally, weigh_hang
+from tests.checking.bugs import LEGACY, command_line, notebook
+from tests.cli.support import in_process
+
+READS = {"readOnlyHint": True}
+SHORT = {"seed": 0, "max_time": inf, "max_examples": 1}
+
+
+def shop():
+    server = MCPServer("shop")
+
+    @server.tool(annotations=READS)
+    def hours() -> str:
+        return "9 to 5"
+
+    @server.tool(annotations=READS)
+    def track(parcel: int) -> str:
+        return "On its way" if parcel == 4711 else f"Error: no parcel {parcel}"
+
+    return server
+
+
+def outcomes(report):
+    cases = ElementTree.fromstring(report.to_junit())
+    return {case.get("name"): [each.tag for each in case if each.tag != "system-out"] for case in cases}
+
+
+def test_a_tool_that_never_succeeded_is_not_tested():
+    report = check_server(shop(), **SHORT)
+    assert (report.passed, report.not_tested, report.to_json()["not_tested"]) == (True, ["track"], ["track"])
+    assert f"track  not tested: 0 of {report.tools['track'].calls} calls succeeded" in str(report)
+    assert report.tools["track"].refusal == "Error: no parcel 1"
+    assert (outcomes(report)["tool hours"], outcomes(report)["tool track"]) == ([], ["skipped"])
+
+
+def test_a_named_tool_that_never_succeeded_makes_the_run_incomplete():
+    report = check_server(shop(), tools=["hours", "track"], **SHORT)
+    assert (report.passed, list(report.incomplete)) == (False, ["tool track"])
+    assert outcomes(report)["tool track"] == ["error"]
+
+
+def test_in_pytest_it_fails_until_it_has_values():
+    with pytest.raises(pytest.fail.Exception, match="no call succeeded; pass `values`"):
+        server_tests(shop(), max_examples=1)("track")
+    server_tests(shop(), max_examples=1, values={"parcel": [4711]})("track")
+
+
+def test_a_tool_that_reaches_the_world_is_left_out_and_then_nothing_is_tested():
+    server, calls = MCPServer("news"), []
+    server.add_tool(lambda: calls.append(1), "headlines", annotations={**READS, "openWorldHint": True})
+    report = check_server(server, **SHORT)
+    assert (calls, list(report.incomplete), outcomes(report)["tools"]) == ([], ["tools"], ["error"])
+    with pytest.raises(pytest.fail.Exception, match="no tool was called"):
+        server_tests(server)(None)
+    assert check_server(server, all_tools=True, **SHORT).passed and calls
+
+
+def test_a_tool_that_the_time_did_not_reach_makes_the_run_incomplete(monkeypatch):
+    server, calls = MCPServer("slow"), []
+    for name in "ab":
+        server.add_tool(lambda: calls.append(1), name, annotations=READS)
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: 100 * len(calls)))
+    report = check_server(server)
+    assert (report.not_tested, report.incomplete["tool b"]) == (["b"], run.OUT_OF_TIME)
+
+
+def test_the_first_draw_is_not_charged_to_a_tool(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: now[-1]))
+    monkeypatch.setattr(run, "warm_up", lambda: now.append(100))
+    assert check_server(shop(), tools=["hours"], max_examples=1).passed and now == [0, 100]
+
+
+def test_the_command_has_a_code_for_incomplete_and_says_what_to_pass():
+    options = "--tool", "delete_note", "--max-examples", 1, "--max-time", 1000, "--json"
+    report = json.loads(in_process("check", command_line("", LEGACY), *options, code=9).stdout)
+    assert "pass --value NAME=VALUE" in report["incomplete"]["tool delete_note"]
+    assert report["tools"]["delete_note"]["refusal"] == "No such note"
+
+
+def test_a_large_number_does_not_excuse_a_tool_that_never_answers():
+    values = {"search": {"query": [""], "limit": [50]}}
+    report = check_server(notebook("hangs on empty text"), tools=["search"], values=values, timeout=1, **SHORT)
+    assert ("hang", "tool search") in [(each.rule, each.subject) for each in report.findings]
+
+
+@pytest.mark.parametrize(("number", "rule"), [(10, "hang"), (11, "slow")])
+def test_it_excuses_one_that_has_worked(number, rule):
+    assert weigh_hang(Violation("hang", "", ""), [({"n": [number]}, Tally(1, 1))]).rule == rule
+
+
+def test_the_commonest_refusal_is_that_of_valid_calls_whatever_they_quote():
+    tally = Tally()
+    for refusal, is_valid in [("Busy", True), ("No 'a'", True), ("No 'b'", True), *[("Wrong type", False)] * 3]:
+        tally.count(is_valid=is_valid, has_succeeded=False, refusal=refusal)
+    tally.count(is_valid=False, has_succeeded=True, refusal=None)
+    assert (tally.calls, tally.succeeded, tally.commonest_refusal) == (7, 0, "No 'a'")
