@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from math import inf
 
-from sansmcp_core import ConnectError, ConnectionClosedError, Framed, Framing, UsageError, WebSocketHandshake, printable
+from sansmcp_core import ConnectError, ConnectionClosedError, Framed, Framing, UsageError
+from sansmcp_core.bindings.websocket_handshake import WebSocketHandshake
+from sansmcp_core.protocol.errors import printable
 
 try:
     from wsproto import ConnectionType, WSConnection, events

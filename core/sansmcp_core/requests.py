@@ -44,32 +44,32 @@ if TYPE_CHECKING:
 Arguments: TypeAlias = "Mapping[str, Any] | _Dataclass | _AttrsClass | _PydanticModel"
 
 
-class Options(TypedDict, total=False):
+class CallOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None  # for this call's HTTP requests alone
     read_timeout_seconds: float | None  # of silence; None is the client's, and math.inf is none
     progress_callback: ProgressCallback | None
     meta: Mapping[str, Any] | None
 
 
-class CacheOptions(Options, total=False):
+class CacheOptions(CallOptions, total=False):
     cache_mode: CacheMode  # "refresh" fetches and stores; "bypass" neither reads nor stores
 
 
-class _InputOptions(TypedDict, total=False):
+class _RoundOptions(TypedDict, total=False):
     answer_inputs: bool  # False raises InputRequiredError in place of asking the callbacks
     input_responses: Mapping[str, Any] | None
     request_state: str | None
 
 
-class InputOptions(Options, _InputOptions, total=False):
+class InputOptions(CallOptions, _RoundOptions, total=False):
     pass
 
 
-class ReadOptions(CacheOptions, _InputOptions, total=False):
+class ReadOptions(CacheOptions, _RoundOptions, total=False):
     pass
 
 
-class ToolOptions(_InputOptions, total=False):
+class ToolOptions(_RoundOptions, total=False):
     headers: Mapping[str, str] | None
     meta: Mapping[str, Any] | None
     idempotent: bool  # running twice does no harm, so it may be sent again after a broken connection
@@ -147,12 +147,12 @@ def read_resource(uri: str, **options: Unpack[ReadOptions]) -> Request[models.Re
     return Request("resources/read", {"uri": check_text("uri", uri)}, **options)
 
 
-def subscribe_resource(uri: str, **options: Unpack[Options]) -> Request[models.EmptyResult]:
+def subscribe_resource(uri: str, **options: Unpack[CallOptions]) -> Request[models.EmptyResult]:
     """Ask for updates, which go to `message_handler`. Handshake era only; `listen` works in both."""
     return Request("resources/subscribe", {"uri": check_text("uri", uri)}, listening.subscribe, **options)
 
 
-def unsubscribe_resource(uri: str, **options: Unpack[Options]) -> Request[models.EmptyResult]:
+def unsubscribe_resource(uri: str, **options: Unpack[CallOptions]) -> Request[models.EmptyResult]:
     """Undo `subscribe_resource`."""
     return Request("resources/unsubscribe", {"uri": check_text("uri", uri)}, listening.unsubscribe, **options)
 
@@ -175,7 +175,7 @@ def complete(
     ref: models.PromptReference | models.ResourceTemplateReference | Mapping[str, str],
     argument: models.CompletionArgument | Mapping[str, str],
     context_arguments: Mapping[str, str] | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[CallOptions],
 ) -> Request[models.CompleteResult]:
     """Suggestions for `argument`, given as {"name": ..., "value": what has been typed so far}."""
     params = {
@@ -211,12 +211,12 @@ def iter_prompts(*, allow_partial: bool = False, **options: Unpack[CacheOptions]
     return Pages(partial(list_prompts, **_kept(options)), "prompts", allow_partial)
 
 
-def send_ping(**options: Unpack[Options]) -> Request[models.EmptyResult]:
+def send_ping(**options: Unpack[CallOptions]) -> Request[models.EmptyResult]:
     """Handshake era only."""
     return Request("ping", **options)
 
 
-def set_logging_level(level: models.LoggingLevel, **options: Unpack[Options]) -> Request[models.EmptyResult]:
+def set_logging_level(level: models.LoggingLevel, **options: Unpack[CallOptions]) -> Request[models.EmptyResult]:
     """Handshake era only; the setting `log_level` works in both."""
     check_choice("level", level, LOG_LEVELS)
     return Request("logging/setLevel", {"level": level}, calls.set_logging_level, **options)
@@ -266,13 +266,13 @@ def start_task(
     return Request("tools/call", _tool(name, arguments), tasks.start_task, read_timeout_seconds, **options)
 
 
-def get_task(task_id: str, **options: Unpack[Options]) -> Request[models.Task]:
+def get_task(task_id: str, **options: Unpack[CallOptions]) -> Request[models.Task]:
     """The task as it is now."""
     return Request("tasks/get", {"taskId": check_text("task_id", task_id)}, tasks.get_task, **options)
 
 
 def wait_task(
-    task_id: str, *, tool: str | None = None, answer_inputs: bool = True, **options: Unpack[Options]
+    task_id: str, *, tool: str | None = None, answer_inputs: bool = True, **options: Unpack[CallOptions]
 ) -> Request[models.CallToolResult]:
     """Follow a task to its result, checked if `tool` names its tool. Cancelling this wait leaves the task running."""
     params = {"taskId": check_text("task_id", task_id)}
@@ -281,7 +281,7 @@ def wait_task(
     )
 
 
-def update_task(task_id: str, input_responses: Mapping[str, Any], **options: Unpack[Options]) -> Request[None]:
+def update_task(task_id: str, input_responses: Mapping[str, Any], **options: Unpack[CallOptions]) -> Request[None]:
     """Answer a task's `input_requests`. Modern era only."""
     params = {
         "taskId": check_text("task_id", task_id),
@@ -290,12 +290,12 @@ def update_task(task_id: str, input_responses: Mapping[str, Any], **options: Unp
     return Request("tasks/update", params, tasks.update_task, **options)
 
 
-def cancel_task(task_id: str, **options: Unpack[Options]) -> Request[None]:
+def cancel_task(task_id: str, **options: Unpack[CallOptions]) -> Request[None]:
     """Ask the server to stop a task."""
     return Request("tasks/cancel", {"taskId": check_text("task_id", task_id)}, tasks.cancel_task, **options)
 
 
-def list_tasks(*, cursor: str | None = None, **options: Unpack[Options]) -> Request[models.ListTasksResult]:
+def list_tasks(*, cursor: str | None = None, **options: Unpack[CallOptions]) -> Request[models.ListTasksResult]:
     """One page of tasks. Revision 2025-11-25 only."""
     return Request("tasks/list", _page(cursor), **options)
 
@@ -305,7 +305,7 @@ def send_request(
     params: Any = None,
     *,
     idempotent: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[CallOptions],
 ) -> Request[Any]:
     """Any other request. The result is a model if the method is known or given as a `Method`, and else a dict.
 
@@ -325,7 +325,11 @@ def send_request(
 
 
 def iter_request(
-    method: Method, params: Mapping[str, Any] | None = None, *, allow_partial: bool = False, **options: Unpack[Options]
+    method: Method,
+    params: Mapping[str, Any] | None = None,
+    *,
+    allow_partial: bool = False,
+    **options: Unpack[CallOptions],
 ) -> Pages[Any]:
     """Every item of any other paged list, such as an extension's. `method.items` is the list's key in each page."""
     if not isinstance(method, Method) or method.items is None:

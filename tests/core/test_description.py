@@ -2,7 +2,8 @@
 
 import pytest
 
-from sansmcp_core import Config, Http1, Messages, Session, UserPool, models
+from sansmcp_core import Config, Http1, Messages, Session, models
+from sansmcp_core.hosting.users import UserPool
 from tests.core.test_negotiation import HANDSHAKE, PROBE, agreed, probing
 from tests.core.wire import CAPABILITIES, INFO, D, E, Wire, discovery, greeting
 

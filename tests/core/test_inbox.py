@@ -2,7 +2,8 @@
 
 import pytest
 
-from sansmcp_core import Changed, Gap, Inbox, Notified, Progressed, ResourceUpdated, ToolsListChanged, Warned, models
+from sansmcp_core import Changed, Gap, Notified, Progressed, ResourceUpdated, ToolsListChanged, Warned, models
+from sansmcp_core.machine.inbox import Inbox
 
 
 def log(number):

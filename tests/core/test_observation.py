@@ -2,7 +2,8 @@
 
 import pytest
 
-from sansmcp_core import Config, Observation, RequestTimeoutError, ServerError, models, requests
+from sansmcp_core import Config, RequestTimeoutError, ServerError, models, requests
+from sansmcp_core.protocol.observation import Observation
 from sansmcp_core.testing import ScriptedServer, World, steps
 
 ARGUMENT = {"name": "a", "value": "secret"}

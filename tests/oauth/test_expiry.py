@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sansmcp import OAuth
-from sansmcp_core import seconds_to_keep
+from sansmcp_core.oauth.step_records import seconds_to_keep
 from tests.oauth.test_oidc_provider import BACK
 from tests.referees.oidc import oidc_provider
 from tests.referees.redis_server import redis_server

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from attrs import Factory, asdict, define, evolve, frozen
 
-from sansmcp_core import printable
+from sansmcp_core.protocol.errors import printable
 
 STDERR_LINES = 15
 LONGEST_STEP = 300  # characters that are shown; the command has them all

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from mcp.shared.message import ClientMessageMetadata
 
-from sansmcp_core import ForeignHeaders
+from sansmcp_core.bindings.streamable.foreign import ForeignHeaders
 
 from .sdk import plain_message, session_message
 

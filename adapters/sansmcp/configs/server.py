@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from attrs import evolve, field, fields_dict, frozen
 
 from sansmcp.links.options import HttpOptions
-from sansmcp_core import Redactor, Timeouts, UsageError, find_secrets, printable
+from sansmcp_core import Redactor, Timeouts, UsageError, find_secrets
+from sansmcp_core.protocol.errors import printable
 
 if TYPE_CHECKING:
     from sansmcp.transports.built_in import BuiltInTransport, StdioServerParameters

@@ -13,9 +13,10 @@ from weakref import WeakValueDictionary
 from sansmcp.runtime.runtime import last_at_exit
 from sansmcp_core import AuthError, UsageError
 from sansmcp_core.oauth.kept_change import KeptChange
+from sansmcp_core.oauth.records import Document
 
 from .browser import POLL
-from .stores import LOCK_WAIT, Document, FileStore
+from .stores import LOCK_WAIT, FileStore
 
 STILL_WRITING = f"an earlier write has not ended within {LOCK_WAIT:g} s"
 EXIT_WAIT = 2.0  # seconds for which a program that ends waits for its unsaved tokens to be stored

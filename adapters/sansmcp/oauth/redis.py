@@ -13,7 +13,8 @@ from urllib.parse import quote
 
 from attrs import define
 
-from sansmcp_core import AuthError, UsageError, seconds_to_keep
+from sansmcp_core import AuthError, UsageError
+from sansmcp_core.oauth.step_records import seconds_to_keep
 
 try:
     import redis

@@ -10,11 +10,12 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
-from sansmcp_core import AuthError, seconds_to_keep
+from sansmcp_core import AuthError
+from sansmcp_core.oauth.records import Document
+from sansmcp_core.oauth.step_records import seconds_to_keep
 
-Document = dict[str, Any]
 LOCK_WAIT = 10.0  # seconds; it is held only for one read and one write
 EXPIRING = "expiring"  # beside the users' folders: an empty file for each that is to expire, with that time as its own
 

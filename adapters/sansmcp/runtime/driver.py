@@ -5,7 +5,8 @@ from functools import partial
 from math import inf
 from typing import Any, cast
 
-from sansmcp_core import KILL, Close, Closed, Ended, Input, Machine, Open, Process, Tcp, Tick, Unix, Write, shortage_in
+from sansmcp_core import KILL, Close, Closed, Ended, Input, Machine, Open, Process, Tcp, Tick, Unix, Write
+from sansmcp_core.protocol.errors import shortage_in
 
 from .reactor import Callback, Cancel, Link
 from .reporting import guarded, report_bug

@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 
-from sansmcp_core import ConnectError, LimitError, printable, shortage_in
+from sansmcp_core import ConnectError, LimitError
+from sansmcp_core.protocol.errors import printable, shortage_in
 
 from .spool import Spool
 

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 from attrs import evolve
 from opentelemetry import context, metrics, propagate, trace
 
-from sansmcp_core import Call, Observation, Ready, Redactor, Request, __version__
+from sansmcp_core import Call, Ready, Redactor, Request, __version__
+from sansmcp_core.protocol.observation import Observation
 
 OPERATION_DURATION, SESSION_DURATION = "mcp.client.operation.duration", "mcp.client.session.duration"
 BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)  # seconds, as the conventions advise

@@ -9,7 +9,8 @@ from contextvars import copy_context
 from inspect import isawaitable
 from typing import Any
 
-from sansmcp_core import LimitError, shortage_in
+from sansmcp_core import LimitError
+from sansmcp_core.protocol.errors import shortage_in
 
 from .reactor import Cancel, Done, Reactor
 from .reporting import shortage_as

@@ -15,7 +15,7 @@ from sansmcp_core.machine.binding import AnyBinding
 from sansmcp_core.server import Abandoned, Invoke, Offer, Responder
 
 from .context import Context, ResponderCommand
-from .workers import Threads
+from .workers import HandlerThreads
 
 logger = SpooledLogger("sansmcp.server")
 MAX_POSTED = 1024  # commands, past which a handler's thread waits for the reactor
@@ -40,7 +40,7 @@ class Serving:
         self._running.when_closed(on_closed)
         self._posted: deque[tuple[ResponderCommand, tuple[Any, ...]]] = deque()
         self._handlers: dict[Invoke, tuple[Context, Cancel]] = {}
-        self._threads = runtime.threads or Threads(runtime)
+        self._threads = runtime.threads or HandlerThreads(runtime)
         self._loop: EventLoop | None = None
         self._reactor_thread = threading.get_ident()
         servings.add(self)

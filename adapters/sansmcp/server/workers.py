@@ -12,7 +12,7 @@ from sansmcp.runtime.reactor import Callback, Cancel, Done, Reactor
 MAX_IDLE = 8  # threads
 
 
-class Threads:
+class HandlerThreads:
     """A thread for each plain function that is running, so none waits for another.
 
     The standard library's pool would keep the program from ending while a function is stuck.

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from sansmcp_core import ConnectError, UsageError, printable, redact_url
+from sansmcp_core import ConnectError, UsageError, redact_url
+from sansmcp_core.protocol.errors import printable
 
 GROUP = "sansmcp.transports"  # of entry points
 HTTP = ("http", "https")

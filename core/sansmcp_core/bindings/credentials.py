@@ -94,7 +94,7 @@ class WithCredentials(FullBinding):
         self.account: Account | None = None
         self.latest: list[FullBinding] = []  # the transport made last, by this binding or by a twin
         self.late_refusal: tuple[TransportCredentials, MCPError] | None = None  # of a connection that had been accepted
-        self._connection: _Connection | None = None
+        self._connection: _CredentialedConnection | None = None
 
     def one_user(self) -> bool:
         """Only a transport can say whether it adds credentials of its own. Before the first, nothing has been kept."""
@@ -110,7 +110,7 @@ class WithCredentials(FullBinding):
 
     def open(self, port: FullPort, owner: FullOwner) -> None:  # type: ignore[override]
         port.secrets.add(list(self.secrets))
-        self._connection = _Connection(self, port, owner)
+        self._connection = _CredentialedConnection(self, port, owner)
 
     def send(self, envelope: Envelope) -> None:
         assert self._connection is not None
@@ -126,12 +126,12 @@ class WithCredentials(FullBinding):
             self.http.release()
 
 
-class _Connection:
+class _CredentialedConnection:
     """One connection as its owner sees it, through as many refused attempts as it takes. The exchange's `Listener`."""
 
     def __init__(self, binding: WithCredentials, port: FullPort, owner: FullOwner) -> None:
         self.binding, self.port, self.owner = binding, port, owner
-        self._attempt: _Attempt | None = None
+        self._attempt: _TransportAttempt | None = None
         self._kept: list[Envelope] = []  # for the next attempt, until one is accepted
         self._is_connected = self._is_closed = False
         headers = list(binding.headers.items())
@@ -183,7 +183,7 @@ class _Connection:
             self.send(envelope)
 
     def _connect(self, exchange: HttpExchange, listener: Listener) -> Running:
-        self._attempt = _Attempt(self, TransportCredentials(dict(exchange.headers)), listener)
+        self._attempt = _TransportAttempt(self, TransportCredentials(dict(exchange.headers)), listener)
         return self._attempt
 
     def on_sent(self) -> None:
@@ -207,10 +207,12 @@ class _Connection:
         self.lose(error)
 
 
-class _Attempt:
+class _TransportAttempt:
     """One transport, made with one set of credentials. It is that transport's owner, and the exchange's `Running`."""
 
-    def __init__(self, connection: _Connection, credentials: TransportCredentials, listener: Listener) -> None:
+    def __init__(
+        self, connection: _CredentialedConnection, credentials: TransportCredentials, listener: Listener
+    ) -> None:
         self._connection, self._credentials, self._listener = connection, credentials, listener
         self._binding, self._owner = connection.binding, connection.owner
         self._starting = connection.port.after(0, self._start)

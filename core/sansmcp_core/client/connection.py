@@ -18,7 +18,7 @@ from sansmcp_core.protocol.jsonrpc import plain
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS, Method
 from sansmcp_core.protocol.revisions import LEGACY, LOG_LEVEL_KEY, MODERN
 
-from .features.cache import Cache, Slot, is_public
+from .features.cache import Cache, CacheSlot, is_public
 from .negotiation import identity
 from .negotiation.negotiator import Negotiator
 from .router import Router, Waiter
@@ -59,7 +59,7 @@ class Connection:
         self.mirror = Mirror(port.limits.max_known_tools)
         self._hooks = hooks
         self._cache = cache
-        self._discovery_slot: Slot | None = None  # where the probe's answer goes, if other users may have it
+        self._discovery_slot: CacheSlot | None = None  # where the probe's answer goes, if other users may have it
         self.deliver, self.failed, self.broke_rule = self.router.deliver, self.router.failed, self.router.broke_rule
         self.server: Ready | None = None  # from the latest negotiation; it is kept when the connection is lost
         self.answer: dict[str, Any] = {}  # the raw result that `server` was read from

@@ -60,7 +60,7 @@ COMPLAINTS = {
 Seen: TypeAlias = set[str | int] | None
 
 
-class Misfit(NamedTuple):
+class BrokenRule(NamedTuple):
     """The first rule that a value breaks. It is put into words only if it is the one reported."""
 
     keyword: str
@@ -68,8 +68,8 @@ class Misfit(NamedTuple):
     value: Any
     path: tuple[str | int, ...] = ()
 
-    def under(self, step: str | int) -> "Misfit":
-        return Misfit(self.keyword, self.rule, self.value, (step, *self.path))
+    def under(self, step: str | int) -> "BrokenRule":
+        return BrokenRule(self.keyword, self.rule, self.value, (step, *self.path))
 
     def __str__(self) -> str:
         kind = kind_of(self.value)
@@ -85,18 +85,18 @@ class Check:
         self._definitions = definitions
         self._patterns = patterns
         self._meter = meter
-        self._verdicts: dict[tuple[str, int], Misfit | None] = {}
+        self._verdicts: dict[tuple[str, int], BrokenRule | None] = {}
         self._choices: dict[tuple[int, str], set[str]] = {}
 
-    def visit(self, schema: Json | bool, value: Any, seen: Seen = None) -> Misfit | None:
+    def visit(self, schema: Json | bool, value: Any, seen: Seen = None) -> BrokenRule | None:
         """The first way in which `value` does not fit. Only if it fits is `seen` added to."""
         if isinstance(schema, bool):
             self._meter.spend(1)
-            return None if schema else Misfit("false", None, value)
+            return None if schema else BrokenRule("false", None, value)
         self._meter.spend(1 + len(schema) // 2)
         kind = kind_of(value)
         if (types := schema.get("type", kind)) != kind and not _has_type(value, kind, types):
-            return Misfit("type", types, value)
+            return BrokenRule("type", types, value)
         rest = UNEVALUATED.get(kind)
         own: Seen = set() if seen is not None or rest in schema else None
         rules = RULES_BY_KIND[kind]
@@ -114,10 +114,10 @@ class Check:
                 seen |= own
         return None
 
-    def _each(self, schema: Any, value: Any, places: Iterable[Any], seen: Seen) -> Misfit | None:
+    def _each(self, schema: Any, value: Any, places: Iterable[Any], seen: Seen) -> BrokenRule | None:
         for place in places:
             if schema is False and isinstance(place, str):
-                return Misfit("additionalProperties", place, value)
+                return BrokenRule("additionalProperties", place, value)
             if misfit := self.visit(schema, value[place]):
                 return misfit.under(place)
             if seen is not None:
@@ -126,7 +126,7 @@ class Check:
 
     # Schemas that apply to the same value
 
-    def _ref(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _ref(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         target = self._definitions[schema[keyword]]
         if seen is not None or not isinstance(value, dict | list):
             return self.visit(target, value, seen)
@@ -137,14 +137,14 @@ class Check:
             self._verdicts[key] = self.visit(target, value)
         return self._verdicts[key]
 
-    def _all_of(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _all_of(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         for inner in schema[keyword]:
             if misfit := self.visit(inner, value, seen):
                 return misfit
         return None
 
-    def _choose(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
-        fitting, nearest = 0, Misfit("anyOf", None, value)
+    def _choose(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
+        fitting, nearest = 0, BrokenRule("anyOf", None, value)
         for inner in schema[keyword]:
             if misfit := self.visit(inner, value, seen):
                 self._meter.spend(1)
@@ -154,17 +154,17 @@ class Check:
             else:
                 fitting += 1
         if keyword == "oneOf" and fitting > 1:
-            return Misfit(keyword, None, value)
+            return BrokenRule(keyword, None, value)
         return None if fitting else nearest
 
-    def _not(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
-        return None if self.visit(schema[keyword], value) else Misfit(keyword, None, value)
+    def _not(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
+        return None if self.visit(schema[keyword], value) else BrokenRule(keyword, None, value)
 
-    def _if(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _if(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         branch = "else" if self.visit(schema[keyword], value, seen) else "then"
         return self.visit(schema.get(branch, True), value, seen)
 
-    def _dependents(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _dependents(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         if not isinstance(value, dict):
             return None
         self._meter.spend(len(schema[keyword]) // 8)
@@ -176,46 +176,46 @@ class Check:
 
     # Rules on the value itself
 
-    def _one_of_values(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _one_of_values(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         rule = schema[keyword]
         if (choices := self._choices.get((id(schema), keyword))) is None:  # linear in the schema, so it is not counted
             choices = self._choices[id(schema), keyword] = {*map(canonical, rule if keyword == "enum" else [rule])}
-        return None if canonical(value, self._meter) in choices else Misfit(keyword, rule, value)
+        return None if canonical(value, self._meter) in choices else BrokenRule(keyword, rule, value)
 
-    def _bound(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _bound(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         measure = value if isinstance(value, int | float) else len(value)
-        return None if BOUNDS[keyword](measure, schema[keyword]) else Misfit(keyword, schema[keyword], value)
+        return None if BOUNDS[keyword](measure, schema[keyword]) else BrokenRule(keyword, schema[keyword], value)
 
-    def _costly(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _costly(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         rule = schema[keyword]
-        return None if COSTLY[keyword](rule, value, self._patterns, self._meter) else Misfit(keyword, rule, value)
+        return None if COSTLY[keyword](rule, value, self._patterns, self._meter) else BrokenRule(keyword, rule, value)
 
     # Arrays
 
-    def _prefix_items(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _prefix_items(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         for index, inner in enumerate(schema[keyword][: len(value)]):
             if misfit := self._each(inner, value, [index], seen):
                 return misfit
         return None
 
-    def _items(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _items(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         return self._each(schema[keyword], value, range(len(schema.get("prefixItems", ())), len(value)), seen)
 
-    def _contains(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _contains(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         count = sum(self._each(schema[keyword], value, [index], seen) is None for index in range(len(value)))
         fits = schema.get("minContains", 1) <= count <= schema.get("maxContains", count)
-        return None if fits else Misfit(keyword, count, value)
+        return None if fits else BrokenRule(keyword, count, value)
 
     # Objects
 
-    def _required(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _required(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         self._meter.spend(min(len(value), len(schema[keyword])) // 8)
         for name in schema[keyword]:
             if name not in value:
-                return Misfit("required", name, value)
+                return BrokenRule("required", name, value)
         return None
 
-    def _properties(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _properties(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         named = schema[keyword]
         self._meter.spend(min(len(value), len(named)) // 8)
         for name in named if len(named) <= len(value) else value:
@@ -226,7 +226,7 @@ class Check:
                     seen.add(name)
         return None
 
-    def _pattern_properties(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _pattern_properties(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         for pattern, inner in schema[keyword].items():
             self._meter.spend(1)
             names = [name for name in value if self._patterns.matches(pattern, name, self._meter)]
@@ -234,7 +234,7 @@ class Check:
                 return misfit
         return None
 
-    def _additional_properties(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _additional_properties(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         self._meter.spend(len(value) // 8)
         named = schema.get("properties", ())
         names = [name for name in value if name not in named]
@@ -243,7 +243,7 @@ class Check:
             names = [name for name in names if not self._patterns.matches(pattern, name, self._meter)]
         return self._each(schema[keyword], value, names, seen)
 
-    def _property_names(self, keyword: str, schema: Json, value: Any, seen: Seen) -> Misfit | None:
+    def _property_names(self, keyword: str, schema: Json, value: Any, seen: Seen) -> BrokenRule | None:
         for name in value:
             if misfit := self.visit(schema[keyword], name):
                 return misfit
@@ -317,7 +317,7 @@ def _has_type(value: Any, kind: str, types: str | list[str]) -> bool:
     return kind in allowed or (kind == "number" and "integer" in allowed and value % 1 == 0)
 
 
-def _nearness(misfit: Misfit) -> tuple[int, bool]:
+def _nearness(misfit: BrokenRule) -> tuple[int, bool]:
     """The branch that was meant is likely the one that got furthest, and was not turned away by a type or a tag."""
     turned_away = misfit.keyword in ("const", "anyOf") or (misfit.keyword == "type" and not misfit.path)
     return len(misfit.path) - turned_away, not turned_away

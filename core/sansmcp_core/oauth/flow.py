@@ -165,7 +165,7 @@ class Flow:
                 headers, body = request(url)
                 method = "POST" if body else "GET"
                 exchange = HttpExchange(method, url, [*COMMON_HEADERS, *headers], body, urgent=True, bare=True)
-                reader = _ResponseReader(self._http, self.port, exchange, self._resume)
+                reader = _ReplyReader(self._http, self.port, exchange, self._resume)
                 try:
                     reply: ProviderReply = yield
                 finally:
@@ -188,7 +188,7 @@ class Flow:
 StartFlow = Callable[[Callable[[Flow], Steps[Any]], Callable[[Any], None]], None]  # given a procedure and `on_done`
 
 
-class _ResponseReader:
+class _ReplyReader:
     """Gathers one response, and gives `then` the `ProviderReply` or an error."""
 
     def __init__(self, http: Http, port: FullPort, exchange: HttpExchange, then: Callable[[Any], None]) -> None:

@@ -17,7 +17,7 @@ from .urls import parse_url
 TOOL, PROMPT, URI = "gen_ai.tool.name", "gen_ai.prompt.name", "mcp.resource.uri"
 
 
-class _Subject(NamedTuple):
+class _SpanSubject(NamedTuple):
     attribute: str
     path: tuple[str, ...]  # to its value, within the params
     operation: str | None = None
@@ -25,12 +25,12 @@ class _Subject(NamedTuple):
 
 # method: what its calls are about
 SUBJECTS = {
-    "tools/call": _Subject(TOOL, ("name",), "execute_tool"),
-    "prompts/get": _Subject(PROMPT, ("name",)),
-    "completion/complete": _Subject(PROMPT, ("ref", "name")),
-    "resources/read": _Subject(URI, ("uri",)),
-    "resources/subscribe": _Subject(URI, ("uri",)),
-    "resources/unsubscribe": _Subject(URI, ("uri",)),
+    "tools/call": _SpanSubject(TOOL, ("name",), "execute_tool"),
+    "prompts/get": _SpanSubject(PROMPT, ("name",)),
+    "completion/complete": _SpanSubject(PROMPT, ("ref", "name")),
+    "resources/read": _SpanSubject(URI, ("uri",)),
+    "resources/subscribe": _SpanSubject(URI, ("uri",)),
+    "resources/unsubscribe": _SpanSubject(URI, ("uri",)),
 }
 
 
@@ -62,7 +62,7 @@ class Observation:
             if (subject := SUBJECTS.get(request.method)) is not None:
                 self._note_subject(subject, request.params)
 
-    def _note_subject(self, subject: _Subject, value: Any) -> None:
+    def _note_subject(self, subject: _SpanSubject, value: Any) -> None:
         if subject.operation is not None:
             self.attributes["gen_ai.operation.name"] = subject.operation
         for key in subject.path:

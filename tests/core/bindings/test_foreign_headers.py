@@ -2,7 +2,8 @@
 
 import pytest
 
-from sansmcp_core import ForeignHeaders, NotSentError
+from sansmcp_core import NotSentError
+from sansmcp_core.bindings.streamable.foreign import ForeignHeaders
 from sansmcp_core.protocol.revisions import PROTOCOL_VERSION_KEY
 
 META = {"_meta": {PROTOCOL_VERSION_KEY: "2026-07-28"}}

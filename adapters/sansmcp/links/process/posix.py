@@ -15,7 +15,7 @@ from sansmcp.runtime.runtime import last_at_exit
 from sansmcp.runtime.threads import in_thread
 from sansmcp_core import EOF, KILL, Ended, Exited, How, Process, Received, Timeouts, Writable
 
-from .starting import ErrLog, Stderr, why_not_started
+from .starting import ErrLog, StderrTail, why_not_started
 from .watchdog import Watchdog
 
 assert sys.platform != "win32"
@@ -30,7 +30,7 @@ _unattended: dict[subprocess.Popen[bytes], tuple[int, Watchdog]] = {}
 
 
 def open_process(reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog) -> Link:
-    link = _PosixChild(reactor, channel, report, Stderr(errlog))
+    link = _PosixChild(reactor, channel, report, StderrTail(errlog))
     link.start(target)
     return link
 
@@ -38,7 +38,7 @@ def open_process(reactor: Reactor, channel: int, target: Process, report: Report
 class _PosixChild:
     """The link to one process. It has ended when the process is reaped and its group is empty."""
 
-    def __init__(self, reactor: Reactor, channel: int, report: Report, stderr: Stderr) -> None:
+    def __init__(self, reactor: Reactor, channel: int, report: Report, stderr: StderrTail) -> None:
         self._reactor = reactor
         self._channel = channel
         self._report = report

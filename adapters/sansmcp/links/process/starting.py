@@ -11,7 +11,8 @@ from typing import IO, Any, TypeAlias
 
 from sansmcp.runtime.reactor import Callback, Reactor
 from sansmcp.runtime.spool import Spool
-from sansmcp_core import Process, printable, shortage_in
+from sansmcp_core import Process
+from sansmcp_core.protocol.errors import printable, shortage_in
 
 ErrLog: TypeAlias = IO[Any] | int | None  # None is `sys.stderr`, and `subprocess.DEVNULL` is nowhere
 TAIL_BYTES = 4096
@@ -38,7 +39,7 @@ def why_not_started(target: Process, error: Exception) -> str:
     return str(error.strerror if isinstance(error, OSError) else error)
 
 
-class Stderr:
+class StderrTail:
     """Passes a server's standard error on, and keeps its end for the error that its death will cause.
 
     A log that is stuck, closed, full or absent stops neither the server nor the reactor.

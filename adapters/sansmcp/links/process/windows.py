@@ -18,7 +18,7 @@ from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.threads import in_thread
 from sansmcp_core import EOF, KILL, Ended, How, Process, Received, Writable
 
-from .starting import ErrLog, Stderr, why_not_started
+from .starting import ErrLog, StderrTail, why_not_started
 
 RUNNABLE = (".com", ".exe", ".bat", ".cmd")
 BATCH = (".bat", ".cmd")
@@ -105,7 +105,7 @@ def _launch(target: Process) -> tuple["Popen[bytes]", Callable[[], object]]:
 def open_process(
     reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog, launch: Launcher = _launch
 ) -> Link:
-    link = _WindowsChild(reactor, channel, report, Stderr(errlog))
+    link = _WindowsChild(reactor, channel, report, StderrTail(errlog))
     link.start(target, launch)
     return link
 
@@ -113,7 +113,7 @@ def open_process(
 class _WindowsChild:
     """Each pipe belongs to one thread, which also closes it."""
 
-    def __init__(self, reactor: Reactor, channel: int, report: Report, stderr: Stderr) -> None:
+    def __init__(self, reactor: Reactor, channel: int, report: Report, stderr: StderrTail) -> None:
         self._reactor = reactor
         self._channel = channel
         self._report = report

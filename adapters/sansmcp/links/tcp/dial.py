@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 from sansmcp.runtime.reactor import Cancel, Done, Reactor
 from sansmcp.runtime.threads import in_thread
-from sansmcp_core import ConnectError, printable, shortage_in
+from sansmcp_core import ConnectError
+from sansmcp_core.protocol.errors import printable, shortage_in
 
 from .proxies import CannotConnect
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from sansmcp.links.options import HttpOptions
-from sansmcp_core import printable
+from sansmcp_core.protocol.errors import printable
 
 from .proxies import CannotConnect
 

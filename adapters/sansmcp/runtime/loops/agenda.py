@@ -15,7 +15,7 @@ from .selecting import Watched
 
 
 @define
-class _Timer:
+class _Appointment:
     callback: Callback | None  # None once it is cancelled
 
     def cancel(self) -> None:
@@ -28,11 +28,11 @@ class Agenda:
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self.watched = Watched(selector)
         self.posted: deque[Callback] = deque()
-        self._timers: list[tuple[float, int, _Timer]] = []  # a heap, by time and then by the order of asking
+        self._timers: list[tuple[float, int, _Appointment]] = []  # a heap, by time and then by the order of asking
         self._order = count()
 
     def call_at(self, when: float, callback: Callback) -> Cancel:
-        timer = _Timer(callback)
+        timer = _Appointment(callback)
         heappush(self._timers, (when, next(self._order), timer))
         return timer.cancel
 

@@ -44,7 +44,7 @@ def meta_that_matters(request: Request[Any]) -> dict[str, Any] | None:
     return without_neutral({**(inside if isinstance(inside, Mapping) else {}), **(request.meta or {})})
 
 
-class Slot(NamedTuple):
+class CacheSlot(NamedTuple):
     """Where a result will go, and what held when it was asked for."""
 
     method: str
@@ -93,7 +93,7 @@ class Cache:
 
     def slot(
         self, method: str, params: dict[str, Any] | None, account: Account, scope: Scope = NO_SCOPE
-    ) -> Slot | None:
+    ) -> CacheSlot | None:
         """None if the result of this request must not be kept."""
         params = params or {}
         if not self._port.config.cache or "inputResponses" in params or "requestState" in params:
@@ -105,13 +105,13 @@ class Cache:
             if scope.headers
             else {name: value for name, value in params.items() if name != "_meta"}
         )
-        return Slot(method, key, self._changes_to(method), account.stamp)
+        return CacheSlot(method, key, self._changes_to(method), account.stamp)
 
     def _changes_to(self, method: str) -> tuple[int, ...]:
         own = self._clearings, self._changes.get(method, 0)
         return own if self._public is None else own + self._public._changes_to(method)
 
-    def get(self, slot: Slot) -> dict[str, Any] | None:
+    def get(self, slot: CacheSlot) -> dict[str, Any] | None:
         key = slot.method, slot.params
         holder = self if self._public is None or key in self._entries else self._public
         entry = holder._entries.get(key)
@@ -121,7 +121,7 @@ class Cache:
         result: dict[str, Any] = read_exactly(entry.text)
         return result
 
-    def put(self, slot: Slot, result: dict[str, Any]) -> None:
+    def put(self, slot: CacheSlot, result: dict[str, Any]) -> None:
         key = slot.method, slot.params
         self._remove(key)
         if self._public is not None and is_public(result):

@@ -29,14 +29,14 @@ LOOKUP_PAUSE = 60.0  # seconds before the client lists the tools again after a l
 MAX_SCOPES = 16  # sets of a call's own headers and `meta` whose tools are remembered
 
 
-class Known(NamedTuple):
+class KnownTool(NamedTuple):
     """All that is kept of a tool. Keeping the rest alive would make the garbage collector walk it."""
 
     output_schema: str | None = None  # as JSON text, since the caller may edit the listed one
     execution: Any = None
 
 
-PLAIN = Known()
+PLAIN = KnownTool()
 
 
 class Catalogue:
@@ -46,7 +46,7 @@ class Catalogue:
         self._connection = connection
         self._runners = runners
         self._cache = cache
-        self._tools: dict[str, Known] = {}
+        self._tools: dict[str, KnownTool] = {}
         self._stamp = connection.account.stamp  # the tools are forgotten when the account's stamp changes
         self._outputs = Outputs(connection)
         self._listing: Runner[None] | None = None
@@ -88,7 +88,7 @@ class Catalogue:
         empty._outputs = self._outputs  # safe to share: a compiled schema is found by its whole text
         return empty
 
-    def get(self, name: str) -> Known | None:
+    def get(self, name: str) -> KnownTool | None:
         if self._stamp is not self._connection.account.stamp:  # another person may be offered other tools
             self.forget()
         known = self._tools.get(name)
@@ -152,7 +152,7 @@ class Catalogue:
                 if schema is None and execution is None:
                     known[name] = PLAIN
                 else:
-                    known[name] = Known(None if schema in (None, []) else json.dumps(schema), execution)
+                    known[name] = KnownTool(None if schema in (None, []) else json.dumps(schema), execution)
                     has_odd_schemas |= schema is not None and type(schema) is not dict
                 if type(tool.get("inputSchema")) is not dict:
                     has_odd_schemas = True
