@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from sansmcp_core import AuthError, Exchanges, OAuthSettings, SignInStep, UsageError, forget_tokens, requests
-from sansmcp_core.oauth.kept_change import KeptChange
+from sansmcp_core.oauth.records import KeptChange
 from tests.oauth.hosted import (
     REGISTER,
     RESOURCE_METADATA,

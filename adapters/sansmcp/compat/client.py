@@ -32,9 +32,8 @@ from mcp.client.session import DEFAULT_CLIENT_INFO
 
 from .detached import Detached
 from .dispatcher import Claimed, Dispatcher
-from .foreign import as_ours
 from .forwarding import SHORTEST_TIMEOUT
-from .transports import SdkTransport, stdio_client
+from .transports import SdkTransport, as_ours, stdio_client
 
 _serving: ContextVar[Client | None] = ContextVar("sansmcp_compat_serving", default=None)
 

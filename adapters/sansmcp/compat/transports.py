@@ -1,14 +1,15 @@
-"""Our transports, with the SDK's signatures and its `SessionMessage` on their streams."""
+"""Our transports, with the SDK's signatures and its `SessionMessage` on their streams; and the SDK's, as ours."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.shared.message import ClientMessageMetadata
 
 from sansmcp import (
     HttpOptions,
@@ -19,6 +20,7 @@ from sansmcp import (
     stdio_client as our_stdio_client,
     streamable_http_client as our_streamable_http_client,
 )
+from sansmcp_core.bindings.streamable.foreign import ForeignHeaders
 
 from .sdk import FAILURES, plain_message, sdk_errors, session_message
 
@@ -148,3 +150,34 @@ class _Outgoing(ObjectSendStream[Any]):
 
     async def aclose(self) -> None:
         """Leaving the transport is what closes it."""
+
+
+@asynccontextmanager
+async def as_ours(transport: Any) -> AsyncIterator[tuple[_SdkStreams, _SdkStreams]]:
+    async with transport as (read, write):
+        streams = _SdkStreams(read, write)
+        yield streams, streams
+
+
+class _SdkStreams:
+    """The SDK's HTTP transport expects its session to supply MCP's headers, so each message is given them."""
+
+    def __init__(self, read: Any, write: Any) -> None:
+        self._read, self._write = aiter(read), write
+        self._headers = ForeignHeaders()
+
+    async def send(self, message: dict[str, Any]) -> None:
+        item = session_message(message)
+        item.metadata = ClientMessageMetadata(headers=self._headers.to_send(message))
+        await self._write.send(item)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        item = await anext(self._read)
+        if isinstance(item, Exception):
+            return item
+        message = plain_message(item)
+        self._headers.received(message)
+        return message

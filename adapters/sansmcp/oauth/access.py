@@ -12,8 +12,7 @@ from weakref import WeakValueDictionary
 
 from sansmcp.runtime.runtime import last_at_exit
 from sansmcp_core import AuthError, UsageError
-from sansmcp_core.oauth.kept_change import KeptChange
-from sansmcp_core.oauth.records import Document
+from sansmcp_core.oauth.records import Document, KeptChange
 
 from .browser import POLL
 from .stores import LOCK_WAIT, FileStore

@@ -5,7 +5,7 @@ from threading import Event
 from typing import Any, NamedTuple
 
 from sansmcp_core import Extension, Question, Session
-from sansmcp_core.machine.binding import AnyBinding
+from sansmcp_core.machine.binding import Binding
 
 from .reactor import Callback
 from .runtime import Opener
@@ -14,7 +14,7 @@ from .runtime import Opener
 class Route(NamedTuple):
     """One connection's way to its server: the core's side, and the side that does the I/O."""
 
-    binding: AnyBinding
+    binding: Binding
     opener: Opener
     answerer: Callable[[Question, Event], Any] | None = None  # for what the binding asks, such as a sign-in
     extensions: Sequence[Extension] = ()  # those that its way of signing in needs to advertise

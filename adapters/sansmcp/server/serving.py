@@ -11,7 +11,7 @@ from sansmcp.runtime.reporting import SpooledLogger, report_bug
 from sansmcp.runtime.running import RunningMachine
 from sansmcp.runtime.runtime import EventLoop, Opener, Runtime
 from sansmcp_core import Change, Ended, How, Messages, Received, UsageError, Warned, Writable
-from sansmcp_core.machine.binding import AnyBinding
+from sansmcp_core.machine.binding import Binding
 from sansmcp_core.server import Abandoned, Invoke, Offer, Responder
 
 from .context import Context, ResponderCommand
@@ -28,7 +28,7 @@ class Serving:
         self,
         offer: Offer,
         servings: set["Serving"],
-        binding: AnyBinding,
+        binding: Binding,
         runtime: Runtime,
         opener: Opener,
         on_closed: Callback = lambda: None,

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
-from sansmcp.links.options import HttpOptions
+from sansmcp.links.options import HttpOptions, oauth_of
 from sansmcp.runtime.route import Route
 from sansmcp_core import Exchanges, Question, UsageError
 
-from .auth import oauth_of
 from .built_in import BuiltInTransport, streamable_or_sse
 from .http import for_one_user
 

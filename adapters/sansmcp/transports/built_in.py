@@ -14,7 +14,7 @@ from sansmcp.links.stream_types import Streams, Transport
 from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.route import Route
 from sansmcp_core import UsageError
-from sansmcp_core.machine.binding import AnyBinding
+from sansmcp_core.machine.binding import Binding
 
 from . import schemes
 from .openers import any_opener, plain_options, process_opener
@@ -42,7 +42,7 @@ class ForeignServer(Protocol):
 
 
 ServerLike: TypeAlias = (
-    "str | StdioServerParameters | ServerInMemory | ForeignServer | AnyBinding | Transport | Callable[[], Transport]"
+    "str | StdioServerParameters | ServerInMemory | ForeignServer | Binding | Transport | Callable[[], Transport]"
 )
 
 
@@ -153,7 +153,7 @@ def is_binding(target: object) -> bool:
     return all(hasattr(target, name) for name in ("open", "send", "close")) and not hasattr(target, "__aenter__")
 
 
-def binding_client(binding: AnyBinding, *, http_client: HttpClient = None) -> BuiltInTransport:
+def binding_client(binding: Binding, *, http_client: HttpClient = None) -> BuiltInTransport:
     """Any binding of the core, on the built-in links. `http_client` has the TLS settings and the proxy."""
     from sansmcp_core import Stdio
 
@@ -183,7 +183,7 @@ def with_settings(server: object, settings: HttpClient) -> BuiltInTransport:
     if isinstance(server, str):
         return http_client(server, http_client=settings)
     if is_binding(server):
-        return binding_client(cast(AnyBinding, server), http_client=settings)
+        return binding_client(cast(Binding, server), http_client=settings)
     raise UsageError("`http_client` and `auth` go with a URL; a transport takes its own `http_client`")
 
 
@@ -194,16 +194,17 @@ def http_client(url: str, *, http_client: HttpClient = None) -> BuiltInTransport
     return _over_http(url, http_client, streamable_or_sse)
 
 
-def streamable_or_sse(*args: Any, **options: Any) -> AnyBinding:
+def streamable_or_sse(*args: Any, **options: Any) -> Binding:
     """The binding for a bare http or https URL. It takes what `Streamable` does."""
     from sansmcp_core import Fallback, Sse, Streamable
 
     return Fallback(Streamable(*args, **options), Sse(*args, **options))
 
 
-def _over_http(url: str, http_client: HttpClient, bind: Callable[..., AnyBinding]) -> BuiltInTransport:
+def _over_http(url: str, http_client: HttpClient, bind: Callable[..., Binding]) -> BuiltInTransport:
     def route(blocking: bool) -> Route:
-        from .auth import oauth_of
+        from sansmcp.links.options import oauth_of
+
         from .http import prepare, transport_of
 
         http, headers, opener, answerer = prepare(str(url), http_client, blocking=blocking)

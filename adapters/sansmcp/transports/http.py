@@ -8,10 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sansmcp.links.options import HttpOptions, is_token_function
+from sansmcp.links.options import HttpOptions, is_token_function, oauth_of
 from sansmcp_core import ConnectError, UsageError
-
-from .auth import oauth_of
 
 if TYPE_CHECKING:
     from sansmcp.runtime.runtime import Opener

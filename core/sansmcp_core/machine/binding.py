@@ -8,7 +8,7 @@ and a `FullOwner`. bindings/guard.py makes a `FullBinding` of any other.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from sansmcp_core.protocol.call import Call
 from sansmcp_core.protocol.config import Limits
@@ -203,9 +203,6 @@ class FullBinding(Binding):
     def close(self) -> None:
         """Wind the connection down in bounded time, and tell the owner no more of it. It may be called again."""
         raise NotImplementedError
-
-
-AnyBinding: TypeAlias = Binding | FullBinding  # what a machine can be given
 
 
 def has_one_user(carrier: object) -> bool | Callable[[], bool]:

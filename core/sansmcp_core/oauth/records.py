@@ -1,7 +1,7 @@
 """What is kept between runs, and the JSON document that holds it. docs/auth.md describes the format."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from math import isfinite
 from typing import Any, Literal
@@ -208,3 +208,18 @@ def editing(change: Callable[[Records], object]) -> Callable[[Document], Records
         return after
 
     return edit
+
+
+@frozen
+class KeptChange:
+    """The `params` of an `oauth-update` that must not be lost with the client that asks for it.
+
+    A driver may keep it until a save has got through, and meanwhile apply it to the document before any other function.
+    Applying it twice is harmless. One with the same `name` is another try at the same change.
+    """
+
+    name: Hashable = field(repr=False)
+    change: Callable[[Document], Records]
+
+    def __call__(self, document: Document) -> Records:
+        return self.change(document)

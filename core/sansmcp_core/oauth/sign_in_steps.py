@@ -27,9 +27,8 @@ from .first_token import check_page, new_dpop_key, should_ask_for_offline_access
 from .flow import STEP_TIMEOUT, Flow
 from .grants import OFFLINE_ACCESS, PendingAuthorization, SignIn, read_redirect, redeem_code, start_authorization
 from .imported import Imported, read_imported
-from .kept_change import KeptChange
 from .owners import file_sign_in
-from .records import Document, Provider, Records, Registration, TokenRecord, editing, read_records
+from .records import Document, KeptChange, Provider, Records, Registration, TokenRecord, editing, read_records
 from .settings import OAuthSettings, Supplies, needs_person, read_scopes
 from .shared_client import SharedRegistration
 from .step_records import PendingSignIn, StepRecords, editing_steps, read_steps

@@ -9,9 +9,8 @@ from typing import Any
 
 from sansmcp_core.protocol.errors import AuthError
 
-from .kept_change import KeptChange
 from .owners import fingerprint, owner_of
-from .records import Document
+from .records import Document, KeptChange
 from .settings import OAuthSettings
 from .step_records import SoleUser, StepRecords, editing_steps
 from .store import parse_server

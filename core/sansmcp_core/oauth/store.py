@@ -13,9 +13,8 @@ from sansmcp_core.protocol.urls import Url, server_url
 
 from .addresses import covers, is_same_issuer
 from .flow import Flow, StartFlow
-from .kept_change import KeptChange
 from .owners import adopt, ended_by_sign_out, file_sign_in, owner_of, sign_ins_of
-from .records import Document, Records, SourceKey, TokenRecord, editing, read_records
+from .records import Document, KeptChange, Records, SourceKey, TokenRecord, editing, read_records
 from .settings import OAuthSettings, needs_person
 from .step_records import editing_steps
 

@@ -15,7 +15,7 @@ from sansmcp_core.bindings.streamable.binding import Streamable
 from sansmcp_core.bindings.streamable.sse import Sse
 from sansmcp_core.client.session import Session
 from sansmcp_core.http.exchanges import Exchanges, Http
-from sansmcp_core.machine.binding import AnyBinding
+from sansmcp_core.machine.binding import Binding
 from sansmcp_core.machine.events import Closed, Finished, Question, Withdrawn
 from sansmcp_core.machine.io import Close, HttpExchange, Input, Open, Peer, Process, Received, Target, Tick, Unix, Write
 from sansmcp_core.protocol.call import Call, Request
@@ -61,7 +61,7 @@ class World:
         config: Config | None = None,
         faults: Fault | Iterable[Fault] = (),
         answer: Callable[[Question], Any] | None = None,
-        binding: AnyBinding | Callable[[], AnyBinding] | None = None,
+        binding: Binding | Callable[[], Binding] | None = None,
         http: Http | None = None,
         routes: Mapping[str, RouteHandler] | None = None,
         latency: float = 0.001,
@@ -401,7 +401,7 @@ class World:
         self._referee.clients.append(record := ClientRecord(self._referee, name))
         return record
 
-    def another_binding(self) -> AnyBinding:
+    def another_binding(self) -> Binding:
         if self._make_binding is not None:
             return self._make_binding()
         if self._http is not None or (self._given is not None and self._record.calls and not self.closed):
@@ -411,7 +411,7 @@ class World:
         return self._given or _binding(self._transport, None)
 
 
-def _binding(transport: str, http: Http | None) -> AnyBinding:
+def _binding(transport: str, http: Http | None) -> Binding:
     if transport == "messages":
         return Messages(reopens=True, one_user=True)
     if transport == "stdio":
