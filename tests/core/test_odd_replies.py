@@ -4,17 +4,7 @@ import json
 
 import pytest
 
-from sansmcp_core import (
-    LimitError,
-    Limits,
-    Notified,
-    ProtocolError,
-    Question,
-    ServerError,
-    Warned,
-    models,
-    requests,
-)
+from sansmcp_core import LimitError, Limits, Notified, ProtocolError, Question, ServerError, Warned, models, requests
 from tests.core.wire import SAID, TEXT, B, D, E, connected, failure, tool
 
 RESULT = json.dumps(SAID)

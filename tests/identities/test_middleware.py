@@ -5,15 +5,7 @@ from contextvars import ContextVar
 
 import pytest
 
-from sansmcp import (
-    CallbackIdentities,
-    Client,
-    ClientGroup,
-    NotSentError,
-    SyncClient,
-    SyncClientGroup,
-    UsageError,
-)
+from sansmcp import CallbackIdentities, Client, ClientGroup, NotSentError, SyncClient, SyncClientGroup, UsageError
 from sansmcp.testing import ScriptedServer
 from tests.identities.hosted import URL, Hosted
 

@@ -13,18 +13,7 @@ from hypothesis import given, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from wsproto.frame_protocol import FrameProtocol
 
-from sansmcp_core import (
-    REVISIONS,
-    Ended,
-    Exited,
-    HttpHead,
-    Limits,
-    Open,
-    Received,
-    Traced,
-    Writable,
-    requests,
-)
+from sansmcp_core import REVISIONS, Ended, Exited, HttpHead, Limits, Open, Received, Traced, Writable, requests
 from sansmcp_core.testing import faults, steps, strategies
 from sansmcp_core.testing.pipes import to_bytes
 from tests.properties.support import examples

@@ -2,10 +2,7 @@
 
 from sansmcp_core.machine.binding import Envelope, FullBinding, FullOwner, encode
 from sansmcp_core.machine.framing import too_large
-from sansmcp_core.machine.io import (
-    Process,
-    Target,
-)
+from sansmcp_core.machine.io import Process, Target
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.secrets import find_secrets
 

@@ -10,9 +10,7 @@ from sansmcp_core.machine.events import Notified
 from sansmcp_core.models import codec
 from sansmcp_core.protocol.config import LOG_LEVELS
 from sansmcp_core.protocol.jsonrpc import quote
-from sansmcp_core.protocol.methods import (
-    SERVER_NOTIFICATIONS,
-)
+from sansmcp_core.protocol.methods import SERVER_NOTIFICATIONS
 
 from .connection import Connection
 from .shared import Shared

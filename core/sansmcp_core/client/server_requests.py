@@ -24,12 +24,8 @@ from sansmcp_core.protocol.errors import (
     UsageError,
 )
 from sansmcp_core.protocol.jsonrpc import quote
-from sansmcp_core.protocol.methods import (
-    SERVER_REQUESTS,
-)
-from sansmcp_core.protocol.revisions import (
-    RELATED_TASK_KEY,
-)
+from sansmcp_core.protocol.methods import SERVER_REQUESTS
+from sansmcp_core.protocol.revisions import RELATED_TASK_KEY
 
 from .connection import Connection
 from .features.known_tasks import KnownTasks

@@ -3,13 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from sansmcp_core.lazy import LazyModule
-from sansmcp_core.protocol.revisions import (
-    LEGACY_ERA,
-    MODERN_ERA,
-    ONLY_2025_11,
-    SINCE_2025_06,
-    SINCE_2025_11,
-)
+from sansmcp_core.protocol.revisions import LEGACY_ERA, MODERN_ERA, ONLY_2025_11, SINCE_2025_06, SINCE_2025_11
 
 from .base import Model, model, wire
 from .capabilities import ServerCapabilities

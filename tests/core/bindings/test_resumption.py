@@ -2,15 +2,7 @@
 
 import pytest
 
-from sansmcp_core import (
-    Changed,
-    ConnectionClosedError,
-    Gap,
-    Limits,
-    RequestTimeoutError,
-    StateLost,
-    requests,
-)
+from sansmcp_core import Changed, ConnectionClosedError, Gap, Limits, RequestTimeoutError, StateLost, requests
 from tests.core.bindings.rig import LEGACY, SESSION, failure, initialized, log, reply, said, text
 
 

@@ -19,19 +19,7 @@ from sansmcp_core import (
     __version__,
     requests,
 )
-from tests.core.bindings.rig import (
-    LEGACY,
-    MODERN,
-    SESSION,
-    HttpRig,
-    encode,
-    failure,
-    log,
-    refusal,
-    reply,
-    said,
-    text,
-)
+from tests.core.bindings.rig import LEGACY, MODERN, SESSION, HttpRig, encode, failure, log, refusal, reply, said, text
 
 both_eras = pytest.mark.parametrize("era", [HttpRig.modern, HttpRig.legacy])
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"

@@ -12,21 +12,14 @@ from sansmcp_core.machine.account import Account
 from sansmcp_core.machine.binding import Envelope, FullBinding, FullOwner, encode, has_one_user, meta_member
 from sansmcp_core.machine.io import Headers, HttpHead
 from sansmcp_core.machine.port import FullPort
-from sansmcp_core.protocol.errors import (
-    MCPError,
-    excerpt,
-)
+from sansmcp_core.protocol.errors import MCPError, excerpt
 from sansmcp_core.protocol.headers import encode_value, routing_headers
 from sansmcp_core.protocol.revisions import PROTOCOL_VERSION_KEY
 
 from .endpoint import EVENT_STREAM, JSON, Endpoint, ResponseReader, has_session
 from .forgotten import as_expiry
 from .posts import URGENT, OneWayPost, Post, PostsInFlight
-from .request_post import (
-    RequestPost,
-    is_watched,
-    wrong_expiry_status,
-)
+from .request_post import RequestPost, is_watched, wrong_expiry_status
 from .standing import StandingStream
 
 POSTING = (("accept", f"{JSON}, {EVENT_STREAM}"), ("content-type", JSON))

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from sansmcp_core.protocol.config import Limits
-from sansmcp_core.protocol.errors import (
-    LimitError,
-    MCPError,
-    ProtocolError,
-)
+from sansmcp_core.protocol.errors import LimitError, MCPError, ProtocolError
 
 
 class Cursors:

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from sansmcp_core.client.connection import Connection
 from sansmcp_core.client.runners import Runners
-from sansmcp_core.protocol.errors import (
-    ConnectionClosedError,
-    RequestTimeoutError,
-    ServerError,
-)
+from sansmcp_core.protocol.errors import ConnectionClosedError, RequestTimeoutError, ServerError
 
 PING_TIMEOUT = 30.0
 

@@ -9,11 +9,7 @@ from sansmcp_core.client.runner import Runner
 from sansmcp_core.client.runners import Runners
 from sansmcp_core.machine.timers import Timer, back_off
 from sansmcp_core.protocol.call import Steps
-from sansmcp_core.protocol.errors import (
-    CallCancelledError,
-    MCPError,
-    TransportError,
-)
+from sansmcp_core.protocol.errors import CallCancelledError, MCPError, TransportError
 from sansmcp_core.protocol.jsonrpc import Json
 
 from .subscriptions import Subscriptions

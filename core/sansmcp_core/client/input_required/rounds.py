@@ -14,13 +14,7 @@ from sansmcp_core.client.runner import Runner
 from sansmcp_core.machine.timers import back_off
 from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import Steps
-from sansmcp_core.protocol.errors import (
-    InputRequiredError,
-    LimitError,
-    MCPError,
-    ProtocolError,
-    foreign_code,
-)
+from sansmcp_core.protocol.errors import InputRequiredError, LimitError, MCPError, ProtocolError, foreign_code
 from sansmcp_core.protocol.jsonrpc import Json, quote
 
 SendRound: TypeAlias = Callable[[Json], Steps[Json]]  # the same request again, with these params

@@ -6,17 +6,9 @@ from typing import Any
 
 from sansmcp_core.client.runner import Runner
 from sansmcp_core.models import codec
-from sansmcp_core.protocol.errors import (
-    ProtocolError,
-    excerpt,
-    foreign_code,
-    refused_by_strict,
-)
+from sansmcp_core.protocol.errors import ProtocolError, excerpt, foreign_code, refused_by_strict
 from sansmcp_core.protocol.jsonrpc import Json
-from sansmcp_core.protocol.methods import (
-    CLIENT_REQUESTS,
-    Method,
-)
+from sansmcp_core.protocol.methods import CLIENT_REQUESTS, Method
 
 
 def read_result(run: Runner[Any], method: Method, raw: Json) -> Any:

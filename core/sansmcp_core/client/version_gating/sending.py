@@ -7,14 +7,9 @@ from typing import Any
 from sansmcp_core.client.input_required.rounds import encode_responses, with_inputs
 from sansmcp_core.client.runner import Runner
 from sansmcp_core.models import codec
-from sansmcp_core.protocol.errors import (
-    UnsupportedError,
-    foreign_code,
-)
+from sansmcp_core.protocol.errors import UnsupportedError, foreign_code
 from sansmcp_core.protocol.jsonrpc import Json, as_number
-from sansmcp_core.protocol.methods import (
-    Method,
-)
+from sansmcp_core.protocol.methods import Method
 from sansmcp_core.protocol.revisions import (
     CLIENT_CAPABILITIES_KEY,
     CLIENT_INFO_KEY,
