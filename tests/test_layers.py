@@ -84,8 +84,10 @@ CONFINED = {
     "fastmcp": (),
 }
 OURS = tuple(LAYERS)
-# These could be other people's packages, so they show that the public names are enough.
-OPTIONAL = [f"sansmcp.{name}" for name in ("websocket", "oauth.redis", "skills", "providers", "frameworks", "compat")]
+# These could be other people's packages, so they show that the public names are enough. Built-in transports and
+# stores are part of the runtime, and may use the core's internals. So may a package's table of lazy exports.
+OPTIONAL = [f"sansmcp.{name}" for name in ("skills", "providers", "frameworks", "compat")]
+PART_OF_THE_RUNTIME = ("sansmcp.compat.transports",)
 
 
 class Import(NamedTuple):
@@ -216,10 +218,10 @@ def test_optional_modules_use_only_the_cores_public_names():
     public = {line.split("(")[0].split(":")[0].split()[0] for line in lines}
     public |= {name.rpartition(".")[0] for name in public}  # the modules that hold them
     public |= {name.replace("sansmcp.types.", "sansmcp_core.models.") for name in public} | {"sansmcp_core.models.*"}
+    public.add("sansmcp_core.lazy.export_lazily")
+    held = [each for each in IMPORTS if within(each.importer, *OPTIONAL) and each.importer not in PART_OF_THE_RUNTIME]
     assert [
-        (each.importer, each.name)
-        for each in IMPORTS
-        if within(each.importer, *OPTIONAL) and within(each.name, "sansmcp_core") and each.name not in public
+        (each.importer, each.name) for each in held if within(each.name, "sansmcp_core") and each.name not in public
     ] == []
 
 

@@ -11,6 +11,7 @@ import pydantic
 
 import sansmcp
 from sansmcp import Client, RequestContext, StdioServerParameters, SyncClient, types
+from sansmcp_core import Binding, Framed, Framing, Session, Sse, Stdio, Streamable, Tcp
 
 URL = "http://localhost/mcp"
 
@@ -108,3 +109,8 @@ def callbacks() -> None:
     group.add("library", URL, elicitation_callback=sample)  # refused
     sansmcp.ClientGroup({"shop": URL}, log_level="verbose")  # refused
     SyncClient(URL).call_tool("slow", progress_callback=takes_text)  # refused
+
+
+def built_in_bindings(target: Tcp) -> list[Binding]:
+    Session(Framing())  # refused
+    return [Framed(target, Framing), Stdio(target), Streamable(URL), Sse(URL)]
