@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .jsonschema.schema import Schema as Schema
     from .machine.binding import Binding as Binding, Envelope as Envelope, Owner as Owner, Port as Port
     from .machine.events import (
+        Approval as Approval,
         Changed as Changed,
         Closed as Closed,
         Event as Event,
@@ -111,6 +112,7 @@ if TYPE_CHECKING:
         ServerError as ServerError,
         SessionNotFoundError as SessionNotFoundError,
         ToolError as ToolError,
+        ToolRefusedError as ToolRefusedError,
         TransportError as TransportError,
         UnsupportedError as UnsupportedError,
         UsageError as UsageError,
@@ -159,7 +161,7 @@ else:
             ".hosting.users": "UserPool",
             ".machine.binding": "Binding Envelope Owner Port",
             ".machine.events": "Event Changed Closed Finished Listening Notified Progressed Question Ready StateLost"
-            " Supervised Traced Warned Withdrawn",
+            " Approval Supervised Traced Warned Withdrawn",
             ".machine.inbox": "Inbox",
             ".machine.io": "Action EOF KILL TERMINATE Close Ended Exited How HttpExchange HttpHead Input Open"
             " Peer Process Received Target Tcp Tick Unix Writable Write",
@@ -171,7 +173,7 @@ else:
             ".protocol.errors": "printable AuthError CallCancelledError ConnectError ConnectionClosedError HttpError"
             " InputRequiredError LimitError LocalError MCPError NotSentError ProcessError ProtocolError"
             " RedirectError RequestTimeoutError ServerError SessionNotFoundError ToolError TransportError"
-            " UnsupportedError UsageError shortage_in",
+            " ToolRefusedError UnsupportedError UsageError shortage_in",
             ".protocol.extensions": "Extension",
             ".protocol.methods": "Method",
             ".protocol.numbers": "read_exactly write_exactly",

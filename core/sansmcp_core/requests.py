@@ -73,6 +73,7 @@ class ToolOptions(_RoundOptions, total=False):
     headers: Mapping[str, str] | None
     meta: Mapping[str, Any] | None
     idempotent: bool  # running twice does no harm, so it may be sent again after a broken connection
+    built_for: models.Tool | None  # the call is refused if the server no longer defines the tool so
 
 
 def _texts(name: str, values: Mapping[str, str]) -> dict[str, str]:

@@ -24,6 +24,7 @@ from sansmcp_core.protocol.errors import (
 from sansmcp_core.protocol.headers import Mirror
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS, TASK_REQUESTS
 from sansmcp_core.protocol.revisions import digest, without_neutral
+from sansmcp_core.protocol.tool_rules import refusal_of, verdict_on, without_denied
 
 from .guard import guarded
 
@@ -88,6 +89,10 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
         if envelope.method == "notifications/cancelled" and (cancelled := self._take(params.get("requestId"))):
             if self._binding.abandon(cancelled):
                 self._binding.send(envelope)
+        elif envelope.method == "tools/call" and (refusal := self._refusal_of(params.get("name"))):
+            if envelope.id is not None:
+                error = {"code": refusal.code, "message": f"{refusal.message} (not sent)"}
+                self._port.emit(Relayed({"jsonrpc": "2.0", "id": envelope.id, "error": error}))
         elif isinstance(envelope.id, str | int):
             if (method := self._methods.get(str(envelope.method))) is not None:
                 mirror = self._mirrors.get(_meta_key(message)) or self._mirrors.get("") or Mirror(0)
@@ -99,6 +104,11 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
         else:
             self._binding.send(envelope)
         self._settle(now)
+
+    def _refusal_of(self, tool: Any) -> MCPError | None:
+        """`Config.tool_rules` hold here too, where there is nobody to ask."""
+        name = tool if isinstance(tool, str) else ""
+        return refusal_of(name, verdict_on(name, self._port.config.tool_rules), can_ask=False)
 
     def for_reader(self, event: Relayed | Warned | Lost, unread: int) -> Message | MCPError | None:
         """What a stream of messages, whose reader is `unread` items behind, should yield for an event. None is nothing.
@@ -171,6 +181,8 @@ class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned |
                     page = member.get("result")
                     if isinstance(page, dict) and isinstance(page.get("tools"), list):
                         self._learn_marks(_meta_key(asked.message), page["tools"])
+                if asked is not None and asked.method == "tools/list" and isinstance(member.get("result"), dict):
+                    member["result"] = without_denied(member["result"], self._port.config.tool_rules)
                 if isinstance(error := member.get("error"), dict):
                     member["error"] = self._without_secrets(error)
             self._port.emit(Relayed(member))

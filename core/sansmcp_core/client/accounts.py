@@ -61,6 +61,11 @@ class Accounts:
         self.current = self._begin(Account(is_first=True))
         port.account_changed = self._changed
 
+    @property
+    def is_one_account(self) -> bool:
+        """As `is_fixed` where that can be told without asking the binding, and otherwise False."""
+        return self._one_user is True and self._identify is None
+
     def is_fixed(self) -> bool:
         """Whether every call without credentials of its own is surely made as one and the same account."""
         if not (self._one_user() if callable(self._one_user) else self._one_user):

@@ -12,6 +12,7 @@ from sansmcp_core.protocol.errors import (
     ProtocolError,
     ServerError,
     UnsupportedError,
+    UsageError,
     foreign_code,
 )
 from sansmcp_core.protocol.jsonrpc import Json, quote
@@ -19,6 +20,7 @@ from sansmcp_core.protocol.methods import (
     CLIENT_NOTIFICATIONS,
     Method,
 )
+from sansmcp_core.protocol.tool_rules import without_denied
 
 from .exchange import exchange
 from .input_required import rounds
@@ -31,6 +33,11 @@ from .version_gating.sending import encode_params, gate
 
 def steps_of(procedure: Any, run: Runner[Any], shared: Shared) -> Steps[Any]:
     """The generator that a request's `procedure` stands for."""
+    config = run.port.config
+    if config.tool_rules or config.approval or run.request.built_for is not None:
+        from .features.tool_gate import ToolGate
+
+        run.admit = ToolGate(run, shared).admit
     return perform(run, shared) if procedure is USUAL else run_procedure(procedure, run, shared)
 
 
@@ -40,7 +47,15 @@ def perform(run: Runner[Any], shared: Shared) -> Steps[Any]:
         yield from run.connected()
     method = gate(run)
     raw = yield from fetch(run, shared, method, encode_params(run, method))
+    if method.name == "tools/list":
+        raw = without_denied(raw, run.port.config.tool_rules)
     return read_result(run, method, raw)
+
+
+def _refuse_past_gate(run: Runner[Any], method: str) -> None:
+    """A server may run a tool for a message whose answer nobody waits for, and such a message passes no gate."""
+    if method == "tools/call" and run.admit is not None:
+        raise UsageError("tools/call must be sent as a request that waits for its answer")
 
 
 @BuiltIn
@@ -67,6 +82,7 @@ def notify(run: Runner[None], shared: Shared) -> Steps[None]:
     """Ends as soon as the notification is on its way, since nothing answers one."""
     yield from run.connected()
     connection, name, params = run.connection, run.request.method, run.request.params
+    _refuse_past_gate(run, name)
     known = CLIENT_NOTIFICATIONS.get(name)
     if known is not None and connection.revision not in known.span:
         raise UnsupportedError(f"Method not found: revision {connection.revision} has no {name}")
@@ -143,6 +159,7 @@ class CallContext:
         return self._run.sleep(seconds)
 
     def post(self, method: str, params: Json | None = None) -> None:
+        _refuse_past_gate(self._run, method)
         self._run.post(method, params)
 
 

@@ -50,6 +50,8 @@ def exchange(
     while True:
         if not connection.ready:
             yield from run.connected()
+        if run.admit is not None and name == "tools/call":
+            yield from run.admit(run, params)
         revision = connection.revision
         if method is None or revision != run.revision:
             method, params = refit(run, name, params)

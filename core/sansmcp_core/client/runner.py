@@ -50,6 +50,8 @@ class Runner(Generic[R]):
         self.revision: str = (parent or connection).revision  # the one that its params are written for
         seconds = request.read_timeout_seconds or port.config.read_timeout_seconds
         self.deadline = Deadline(port, totals.alarm, seconds, self._time_up)
+        # Raises unless a tool call with these params may be sent now. None if any may.
+        self.admit: Callable[[Runner[Any], Json | None], Steps[None]] | None = None
         self._callers_token: Any = None  # the progress token that its caller gave, if ours went in its place
         self._mirror = connection.mirror
         self._ran = False  # the server may have acted on its request
@@ -129,7 +131,7 @@ class Runner(Generic[R]):
         self.deadline.stop()
         del self._runners.running[self.token]
         del self._steps, self.deadline  # both refer back to this, and with no cycle a large result is freed at once
-        self.parent = None
+        self.parent = self.admit = None
         if error is None:
             if self._ran and not self.internal:
                 self.connection.note_success()

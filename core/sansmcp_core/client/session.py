@@ -60,6 +60,12 @@ class Session(Machine[Event]):
         """The whole of the answer that `server` sums up."""
         return self.server and describe(self.server, self._accounts.current.connection.answer)
 
+    def _known_definition(self, request: Request[Any], name: str) -> str | None:
+        """What `tools.definition_for` would give, where that is plain without a call. Any thread may ask."""
+        if not self._accounts.is_one_account or request.headers or meta_that_matters(request):
+            return None
+        return self._accounts.current.shared.catalogue.peek(name)
+
     def connect(self, now: float) -> Call[Ready]:
         """Negotiate now, as the first `submit` would. The call ends with `Ready` or with the reason why not."""
         return self.submit(Request("", procedure=_connect), now)

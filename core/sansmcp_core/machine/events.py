@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from attrs import define, field
+from attrs import define, field, frozen
 
 from sansmcp_core.protocol.call import Call
 from sansmcp_core.protocol.changes import Change
@@ -67,7 +67,7 @@ class Notified:
 class Question:
     """The application is asked for something. Pass the reply to `answer`, unless `Withdrawn` comes first.
 
-    `kind` is "elicitation", "sampling", "roots", or one that a binding asks. `id` is the server's name for it.
+    `kind` is "elicitation", "sampling", "roots", "approval", or a binding's own. `id` is the server's name for it.
     """
 
     kind: str
@@ -75,6 +75,15 @@ class Question:
     call: Call[Any] | None = None
     id: str | int | None = None
     lasting: bool = False  # it saves something: closing waits a bounded time for the reply
+
+
+@frozen
+class Approval:
+    """The params of an "approval" question: a tool call as it will be sent. The answer is True or False."""
+
+    tool: Tool
+    arguments: dict[str, Any] = field(repr=False)
+    must_ask: bool  # a rule says "ask" of this tool
 
 
 @define

@@ -1,5 +1,7 @@
 """Listing and calling tools."""
 
+import json
+from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeVar, overload
 
 from sansmcp_core.models.codec.shapes import ShapeError, quote
@@ -64,6 +66,30 @@ class Tool(Model):
     execution: ToolExecution | None = wire(default=None, span=ONLY_2025_11)
     icons: list[Icon] | None = wire(default=None, span=SINCE_2025_11)
     meta: dict[str, Any] | None = wire(default=None, key="_meta", span=SINCE_2025_06)
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the name, description, schemas and annotations. Hosts store these: never change how it is made.
+
+        A model is shown the title of a tool that has no description, so the title then counts in its place.
+        """
+        from hashlib import sha256  # slow to import, and most programs never ask
+
+        wire = self.to_wire()
+        annotations = {key: value for key, value in (wire.get("annotations") or {}).items() if value is not None}
+        parts = [self.name, self.description or self.title or "", self.input_schema, self.output_schema, annotations]
+        return sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+    @property
+    def original(self) -> "Tool":
+        """The tool as its server listed it, if this is a `model_copy`, as those of a group are. Otherwise itself."""
+        return getattr(self, "_original", self)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with the fields in `update` replaced, and the same `original`."""
+        twin = super().model_copy(update=update, deep=deep)
+        object.__setattr__(twin, "_original", self.original)
+        return twin
 
 
 @model

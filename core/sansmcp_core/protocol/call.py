@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 from attrs import define, field
 
@@ -12,6 +12,9 @@ from .copying import snapshot
 from .errors import UsageError
 from .headers import check_call_headers
 from .methods import Method
+
+if TYPE_CHECKING:
+    from sansmcp_core.models import Tool
 
 R = TypeVar("R")
 # A procedure is a generator. It starts something, yields, and is resumed with the outcome. When its call is cancelled
@@ -55,6 +58,7 @@ class Request(Generic[R]):
     result_type: Any = field(default=None, repr=False)
     definition: Method | None = field(default=None, repr=False)
     headers: Mapping[str, str] | None = field(default=None, repr=False)
+    built_for: Tool | None = field(default=None, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if self.params is not None:
@@ -74,6 +78,8 @@ class Request(Generic[R]):
             self.meta = snapshot(self.meta)
         if self.headers is not None:
             self.headers = check_call_headers(self.headers)
+        if self.built_for is not None and not hasattr(self.built_for, "fingerprint"):
+            raise UsageError(f"built_for must be this package's Tool, not {type(self.built_for).__name__}")
 
 
 class Call(Generic[R]):

@@ -13,6 +13,7 @@ from .extensions import Extension
 from .redaction import Redactor
 from .retry import Retry
 from .revisions import MODERN, REVISIONS
+from .tool_rules import ToolRule
 
 if TYPE_CHECKING:
     from sansmcp_core.models import DiscoverResult, ElicitationCapability, Implementation, SamplingCapability
@@ -92,9 +93,14 @@ class Config:
     secrets: Redactor | None = None  # what it holds is hidden too, and it is told each credential that gets used
     retry: Retry | None = None
     random: Callable[[], float] | None = None  # gives numbers from 0 to 1, for the jitter of `retry`
+    tool_rules: Sequence[ToolRule] = ()  # each gives "allow", "ask" or "deny" for a tool's name; the strictest holds
+    approval: bool = False  # put a question of the kind "approval" before each tool call
+    keep_tools: bool = False  # remember each listed tool's whole definition, and not only what results are checked by
 
     def __attrs_post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
+        if not isinstance(self.tool_rules, Sequence) or not all(map(callable, self.tool_rules)):
+            raise UsageError("tool_rules must be a list of functions, each taking a tool's name")
         if not isinstance(self.retry, Retry | None):
             raise UsageError(f"retry must be made with Retry(...), not {type(self.retry).__name__}")
         if not isinstance(self.secrets, Redactor | None):

@@ -28,6 +28,7 @@ LIMIT_EXCEEDED = -31007
 CALL_CANCELLED = -31008
 INPUT_REQUIRED = -31009
 TOOL_FAILED = -31010
+TOOL_REFUSED = -31011
 
 
 class UsageError(ValueError):
@@ -163,6 +164,16 @@ class NotSentError(TransportError):
     """The transport refused one message, of which nothing reached the server. The connection lives on."""
 
     may_have_run = False
+
+
+class ToolRefusedError(NotSentError):
+    """A tool call was stopped here: by a rule, for want of approval, or because the tool's definition has changed."""
+
+    CODE = TOOL_REFUSED
+
+    def __init__(self, message: str, reason: Literal["denied", "unapproved", "changed"]) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class ConnectionClosedError(TransportError):

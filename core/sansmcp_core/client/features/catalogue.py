@@ -6,6 +6,7 @@ import json
 from math import inf
 from typing import Any, NamedTuple
 
+from sansmcp_core import models
 from sansmcp_core.client.connection import Connection
 from sansmcp_core.client.exchange import exchange
 from sansmcp_core.client.runner import Runner
@@ -19,6 +20,7 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.headers import Mirror
 from sansmcp_core.protocol.jsonrpc import Json
+from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 
 from .cache import NO_SCOPE, Cache, Scope, is_public, meta_that_matters
 from .cursors import Cursors
@@ -26,6 +28,7 @@ from .outputs import Outputs
 
 LOOKUP_WAIT = 10.0  # seconds that a call waits for a listing which it did not ask for
 LOOKUP_PAUSE = 60.0  # seconds before the client lists the tools again after a listing has failed
+MAX_LISTINGS = 3  # for one call, of a server that announces a change during each
 MAX_SCOPES = 16  # sets of a call's own headers and `meta` whose tools are remembered
 
 
@@ -34,6 +37,7 @@ class KnownTool(NamedTuple):
 
     output_schema: str | None = None  # as JSON text, since the caller may edit the listed one
     execution: Any = None
+    definition: str | None = None  # the whole, as JSON text, once something has needed one
 
 
 PLAIN = KnownTool()
@@ -49,7 +53,7 @@ class Catalogue:
         self._tools: dict[str, KnownTool] = {}
         self._stamp = connection.account.stamp  # the tools are forgotten when the account's stamp changes
         self._outputs = Outputs(connection)
-        self._listing: Runner[None] | None = None
+        self._listing: Runner[Any] | None = None
         self._paused_until = -inf
         self._mirror = connection.mirror
         self._public: Catalogue | None = None  # set on a single call's catalogue: the session's `_public_tools`
@@ -57,6 +61,8 @@ class Catalogue:
         self._server_marks_headers = False
         self._first = self  # the session's own catalogue
         self._has_listed = False  # read on `_first` only: some listing has passed through the transport
+        self._keeps_definitions = connection.config.keep_tools or connection.config.approval  # on `_first` only
+        self._changes = 0  # likewise
         self._is_relearning = False
         self._scope = NO_SCOPE
         self._meta: Json | None = None  # sent with the listings that this catalogue asks for
@@ -97,6 +103,14 @@ class Catalogue:
             known = self._tools.get(name)
         return self._public.get(name) if known is None and self._public else known
 
+    def definition(self, name: str) -> str | None:
+        """The tool as it was last listed, for `read_tool`."""
+        return (self.get(name) or PLAIN).definition
+
+    def peek(self, name: str) -> str | None:
+        """As `definition`, but it changes nothing, so any thread may ask."""
+        return self._tools.get(name, PLAIN).definition if self._stamp is self._connection.account.stamp else None
+
     def _take_cached(self) -> None:
         """Learn from a public listing that another user has fetched."""
         cursors = Cursors()
@@ -112,7 +126,13 @@ class Catalogue:
         """Whether the tool may have header marks that this call can only learn from a listing of its own."""
         return self._public is not None and self._public._server_marks_headers and self.get(name) is None
 
+    def forget_definitions(self) -> None:
+        """Changes may have been missed. What results are checked by can stay, since a misfit has it listed again."""
+        if self._first._keeps_definitions:
+            self.forget()
+
     def forget(self) -> None:
+        self._first._changes += 1
         self._tools = {}
         self._stamp = self._connection.account.stamp
         self._paused_until = -inf
@@ -121,10 +141,19 @@ class Catalogue:
         for scoped in self._scoped.values():
             scoped.forget()
 
-    def take(self, page: Json) -> Json:
-        """Note the tools of one page, and return it with their schemas put right and no invalid header marks."""
+    @property
+    def changes(self) -> int:
+        """A count that rises whenever the tools may have changed."""
+        return self._first._changes
+
+    def take(self, page: Json, changes: int | None = None) -> Json:
+        """Note the tools of one page, and return it with their schemas put right and no invalid header marks.
+
+        `changes` is that count when the page was asked for. A page that a change has overtaken vouches for nothing.
+        """
+        keeps_definitions = self._first._keeps_definitions and changes in (None, self.changes)
         if self._public is not None and self._connection.modern and is_public(page):
-            page = self._public.take(page)
+            page = self._public.take(page, changes)
         listed = page.get("tools")
         if not isinstance(listed, list):
             return page
@@ -149,10 +178,11 @@ class Catalogue:
         for tool in listed:
             if type(tool) is dict and type(name := tool.get("name")) is str:
                 schema, execution = tool.get("outputSchema"), tool.get("execution")
-                if schema is None and execution is None:
+                if schema is None and execution is None and not keeps_definitions:
                     known[name] = PLAIN
                 else:
-                    known[name] = KnownTool(None if schema in (None, []) else json.dumps(schema), execution)
+                    whole = write_exactly(_with_readable_schemas(tool)) if keeps_definitions else None
+                    known[name] = KnownTool(None if schema in (None, []) else json.dumps(schema), execution, whole)
                     has_odd_schemas |= schema is not None and type(schema) is not dict
                 if type(tool.get("inputSchema")) is not dict:
                     has_odd_schemas = True
@@ -162,7 +192,7 @@ class Catalogue:
             return {**page, "tools": [_with_readable_schemas(tool) for tool in listed]}
         return page
 
-    def refresh(self, run: Runner[Any]) -> Steps[Call[None]]:
+    def refresh(self, run: Runner[Any]) -> Steps[Call[Any]]:
         """List the tools anew. Calls that want this at once share one listing, and go on without if it fails."""
         if self._listing is None or self._listing.call.done:
             self._cache.invalidate("tools/list")  # or a stale page would undo what is learned now
@@ -202,18 +232,36 @@ class Catalogue:
         elif not isinstance(listing.error, TransportError):
             self._paused_until = run.port.now + LOOKUP_PAUSE
 
-    def _list_all(self, run: Runner[None]) -> Steps[None]:
+    def list_named(self, run: Runner[Any], name: str) -> Steps[list[models.Tool]]:
+        """The tools of this name that the server lists now. The listing is part of the call, and so is its failure."""
+        self._first._keeps_definitions = True
+        for _ in range(MAX_LISTINGS):
+            changes = self.changes
+            self._cache.invalidate("tools/list")
+            listed = yield from self._list_all(run, name)
+            if changes == self.changes:  # or the answer may be older than a change
+                break
+        return [tool for each in listed if (tool := read_tool(write_exactly(each))) is not None]
+
+    def _list_all(self, run: Runner[Any], name: str | None = None) -> Steps[list[Json]]:
+        """Learn from every page, and return the tools that have this name."""
+        found: list[Json] = []
         cursors = Cursors()
         while not cursors.was_used(cursors.current):
             cursors.use("tools/list", run.port.limits)
             params = self._params_of(cursors)
             may_share = self._cache.is_shared and run.connection.modern
             slot = self._cache.slot("tools/list", params, run.connection.account, self._scope) if may_share else None
+            changes = self.changes
             page = yield from exchange(run, "tools/list", params)
             if slot is not None and is_public(page):
                 self._cache.put(slot, page)
-            if not cursors.advance(self.take(page).get("nextCursor")):
-                return
+            page = self.take(page, changes)
+            if name is not None and isinstance(listed := page.get("tools"), list):
+                found += [tool for tool in listed if type(tool) is dict and tool.get("name") == name]
+            if not cursors.advance(page.get("nextCursor")):
+                break
+        return found
 
     def _params_of(self, cursors: Cursors) -> Json | None:
         cursor = {} if cursors.current is None else {"cursor": cursors.current}
@@ -228,6 +276,14 @@ class Catalogue:
         """How a result departs from what is known of the tool's output schema, if it does."""
         text = (self.get(name) or PLAIN).output_schema
         return None if text is None else self._outputs.flaw(name, text, result)
+
+
+def read_tool(definition: str | None) -> models.Tool | None:
+    """None for a malformed tool too, which no listing gives the application."""
+    try:
+        return None if definition is None else models.Tool.from_wire(read_exactly(definition))
+    except ValueError:
+        return None
 
 
 def _with_readable_schemas(tool: Any) -> Any:

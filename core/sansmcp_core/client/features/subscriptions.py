@@ -47,6 +47,7 @@ class _ListenState:
         self.tell: Tell = tell or (lambda change: run.port.emit(Changed(run.call, change)))
         self.wanted: Json = run.request.params
         self.established = False  # it has been accepted at least once
+        self.follows_tools = False  # the server has agreed to tell of changes to them
         self.broken: str | None = None  # why it is interrupted, if it is
         self.parked = False  # it is active with no open request of its own, as in the handshake era
         self.since = run.port.now
@@ -69,6 +70,11 @@ class Subscriptions:
     def uris(self) -> Collection[str]:
         """Those that a session of the handshake era must be subscribed to."""
         return self._holders.keys()
+
+    @property
+    def follows_tools(self) -> bool:
+        """Whether a subscription to changes of the tools stands now."""
+        return any(each.follows_tools and each.broken is None for each in self._listeners.values())
 
     def _named(self, params: Json, via: Envelope | None) -> _ListenState | None:
         """The listener whose id a notification bears or, on HTTP, whose stream carried it."""
@@ -206,11 +212,13 @@ class Subscriptions:
         listener.since = run.port.now
         if not listener.established:
             self._cache.clear()  # what changed before now will never be announced
+            self._catalogue.forget_definitions()
             listener.tell(Listening(honored))
         elif listener.broken is not None:
             self._cache.clear()
             self._catalogue.forget()
             listener.tell(Gap(listener.broken))
+        listener.follows_tools = bool(honored.tools_list_changed)
         listener.established, listener.broken = True, None
 
     def _stream(self, listener: _ListenState) -> Steps[None]:

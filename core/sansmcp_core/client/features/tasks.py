@@ -51,6 +51,7 @@ def _create_legacy(run: Runner[Any], shared: Shared, params: Json) -> Steps[Json
 
     def create(child: Runner[Json]) -> Steps[Json]:
         child.deadline.stop()  # the caller's deadline applies, which progress and questions renew
+        child.admit = run.admit
         return (yield from exchange(child, "tools/call", {**params, "task": {}}))
 
     def cancel_when_known() -> None:

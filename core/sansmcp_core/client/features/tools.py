@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from attrs import evolve
+
 from sansmcp_core.client.calls import fetch, resolve, send
 from sansmcp_core.client.runner import Runner
 from sansmcp_core.client.shared import Shared
 from sansmcp_core.client.version_gating.reading import read_result
 from sansmcp_core.client.version_gating.sending import encode_params, gate
-from sansmcp_core.protocol.call import BuiltIn, Steps
+from sansmcp_core.protocol.call import BuiltIn, Request, Steps
 from sansmcp_core.protocol.errors import (
     ProtocolError,
     excerpt,
@@ -18,6 +20,7 @@ from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.methods import (
     Method,
 )
+from sansmcp_core.protocol.tool_rules import without_denied
 
 from .catalogue import PLAIN
 
@@ -28,8 +31,9 @@ OUTPUT_SCHEMAS_SINCE = "2025-06-18"
 def list_tools(run: Runner[Any], shared: Shared) -> Steps[Any]:
     yield from run.connected()
     method = gate(run)
+    changes = shared.catalogue.changes
     page = yield from fetch(run, shared, method, encode_params(run, method))
-    return read_result(run, method, shared.catalogue.take(page))
+    return read_result(run, method, without_denied(shared.catalogue.take(page, changes), run.port.config.tool_rules))
 
 
 @BuiltIn
@@ -56,6 +60,21 @@ def call_tool(run: Runner[Any], shared: Shared) -> Steps[Any]:
     if raw.get("resultType", "complete") != "complete":
         raw = yield from resolve(run, shared, method, params, raw)
     return (yield from finish(run, shared, method, name, raw))
+
+
+def definition_for(request: Request[Any], name: str) -> Request[str | None]:
+    """A call that gives, as JSON text, the latest definition of a tool that `request` would call, or None.
+
+    It lists the tools only if this one is unknown, as the call itself would once it had a result to check.
+    """
+
+    def steps(run: Runner[Any], shared: Shared) -> Steps[str | None]:
+        run.deadline.stop()  # the wait for a listing has a limit of its own
+        if shared.catalogue.get(name) is None:
+            yield from shared.catalogue.learn(run, name)
+        return shared.catalogue.definition(name)
+
+    return evolve(request, procedure=BuiltIn(steps), progress_callback=None)
 
 
 def checks_output(run: Runner[Any]) -> bool:
