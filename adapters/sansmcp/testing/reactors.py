@@ -12,7 +12,7 @@ from sansmcp.runtime.reactor import Reactor
 
 from .checklist import NOT_RUN, StuckError, chosen, describe
 from .reactor_checks import clients, descriptors, scheduling
-from .reactor_checks.probe import Probe, Run
+from .reactor_checks.probe import LoopRun, Probe
 
 AFTER_THE_END = "call_soon_is_harmless_after_the_end"
 
@@ -32,7 +32,7 @@ def check_reactor(
     """
     wanted = chosen(names, REACTOR_CHECKS)
     remaining = [name for name in wanted if name != AFTER_THE_END]
-    this_run, finished = Run(reactor, stop, timeout), Event()
+    this_run, finished = LoopRun(reactor, stop, timeout), Event()
     failures: list[str] = []
 
     def check_all() -> None:

@@ -17,7 +17,7 @@ from sansmcp_core.protocol.errors import MCPError, excerpt
 from .server import ScriptedServer
 
 
-class _ToolCall(NamedTuple):
+class _WatchedToolCall(NamedTuple):
     call: Call[Any]
     is_repeat: bool  # it was made after an equal call had failed, and might have run
 
@@ -28,13 +28,13 @@ class Referee:
     def __init__(self) -> None:
         self.clients: list[ClientRecord] = []
         self.complaints: list[str] = []  # of what was seen as it happened
-        self._tool_calls: dict[tuple[str, str], list[_ToolCall]] = defaultdict(list)  # by name and arguments
+        self._tool_calls: dict[tuple[str, str], list[_WatchedToolCall]] = defaultdict(list)  # by name and arguments
 
     def note_tool_call(self, call: Call[Any]) -> None:
         params = call.request.params
         equal = self._tool_calls[str(params.get("name")), repr(params.get("arguments") or {})]
         failed = bool(equal) and equal[-1].call.done and equal[-1].call.error is not None
-        equal.append(_ToolCall(call, failed and (equal[-1].is_repeat or _may_have_run(equal[-1].call))))
+        equal.append(_WatchedToolCall(call, failed and (equal[-1].is_repeat or _may_have_run(equal[-1].call))))
 
     def problems(self, server: ScriptedServer, may_repeat: Collection[str]) -> Iterator[str]:
         yield from self.complaints

@@ -28,7 +28,7 @@ def require(holds: object, complaint: str) -> None:
         raise AssertionError(complaint)
 
 
-class Run:
+class LoopRun:
     """The loop's one run. A timer keeps it turning, so that a reactor which fails to wake is late and not stuck."""
 
     def __init__(self, reactor: Reactor, stop: Callable[[], object], timeout: float) -> None:
@@ -59,7 +59,7 @@ class Run:
 class Probe(ExitStack):
     """One check's view of the reactor. Its callbacks note their names, and the check expects those in order."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: LoopRun) -> None:
         super().__init__()
         self.run, self.reactor = run, run.reactor
         self._notes: SimpleQueue[str] = SimpleQueue()

@@ -16,7 +16,7 @@ from sansmcp_core import REVISIONS, MCPError
 from sansmcp_core.testing import ScriptedServer, steps
 
 from .echo import LEAVE, Echo, exchange, notice, reply, request
-from .subject import END, Connection, Message, Serve, Subject, entered, same
+from .subject import END, ClientEnd, Message, Serve, Subject, entered, same
 
 CONNECTIONS = 3  # over which a leak must show each time, so that what others open is not taken for one
 PAUSES_TO_SETTLE = 10  # in which what is on its way out may go
@@ -93,7 +93,7 @@ async def never_resends(subject: Subject) -> None:
                 raise AssertionError("A tool call was sent again after its connection was lost, so the tool ran twice")
 
 
-async def _expect_end(connection: Connection) -> None:
+async def _expect_end(connection: ClientEnd) -> None:
     for _ in range(10):  # it may yield the cause first, or raise it
         try:
             item = await connection.receive("end, since the server has hung up")
@@ -172,7 +172,7 @@ async def reopens_afresh(subject: Subject) -> None:
 async def two_keep_apart(subject: Subject) -> None:
     """Both use the same ids, in messages that take several reads."""
 
-    async def talk(connection: Connection, name: str) -> None:
+    async def talk(connection: ClientEnd, name: str) -> None:
         await exchange(connection, *(request(id, to=name, text=subject.text(300_000 + id)) for id in range(3)))
 
     async with subject.listen(Echo()) as listening, listening.connect() as first:

@@ -10,7 +10,7 @@ import anyio
 from sansmcp.links.stream_types import ReadStream, WriteStream
 from sansmcp.testing.checklist import waiting_for
 
-from .subject import Connection, Message, same
+from .subject import ClientEnd, Message, same
 
 ECHO = "test/echo"  # the server answers with the params
 LEAVE = "test/leave"  # it answers, and hangs up. Any other request it leaves open
@@ -67,7 +67,7 @@ class Echo:
 
 
 async def exchange(
-    connection: Connection, *messages: Message, before_reading: Callable[[], Awaitable[None]] | None = None
+    connection: ClientEnd, *messages: Message, before_reading: Callable[[], Awaitable[None]] | None = None
 ) -> list[Message]:
     """Send these, and expect an `Echo`'s replies, in two tasks as a client does. Returns all that was sent.
 

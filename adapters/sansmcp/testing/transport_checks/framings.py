@@ -15,7 +15,7 @@ from sansmcp.links.stream_types import Streams
 from sansmcp.testing.checklist import stuck, waiting_for
 from sansmcp_core import Framing, MCPError
 
-from .subject import Message, Serve, Split
+from .subject import Chunking, Message, Serve
 
 FIRST_READS = (1, 1, 2, 3, 5, 64, 1000)  # bytes: both parts of a header, and many messages at once
 LATER_READS = 65536
@@ -39,7 +39,7 @@ class _End:
         source: MemoryObjectReceiveStream[bytes],
         sink: MemoryObjectSendStream[bytes],
         moved: Callable[[], None],
-        split: Split | None = None,
+        split: Chunking | None = None,
     ) -> None:
         self._framing, self._source, self._sink, self._moved = framing, source, sink, moved
         self._split = split or _in_uneven_reads
@@ -134,7 +134,7 @@ async def listen_in_memory(
             await serve(*streams)
 
     @asynccontextmanager
-    async def connect(split: Split | None = None) -> AsyncIterator[Streams]:
+    async def connect(split: Chunking | None = None) -> AsyncIterator[Streams]:
         to_server, at_server = anyio.create_memory_object_stream[bytes](inf)
         to_client, at_client = anyio.create_memory_object_stream[bytes](inf)
         for stream in to_server, at_server, to_client, at_client:

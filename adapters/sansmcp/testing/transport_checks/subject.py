@@ -15,11 +15,11 @@ from sansmcp_core import Owner, Port, Received
 T = TypeVar("T")
 Message = dict[str, Any]
 Serve = Callable[[ReadStream, WriteStream], Awaitable[None]]
-Split = Callable[
+Chunking = Callable[
     [bytes], Iterable[bytes]
 ]  # the reads that a client gets, in place of one. An empty one ends the stream
 ENVELOPE = 128  # bytes of a check's message beside its text, however its JSON is spaced
-END = "its end"  # what `Connection.receive` gives once `read` has ended
+END = "its end"  # what `ClientEnd.receive` gives once `read` has ended
 
 
 def same(who: str, got: Any, expected: Any) -> None:
@@ -46,7 +46,7 @@ async def entered(manager: AbstractAsyncContextManager[T], name: str) -> AsyncIt
 
 
 @frozen
-class Connection:
+class ClientEnd:
     """The client's end."""
 
     read: AsyncIterator[Any]
@@ -66,7 +66,7 @@ class Connection:
             same("read yielded", await self.receive(f"yield {_brief(message)}"), message)
 
 
-class Listening:
+class AuthorsListener:
     """What the author's `listen` has yielded."""
 
     def __init__(self, yielded: Any, is_framing: bool) -> None:
@@ -84,7 +84,7 @@ class Listening:
         return self._make if self.is_function and not self._is_binding else self._target
 
     @asynccontextmanager
-    async def connect(self, split: Split | None = None, *, beside: bool = False) -> AsyncIterator[Connection]:
+    async def connect(self, split: Chunking | None = None, *, beside: bool = False) -> AsyncIterator[ClientEnd]:
         """A binding is used again, unless this is `beside` its connection. Two streams read alone, with no `split`."""
         if self._is_framing:
             transport: Transport = self._make(split)
@@ -97,7 +97,7 @@ class Listening:
         self._is_used = True
         async with entered(transport, "the transport") as (read, write):
             self._kept += transport, read, write  # or the garbage collector would close what the transport did not
-            yield Connection(aiter(read), write)
+            yield ClientEnd(aiter(read), write)
 
 
 @frozen
@@ -108,12 +108,12 @@ class Subject:
     is_framing: bool = False
 
     @asynccontextmanager
-    async def listen(self, serve: Serve) -> AsyncIterator[Listening]:
+    async def listen(self, serve: Serve) -> AsyncIterator[AuthorsListener]:
         async with entered(self._listen(serve), "listen") as yielded:
-            yield Listening(yielded, self.is_framing)
+            yield AuthorsListener(yielded, self.is_framing)
 
     @asynccontextmanager
-    async def connect(self, serve: Serve, split: Split | None = None) -> AsyncIterator[Connection]:
+    async def connect(self, serve: Serve, split: Chunking | None = None) -> AsyncIterator[ClientEnd]:
         async with self.listen(serve) as listening, listening.connect(split) as connection:
             yield connection
 
@@ -126,13 +126,13 @@ class Subject:
         await anyio.sleep(0 if self.is_framing else 0.2)
 
 
-class _Proxy:
+class _Delegating:
     """It is `inner`, but for the methods of a subclass."""
 
     _inner: Any
-    _split: Split
+    _split: Chunking
 
-    def __init__(self, inner: object, split: Split) -> None:
+    def __init__(self, inner: object, split: Chunking) -> None:
         vars(self).update(_inner=inner, _split=split)
 
     def __getattr__(self, name: str) -> Any:
@@ -142,12 +142,12 @@ class _Proxy:
         setattr(self._inner, name, value)
 
 
-class _SplitBinding(_Proxy):
+class _SplitBinding(_Delegating):
     def open(self, port: Port, owner: Owner) -> None:
         self._inner.open(_SplitPort(port, self._split), owner)
 
 
-class _SplitPort(_Proxy):
+class _SplitPort(_Delegating):
     def open(self, target: Any, handler: Callable[[Any], None]) -> Any:
         def handle(input: Any) -> None:
             if isinstance(input, Received) and isinstance(input.data, bytes) and input.data:
