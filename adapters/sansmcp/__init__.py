@@ -67,6 +67,7 @@ if TYPE_CHECKING:
     from .links.stream_types import Transport as Transport
     from .oauth import OAuth as OAuth
     from .runtime.callbacks import RequestContext as RequestContext
+    from .runtime.loops.on_frames import FrameReactor as FrameReactor
     from .runtime.reactor import Reactor as Reactor
     from .server import MCPServer as MCPServer
     from .transports.asgi import asgi_client as asgi_client
@@ -99,6 +100,7 @@ else:
             ".links.options": "HttpOptions",
             ".oauth": "OAuth",
             ".runtime.callbacks": "RequestContext",
+            ".runtime.loops.on_frames": "FrameReactor",
             ".runtime.reactor": "Reactor",
             ".server": "MCPServer",
             ".transports.asgi": "asgi_client",
