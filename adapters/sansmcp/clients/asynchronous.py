@@ -7,9 +7,10 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from sansmcp.runtime.callbacks import inside_callback
-from sansmcp.runtime.engine import Closable, Engine
+from sansmcp.runtime.engine import Engine
 from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.loops.tasks import TaskRuntime
+from sansmcp.runtime.runtime import Closable
 from sansmcp_core import Call, Change, MCPError, Pages, Request, requests
 
 from .base import BaseClient, built, named_after
@@ -64,6 +65,7 @@ class Client(BaseClient[TaskRuntime]):
 
     async def __aenter__(self) -> Self:
         engine = self._start(current_reactor(self._given_reactor))
+        engine.runtime.look_after(self, engine)
         try:
             await connect(engine)
         except BaseException:
@@ -129,7 +131,7 @@ async def connect(engine: Engine[TaskRuntime]) -> None:
 async def shut_down(engine: Closable, runtime: TaskRuntime) -> None:
     """Close it and stop its jobs."""
     if inside_callback(runtime):
-        engine.close(lambda: runtime.stop(lambda: None))
+        engine.close(runtime.stop)
     else:
         await runtime.shielded(lambda then: engine.close(lambda: runtime.stop(then)))
 

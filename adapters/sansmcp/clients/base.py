@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from inspect import Parameter, iscoroutinefunction, signature
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
@@ -178,7 +179,7 @@ class BaseClient(Generic[RT]):
             raise RuntimeError(f"This {type(self).__name__} is already entered")
         shakes_hands = self._config.mode in ("legacy", *LEGACY)
         route = route_to(self._server, runtime, blocking=not self._HAS_ASYNC_LOOP, shakes_hands=shakes_hands)
-        self._engine = Engine(route, self._config_for(route), self._callbacks, runtime, self, log)
+        self._engine = Engine(route, self._config_for(route), self._callbacks, runtime, weakref.ref(self), log)
         return self._engine
 
     def _config_for(self, route: Route) -> Config:

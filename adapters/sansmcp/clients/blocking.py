@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
 import queue
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
-from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from sansmcp.runtime.callbacks import SharedInbox, inside_callback
-from sansmcp.runtime.engine import Closable, Engine
+from sansmcp.runtime.callbacks import SharedInbox
+from sansmcp.runtime.engine import Engine
 from sansmcp.runtime.loops.on_thread import BlockingRuntime, blocking_runtime
 from sansmcp.runtime.reactor import Callback
 from sansmcp.runtime.threads import wait_for
@@ -71,7 +69,7 @@ class SyncClient(BaseClient[BlockingRuntime]):
             runtime.join()
             raise
         try:
-            atexit.register(self.close)  # the child is in a group of its own, and would outlive a careless program
+            runtime.look_after(self, engine)
             connect(engine)
         except BaseException:
             self.close()
@@ -84,7 +82,7 @@ class SyncClient(BaseClient[BlockingRuntime]):
     def close(self) -> None:
         """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that."""
         if self._engine is not None:
-            shut_down(self._engine, self._engine.runtime, self.close)
+            self._engine.runtime.shut_down(self._engine)
 
     list_tools = _blocking(requests.list_tools)
     call_tool = _blocking(requests.call_tool)
@@ -120,25 +118,6 @@ def connect(engine: Engine[BlockingRuntime]) -> None:
     """Wait for the negotiation, and raise what it fails with."""
     context = copy_context()
     _PostedCall(engine, lambda wake: context.run(engine.connect, wake)).wait()
-
-
-def shut_down(engine: Closable, runtime: BlockingRuntime, at_exit: Callback) -> None:
-    """Close it and end its reactor. `at_exit` is what was registered to do this."""
-    engine.closing = True
-    close = partial(engine.close, runtime.stop)
-    if inside_callback(runtime) or runtime.is_current():
-        runtime.post(close)
-        return
-    try:
-        runtime.post(close)
-        runtime.join()
-    except BaseException:  # Ctrl-C: the user will not wait for a server to leave by itself
-        runtime.post(close)  # it may have struck before the first
-        runtime.post(engine.kill)
-        runtime.join()
-        raise
-    finally:
-        atexit.unregister(at_exit)
 
 
 def perform(engine: Engine[BlockingRuntime], request: Request[R]) -> R:

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from sansmcp.runtime.engine import Closable
 from sansmcp.runtime.loops.stepped import SteppedRuntime
+from sansmcp.runtime.runtime import Closable
 from sansmcp_core import Change, Pages, Request, UsageError, requests
 
 from .asynchronous import Subscription, connect, items_of, perform
@@ -83,6 +83,7 @@ class CallbackClient(BaseClient[SteppedRuntime]):
         """Start the server or reach it. Calls may follow at once. If this fails or is cancelled, the client closes."""
         runtime = SteppedRuntime(self._given_reactor)
         engine = self._start(runtime)
+        runtime.look_after(self, engine)
 
         async def enter() -> Self:
             try:

@@ -36,6 +36,7 @@ class BaseSubscription(Generic[RT]):
 
     def __init__(self, engine: Engine[RT], request: Request[None]) -> None:
         self._engine = engine
+        self._client = engine.client  # which would be closed if nothing held it
         self._request = request
         self._call: WatchedCall | None = None
         self._left = False

@@ -90,6 +90,7 @@ class BaseGroup(Generic[C, RT]):
             raise RuntimeError(f"This {type(self).__name__} is already entered")
         members = [self._member(name, server, {}) for name, server in self._servers.items()]
         self._roster = roster = Roster[C, RT](make_runtime(self._given_reactor), self._on_change)
+        roster.runtime.look_after(self, roster)
 
         def start(then: Then) -> Cancel:
             for member in members:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import queue
 from collections.abc import Callable, Coroutine
 from functools import wraps
@@ -10,7 +9,7 @@ from inspect import unwrap
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sansmcp.clients.base import ClientClosedError
-from sansmcp.clients.blocking import SyncClient, shut_down
+from sansmcp.clients.blocking import SyncClient
 from sansmcp.clients.calling import run_blocking
 from sansmcp.runtime.loops.on_thread import BlockingRuntime, blocking_runtime
 from sansmcp_core import UsageError
@@ -52,7 +51,6 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     def __enter__(self) -> Self:
         start = self._entering(blocking_runtime)
         try:
-            atexit.register(self.close)  # the children would outlive a careless program
             run_blocking(self._run(start))
         except BaseException:
             self.close()
@@ -65,7 +63,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     def close(self) -> None:
         """Close every server at once, in bounded time. From inside a callback it only starts that."""
         if self._roster is not None:
-            shut_down(self._roster, self._roster.runtime, self.close)
+            self._roster.runtime.shut_down(self._roster)
 
     call_tool = _blocking(ClientGroup.call_tool)
     list_prompts = _blocking(ClientGroup.list_prompts)

@@ -12,6 +12,7 @@ from sansmcp.runtime.loops.tasks import TaskRuntime
 from sansmcp.runtime.reactor import Reactor
 
 from .base import BaseIdentities, User
+from .hub import Hub
 
 
 class UserClient(User[TaskRuntime], Client):
@@ -35,7 +36,7 @@ class UserClient(User[TaskRuntime], Client):
 
 
 class Identities(BaseIdentities[UserClient, TaskRuntime]):
-    """Many users of one HTTP server, on the event loop of the first call. It can stand at module level."""
+    """Many users of one HTTP server, on one event loop at a time. It can stand at module level."""
 
     _user_class = UserClient
 
@@ -50,6 +51,11 @@ class Identities(BaseIdentities[UserClient, TaskRuntime]):
         """Close every user and connection, in bounded time. Calls then fail, until it is entered again."""
         if (hub := self._to_close()) is not None:
             await shut_down(hub, hub.runtime)
+
+    def _new_hub(self) -> Hub[TaskRuntime]:
+        hub = super()._new_hub()
+        hub.runtime.close_with_the_loop(hub)
+        return hub
 
     def _new_runtime(self, reactor: Reactor | None) -> TaskRuntime:
         return current_reactor(reactor)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from contextvars import copy_context
+from copy import copy
+from functools import partial
 from threading import RLock
 from typing import Any, Generic, TypeAlias, TypeVar, cast
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from attrs import evolve
 
@@ -78,6 +81,21 @@ class User(BaseClient[RT]):
         self._owner._end_visit(self.name)
         return self._owner._running()
 
+    def _weak_copy(self, auth: Credentials) -> Callable[[], User[RT] | None]:
+        """Gives a client like this one, with `auth`, without keeping its `Identities` alive."""
+        owner, ownerless = ref(self._owner), copy(self)
+        ownerless._auth = auth
+        del ownerless._owner
+
+        def client() -> User[RT] | None:
+            if (identities := owner()) is None:
+                return None
+            user = copy(ownerless)
+            user._owner = identities
+            return user
+
+        return client
+
     def _ready(self) -> Ready:
         if (engine := self._engine) is None or (ready := engine.server) is None:
             raise RuntimeError("This user is not connected: make a call first, or enter the client")
@@ -147,18 +165,33 @@ class BaseIdentities(Generic[U, RT]):
                 visit.is_over = True
 
     def _hub(self) -> Hub[RT]:
-        if (hub := self._hubs.get(process := os.getpid())) is not None and not self._is_closed:
+        if (hub := self._running()) is not None:
             return hub
         with self._lock():
             if self._is_closed:
                 raise ClientClosedError(f"This {type(self).__name__} is closed")
-            if process not in self._hubs:
-                runtime = self._context.copy().run(self._new_runtime, self._template._given_reactor)
-                config = self._template._config
-                self._hubs[process] = Hub(
-                    self._url, self._settings, config, self._limits, self._options_for, self._template_with, runtime
-                )
-            return self._hubs[process]
+            if (hub := self._present_hub()) is None:
+                hub = self._hubs[os.getpid()] = self._new_hub()
+            return hub
+
+    def _new_hub(self) -> Hub[RT]:
+        runtime = self._context.copy().run(self._new_runtime, self._template._given_reactor)
+        config, template_with = self._template._config, partial(_template_with, self._template, self._options)
+        hub = Hub(self._url, self._settings, config, self._limits, self._options_for, template_with, runtime)
+        runtime.look_after(self, hub)
+        return hub
+
+    def _present_hub(self) -> Hub[RT] | None:
+        """This process's, unless its loop has ended. The next loop then gets a new one."""
+        if (hub := self._hubs.get(process := os.getpid())) is None or not hub.runtime.has_ended():
+            return hub
+        with self._lock():
+            if self._hubs.get(process) is hub:
+                del self._hubs[process]
+                if not hub.closing:  # the loop was closed by hand, with no notice
+                    with suppress(RuntimeError):
+                        hub.kill()
+            return self._hubs.get(process)
 
     def _reopen(self) -> None:
         if self._is_closed:
@@ -168,14 +201,16 @@ class BaseIdentities(Generic[U, RT]):
     def _to_close(self) -> Hub[RT] | None:
         with self._lock():
             self._is_closed = True
-            return self._hubs.get(os.getpid())
+            return self._present_hub()
 
     def _running(self) -> Hub[RT] | None:
-        return None if self._is_closed else self._hubs.get(os.getpid())
+        return None if self._is_closed else self._present_hub()
 
-    def _template_with(self, own: OwnOptions) -> BaseClient[RT]:
-        if not own:
-            return self._template
-        if others := [option for option in own if not option.endswith(("_callback", "_handler"))]:
-            raise UsageError(f"options_for may give only callbacks and handlers, not {', '.join(others)}")
-        return BaseClient(self._url, **{**self._options, **own})
+
+def _template_with(template: BaseClient[RT], options: Mapping[str, Any], own: OwnOptions) -> BaseClient[RT]:
+    """`template` was made with `options`. A user's `own` are added."""
+    if not own:
+        return template
+    if others := [option for option in own if not option.endswith(("_callback", "_handler"))]:
+        raise UsageError(f"options_for may give only callbacks and handlers, not {', '.join(others)}")
+    return BaseClient(template._server, **{**options, **own})

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 from functools import partial
 from threading import Event
 from typing import Self
 
-from sansmcp.clients.blocking import SyncClient, connect, shut_down
+from sansmcp.clients.blocking import SyncClient, connect
 from sansmcp.runtime.callbacks import inside_callback
 from sansmcp.runtime.loops.on_thread import BlockingRuntime, blocking_runtime
 from sansmcp.runtime.reactor import Reactor
@@ -50,9 +49,7 @@ class SyncIdentities(BaseIdentities[SyncUserClient, BlockingRuntime]):
     def close(self) -> None:
         """Close every user and connection, in bounded time. Calls then fail, until it is entered again."""
         if (hub := self._to_close()) is not None:
-            shut_down(hub, hub.runtime, self.close)
+            hub.runtime.shut_down(hub)
 
     def _new_runtime(self, reactor: Reactor | None) -> BlockingRuntime:
-        runtime = blocking_runtime(reactor)
-        atexit.register(self.close)  # or the sessions would stay on the server, and a renewed token go unsaved
-        return runtime
+        return blocking_runtime(reactor)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextvars import Context, ContextVar
-from copy import copy
 from functools import partial
 from typing import Any, Generic
 
@@ -104,10 +103,9 @@ class Hub(Generic[RT]):
     def _admit(self, user: Any, own_options: Any) -> _Seat:
         seat, key, url = _Seat(), user._key, self._url
         template = self._template_with(own_options)
-        if is_token_function(user._auth):  # callbacks are given this client, long after its own token has gone stale
-            user = copy(user)
-            user._auth = seat.token
-        options = settings_for(user.name, dict(user._headers), user._auth, self._options)
+        # Callbacks are given this user's client long after a call's own token function has gone stale.
+        auth = seat.token if is_token_function(user._auth) else user._auth
+        options = settings_for(user.name, dict(user._headers), auth, self._options)
         lent = self._pool.admit(key, lambda: seat.engine.is_busy, partial(self._dismiss, key, seat), self.runtime.now())
         try:
             http, headers, answerer = for_one_user(lent, url, options)
@@ -115,7 +113,8 @@ class Hub(Generic[RT]):
             binding = streamable_or_sse(url, http, headers=headers)
             extensions = getattr(options.auth, "extensions", ())
             route = Route(binding, self._open_exchange, answerer, extensions, self._pool, transport_of(options), url)
-            seat.engine = Engine(route, template._config_for(route), template._callbacks, self.runtime, user, logger)
+            config, client = template._config_for(route), user._weak_copy(auth)
+            seat.engine = Engine(route, config, template._callbacks, self.runtime, client, logger)
         except BaseException:
             self._pool.remove(key)
             raise

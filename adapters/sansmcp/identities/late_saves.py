@@ -18,7 +18,9 @@ class LateSaves:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._questions = Questions(runtime, None, None, lambda asked, _: asked.params.save_unsaved(), self._tried)
+        self._questions = Questions(
+            runtime, lambda: None, None, lambda asked, _: asked.params.save_unsaved(), self._tried
+        )
         self._failures: dict[Hashable, int] = {}  # these two by the document
         self._waiting: dict[Hashable, tuple[Any, Cancel]] = {}
         self._trying: set[Question] = set()

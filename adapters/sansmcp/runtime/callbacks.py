@@ -97,7 +97,7 @@ class Questions:
     def __init__(
         self,
         runtime: Runtime,
-        client: Any,
+        client: Callable[[], Any],
         callbacks: Callbacks | None,
         answerer: Answerer | None,
         answer: Callable[[Question, Any], None],
@@ -139,7 +139,7 @@ class Questions:
         if (callback := self._callbacks.get(question.kind)) is None:
             raise UnsupportedError(f"The server asked for {question.kind}, and no callback for it was given")
         _serving.set(self._runtime)
-        context = RequestContext(self._client, question.id, question.params.meta, withdrawn)
+        context = RequestContext(self._client(), question.id, question.params.meta, withdrawn)
         reply = callback(context) if question.kind == "roots" else callback(context, question.params)
         return _copied(reply)
 

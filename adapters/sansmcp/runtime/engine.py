@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from attrs import define
@@ -51,16 +51,6 @@ _users: WeakValueDictionary[int, Engine] = WeakValueDictionary()  # the latest o
 _users_lock = threading.Lock()
 
 
-class Closable(Protocol):
-    """An `Engine`, or a group's many."""
-
-    closing: bool
-
-    def close(self, then: Callback, /) -> None: ...
-
-    def kill(self) -> None: ...
-
-
 @define
 class _Caller:
     """Whoever waits for a call."""
@@ -73,13 +63,16 @@ class _Caller:
 class Engine(Generic[RT]):
     """Use it on the reactor's thread. `wake` is called when the call has finished or its `inbox` has news."""
 
-    def __init__(self, route: Route, config: Config, callbacks: Callbacks, runtime: RT, client: Any, log: Log) -> None:
+    def __init__(
+        self, route: Route, config: Config, callbacks: Callbacks, runtime: RT, client: Callable[[], Any], log: Log
+    ) -> None:
         self.runtime = runtime
         self.config = config
         self.session = Session(route.binding, config, route.pool)
         self.secrets = self.session._port.secrets
         self.secrets.add(route.secrets)
-        self.client = client
+        self._client = client  # weak, so that a client which is dropped can be noticed
+        self._name = client()._name_in_group or client()._user
         self.middleware = callbacks.middleware
         self.signs_in = route.signs_in
         self.network = {"transport": route.transport, "url": route.url}  # these two are for telemetry
@@ -127,6 +120,11 @@ class Engine(Generic[RT]):
                 name = type(route.binding).__name__
                 raise UsageError(f"This {name} serves a client that has not closed: give each client one of its own")
             _users[id(route.binding)] = self
+
+    @property
+    def client(self) -> Any:
+        """None if the application has dropped it."""
+        return self._client()
 
     @property
     def server(self) -> Ready | None:
@@ -254,8 +252,7 @@ class Engine(Generic[RT]):
     def _show(self, event: Traced) -> None:
         """The one callback that runs in the reader: a queue could drop or reorder what it is meant to witness."""
         assert self._trace is not None
-        name = self.client._name_in_group or self.client._user
-        message = TracedMessage.of(event, self.secrets, name)
+        message = TracedMessage.of(event, self.secrets, self._name)
         guarded(partial(self._trace, event.direction, message), partial(log_failure, "The trace hook"))
 
     def _finish(self) -> None:

@@ -17,7 +17,7 @@ R = TypeVar("R")
 class RunningMachine(Driver):
     """A driver that also gets its machine's questions answered, and tells when it has closed.
 
-    Every other event goes to `on_event`. A question goes to `answerer`, or to one of the `callbacks` of `client`, in
+    Every other event goes to `on_event`. A question goes to `answerer`, or to one of the `callbacks` of `client()`, in
     the context that `context_of` gives for its call. `on_unhandled` is given any event whose handling has raised, so
     that it can end what waits for that. Use it on the reactor's thread.
     """
@@ -31,7 +31,7 @@ class RunningMachine(Driver):
         *,
         answerer: Answerer | None = None,
         callbacks: Callbacks | None = None,
-        client: Any = None,
+        client: Callable[[], Any] = lambda: None,
         context_of: Callable[[Call[Any] | None], Context | None] = lambda call: None,
         on_unhandled: Callable[[Any], object] = lambda event: None,
     ) -> None:

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import os
+import sys
+import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from sansmcp_core import LimitError
@@ -26,6 +31,16 @@ class EventLoop(Protocol):
     def spawn(self, function: Callable[[], Any], done: Done, /) -> Cancel: ...
 
     def close(self) -> None: ...
+
+
+class Closable(Protocol):
+    """An `Engine`, or a group's many."""
+
+    closing: bool
+
+    def close(self, then: Callback, /) -> None: ...
+
+    def kill(self) -> None: ...
 
 
 class Runtime(Reactor):
@@ -90,6 +105,33 @@ class Runtime(Reactor):
                     log_failure("A handler", error)
 
         return self.call_back(run, done)
+
+    def look_after(self, owner: object, closable: Closable) -> None:
+        """Close `closable` and stop, with a warning, if the application drops `owner` without having done so.
+
+        That can be noticed only if nothing on the reactor has a strong reference to `owner`.
+        """
+        kind, process = type(owner).__name__, os.getpid()
+
+        def dropped(_: object) -> None:
+            if not closable.closing and os.getpid() == process and not sys.is_finalizing():
+                closable.closing = True
+                self._close_dropped(closable)
+                warnings.warn(f"Unclosed {kind}: it was dropped while open, and is closed now", ResourceWarning, 2)
+
+        self._owner = weakref.ref(owner, dropped)
+
+    def stop(self) -> None:
+        """End the jobs that are left, in bounded time."""
+        raise NotImplementedError
+
+    def has_ended(self) -> bool:
+        """Whether the loop is known to have gone for good."""
+        return False
+
+    def _close_dropped(self, closable: Closable) -> None:
+        """The collector calls this on any thread, between any two instructions."""
+        self.call_soon(partial(closable.close, self.stop))
 
     def _job_ended(self, key: object, tell: Callback | None) -> None:
         del self._jobs[key]

@@ -3,12 +3,13 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from sansmcp.runtime.reactor import Callback, Cancel, Reactor
+from sansmcp.runtime.runtime import Closable
 
 from .event_loop import LoopReactor
 from .tasks import Waker
@@ -40,6 +41,8 @@ class AsyncioReactor(LoopReactor):
         self._thread = threading.get_ident()
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
         self._lookout: Lookout | None = None
+        self._end_of_the_loop: AsyncGenerator[None] | None = None
+        self._loop_is_ending = False
         if reactor is None:
             self.now = self._loop.time  # type: ignore[method-assign]
 
@@ -51,13 +54,14 @@ class AsyncioReactor(LoopReactor):
                 self._loop.call_soon_threadsafe(callback)
 
     def call_at(self, when: float, callback: Callback) -> Cancel:
-        return self._loop.call_at(when, callback).cancel
+        return (lambda: None) if self._loop.is_closed() else self._loop.call_at(when, callback).cancel
 
     def watch(self, fd: int, on_readable: Callback | None, on_writable: Callback | None) -> None:
         if self._lookout is not None:
             self._lookout.watch(fd, on_readable, on_writable)
             return
-        loop = self._loop
+        if (loop := self._loop).is_closed():
+            return
         try:
             loop.add_reader(fd, on_readable) if on_readable else loop.remove_reader(fd)
             loop.add_writer(fd, on_writable) if on_writable else loop.remove_writer(fd)
@@ -67,13 +71,49 @@ class AsyncioReactor(LoopReactor):
             self._lookout = Lookout(self)
             self._lookout.watch(fd, on_readable, on_writable)
 
-    def stop(self, then: Callback) -> None:
+    def close_with_the_loop(self, closable: Closable) -> None:
+        """`asyncio.run` closes async generators last of all. A task would hang a program that waits for every task."""
+
+        async def end_of_the_loop() -> AsyncGenerator[None]:
+            try:
+                yield
+            finally:
+                if self._end_of_the_loop is not None:
+                    self._end_of_the_loop, self._loop_is_ending = None, True
+                    await self.shielded(lambda then: closable.close(lambda: self.stop(then)))
+
+        if self.given is None and self._end_of_the_loop is None:  # another reactor may have stopped by then
+            self._end_of_the_loop = end_of_the_loop()
+            with suppress(StopIteration):
+                self._end_of_the_loop.asend(None).send(None)
+
+    def has_ended(self) -> bool:
+        return self._loop_is_ending or self._loop.is_closed()
+
+    def stop(self, then: Callback = lambda: None) -> None:
         def stopped() -> None:
             if self._lookout is not None:
                 self._lookout.release()
+            generator, self._end_of_the_loop = self._end_of_the_loop, None
+            if generator is not None:
+                with suppress(StopIteration):
+                    generator.aclose().send(None)
             then()
 
         super().stop(stopped)
+
+    def _close_dropped(self, closable: Closable) -> None:
+        def close() -> None:
+            self.close_with_the_loop(closable)  # which is about to end, if its main function has dropped the client
+            closable.close(self.stop)
+
+        if self.given is not None:
+            return super()._close_dropped(closable)
+        try:
+            self._loop.call_soon_threadsafe(close, context=self._context.copy())
+        except RuntimeError:  # the loop is closed, so only the first step can be taken: a child's input ends
+            with suppress(RuntimeError):
+                closable.close(lambda: None)
 
     def waker(self) -> Waker:
         if asyncio.get_running_loop() is not self._loop:

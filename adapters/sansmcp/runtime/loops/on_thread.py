@@ -7,18 +7,21 @@ handler may strike there too, and then wait for this thread.
 
 from __future__ import annotations
 
+import atexit
 import os
 import queue
 import selectors
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from queue import Empty
 from typing import TypeVar
 
+from sansmcp.runtime.callbacks import inside_callback
 from sansmcp.runtime.reactor import Callback, Cancel, Reactor
 from sansmcp.runtime.reporting import guarded, shortage_as
-from sansmcp.runtime.runtime import Runtime, Simulation
+from sansmcp.runtime.runtime import Closable, Runtime, Simulation
 from sansmcp_core import ConnectError, UsageError
 
 from .agenda import Agenda
@@ -38,6 +41,7 @@ class BlockingRuntime(Runtime):
         self._thread: threading.Thread | None = None
         self._stopped = self._over = False
         self._end: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._at_exit: Callback = lambda: None
         if reactor is not None:
             self.call_soon(self._note_thread)
 
@@ -62,6 +66,30 @@ class BlockingRuntime(Runtime):
     def is_forked(self) -> bool:
         """Whether this is a copy in a child process, where the thread does not exist."""
         return os.getpid() != self._process
+
+    def look_after(self, owner: object, closable: Closable) -> None:
+        """It is closed as the program ends, too. Or a child would outlive that, and a renewed token go unsaved."""
+        super().look_after(owner, closable)
+        self._at_exit = partial(self.shut_down, closable)
+        atexit.register(self._at_exit)
+
+    def shut_down(self, closable: Closable) -> None:
+        """Close it, stop, and wait for that. From inside a callback it does not wait."""
+        closable.closing = True
+        close = partial(closable.close, self.stop)
+        if inside_callback(self) or self.is_current():
+            self.post(close)
+            return
+        try:
+            self.post(close)
+            self.join()
+        except BaseException:  # Ctrl-C: the user will not wait for a server to leave by itself
+            self.post(close)  # it may have struck before the first
+            self.post(closable.kill)
+            self.join()
+            raise
+        finally:
+            atexit.unregister(self._at_exit)
 
     def stop(self) -> None:
         """Take no more posts, once the jobs have ended or had their time. Use it from any thread."""
@@ -89,6 +117,7 @@ class BlockingRuntime(Runtime):
         self._say_over()
 
     def _say_over(self) -> None:
+        atexit.unregister(self._at_exit)
         self._over = True
         self._end.put(None)
 
@@ -155,6 +184,8 @@ class ThreadReactor(BlockingRuntime):
         with self._agenda.watched.selector:
             while (not self._stopped or self._agenda.posted) and not self.is_forked():
                 self._turn()
+        if self.is_forked():
+            threading.Event().wait()  # `threading` has forgotten this thread, and would raise at its end
         self._wake_up = None
         self._say_over()
 

@@ -9,6 +9,7 @@ import trio
 
 from sansmcp.runtime.reactor import Callback, Cancel, Reactor
 from sansmcp.runtime.reporting import guarded, report_bug
+from sansmcp.runtime.runtime import Closable
 
 from .event_loop import LoopReactor
 from .tasks import Waker
@@ -35,6 +36,9 @@ class TrioReactor(LoopReactor):
         self._token = trio.lowlevel.current_trio_token()
         self._clock = trio.lowlevel.current_clock()  # `now` may be asked from any thread
         self._watchers: dict[tuple[int, bool], tuple[Callback, Cancel]] = {}
+        self._scopes: set[trio.CancelScope] = set()  # one for each task
+        self._stop_keeping: Cancel | None = None  # while this is set, the tasks outlast the end of the run
+        self._run_is_ending = False
 
     def now(self) -> float:
         return self._clock.current_time()
@@ -83,6 +87,47 @@ class TrioReactor(LoopReactor):
         cancel = self.spawn(keep_watch, lambda _, error: report_bug(error) if error else None)
         return cancel
 
+    def look_after(self, owner: object, closable: Closable) -> None:
+        super().look_after(owner, closable)
+        self.close_with_the_loop(closable)  # once it has been dropped, it may be too late to keep its tasks
+
+    def close_with_the_loop(self, closable: Closable) -> None:
+        """trio cancels system tasks when the main one ends. One of ours hears that, and the rest are shielded."""
+        if self.given is not None or self._stop_keeping is not None:  # another reactor may have stopped by then
+            return
+        until_stopped = trio.CancelScope()
+
+        async def keep() -> None:
+            try:
+                with until_stopped:
+                    await trio.sleep_forever()
+            finally:
+                if self._stop_keeping is not None:
+                    self._run_is_ending = True
+                    await self.shielded(lambda then: closable.close(lambda: self.stop(then)))
+
+        with suppress(RuntimeError):  # the run has all but ended
+            trio.lowlevel.spawn_system_task(keep, name="sansmcp", context=self._context.copy())
+            self._stop_keeping = until_stopped.cancel
+            self._shield(True)
+
+    def has_ended(self) -> bool:
+        return self._run_is_ending
+
+    def stop(self, then: Callback = lambda: None) -> None:
+        def stopped() -> None:
+            stop_keeping, self._stop_keeping = self._stop_keeping, None
+            if stop_keeping is not None:
+                stop_keeping()
+                self._shield(False)
+            then()
+
+        super().stop(stopped)
+
+    def _shield(self, shield: bool) -> None:
+        for scope in self._scopes:
+            scope.shield = shield
+
     def waker(self) -> Waker:
         if not trio.lowlevel.in_trio_task() or trio.lowlevel.current_trio_token() is not self._token:
             raise RuntimeError("A Client works on the event loop that entered it; threads can share a SyncClient")
@@ -99,15 +144,19 @@ class TrioReactor(LoopReactor):
             await ended.wait()
 
     def _detach(self, run: Callable[[], Coroutine[Any, Any, None]], ended: Callback, context: Context) -> Cancel:
-        scope = trio.CancelScope()
+        scope = trio.CancelScope(shield=self._stop_keeping is not None)
 
         async def task() -> None:
-            with scope:
-                await run()
+            try:
+                with scope:
+                    await run()
+            finally:
+                self._scopes.discard(scope)
             ended()  # not reached when the whole run is ending, and nothing more may be started
 
         with suppress(RuntimeError):  # likewise
             trio.lowlevel.spawn_system_task(task, name="sansmcp", context=context)
+            self._scopes.add(scope)
         return scope.cancel
 
     def _is_for_the_loop(self, error: BaseException) -> bool:

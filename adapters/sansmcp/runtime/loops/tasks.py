@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from sansmcp.runtime.reactor import Callback, Cancel, Done
 from sansmcp.runtime.reporting import log_failure
-from sansmcp.runtime.runtime import Runtime
+from sansmcp.runtime.runtime import Closable, Runtime
 
 
 class Waker(Protocol):
@@ -80,6 +80,9 @@ class TaskRuntime(Runtime):
 
         return self.call_back(run, done)
 
-    def stop(self, then: Callback) -> None:
+    def close_with_the_loop(self, closable: Closable) -> None:
+        """If it is still open as the loop ends, close it then and stop. Not every kind of loop tells of its end."""
+
+    def stop(self, then: Callback = lambda: None) -> None:
         """End the jobs that are left, in bounded time, and call `then`. The loop itself goes on."""
         self._end_jobs(then)
