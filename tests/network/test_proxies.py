@@ -3,7 +3,7 @@ from base64 import b64encode
 import pytest
 from hypothesis import given, strategies as st
 
-from sansmcp import ConnectError
+from sansmcp import ConnectError, MCPError, SyncClient
 from sansmcp.links.tcp.proxies import CannotConnect, choose_proxy, is_exempt
 from sansmcp_core import Tcp
 from tests.network import peers
@@ -68,6 +68,18 @@ def test_loopback_goes_through_a_proxy_only_if_the_code_names_it(driver, site, l
     assert works("localhost", proxy=f"http://127.0.0.1:{listen(given)}")
     assert given.seen and not of_environment.seen
     assert works("mcp.test") and of_environment.seen
+
+
+def test_nor_does_a_websocket_or_a_redirect(listen, monkeypatch):
+    proxy = peers.Proxy()
+    monkeypatch.setenv("ALL_PROXY", f"127.0.0.1:{listen(proxy)}")
+    port = listen(
+        peers.answering(b"HTTP/1.1 307 \r\nLocation: /next\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+    )
+    for scheme, words in ("ws", "307"), ("http", "redirect"):
+        with pytest.raises(MCPError, match=words), SyncClient(f"{scheme}://127.0.0.1:{port}/mcp"):
+            pass
+    assert not proxy.seen
 
 
 @pytest.mark.parametrize("tls", [False, True])

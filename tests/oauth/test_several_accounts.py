@@ -9,6 +9,7 @@ from sansmcp import OAuth, SyncClientGroup, UsageError, load_config
 from sansmcp.oauth import MemoryStore
 from tests.cli.support import in_process
 from tests.conformance.auth_client import approve
+from tests.network import peers
 from tests.oauth.hosted import URL, Hosted, Program, records_in
 from tests.oauth.test_official import official, served  # noqa: F401
 
@@ -52,6 +53,13 @@ def test_a_sign_in_from_version_1_that_two_entries_shared_serves_neither(other, 
     said = in_process("logout", "--config", str(file), "work", "--local", XDG_DATA_HOME=str(tmp_path)).stdout
     assert said.startswith("Signed out" if is_adopted else "No sign-in")
     assert OAuth(store=path).has_tokens(URL) is not is_adopted
+
+
+def test_a_provider_on_loopback_is_not_reached_through_the_environments_proxy(official, monkeypatch):  # noqa: F811
+    with peers.refusing() as dead:
+        monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{dead}")
+        monkeypatch.delenv("NO_PROXY", raising=False), monkeypatch.delenv("no_proxy", raising=False)
+        assert official.echo(OAuth(store=MemoryStore(), redirect_handler=approve)) == "hi"
 
 
 def test_the_advice_to_sign_in_asks_for_the_query_without_showing_it(official, tmp_path):  # noqa: F811
