@@ -12,13 +12,10 @@ if TYPE_CHECKING:
     from .bindings.relay import Connected as Connected, Lost as Lost, Relay as Relay, Relayed as Relayed
     from .bindings.stdio import Stdio as Stdio
     from .bindings.streamable.binding import Streamable as Streamable
-    from .bindings.streamable.foreign import ForeignHeaders as ForeignHeaders
     from .bindings.streamable.sse import Fallback as Fallback, Sse as Sse
-    from .bindings.websocket_handshake import WebSocketHandshake as WebSocketHandshake
     from .client.features.pages import Pages as Pages
     from .client.session import Session as Session
     from .hosting.supervisor import Supervisor as Supervisor
-    from .hosting.users import UserPool as UserPool
     from .http.bearer import Bearer as Bearer
     from .http.cookies import Cookies as Cookies
     from .http.exchanges import Exchanges as Exchanges, Http as Http
@@ -48,7 +45,6 @@ if TYPE_CHECKING:
         Warned as Warned,
         Withdrawn as Withdrawn,
     )
-    from .machine.inbox import Inbox as Inbox
     from .machine.io import (
         EOF as EOF,
         KILL as KILL,
@@ -83,7 +79,6 @@ if TYPE_CHECKING:
         forget_tokens as forget_tokens,
         has_tokens as has_tokens,
     )
-    from .oauth.step_records import seconds_to_keep as seconds_to_keep
     from .protocol.call import Call as Call, Request as Request
     from .protocol.changes import (
         Change as Change,
@@ -116,13 +111,10 @@ if TYPE_CHECKING:
         TransportError as TransportError,
         UnsupportedError as UnsupportedError,
         UsageError as UsageError,
-        printable as printable,
-        shortage_in as shortage_in,
     )
     from .protocol.extensions import Extension as Extension
     from .protocol.methods import Method as Method
     from .protocol.numbers import read_exactly as read_exactly, write_exactly as write_exactly
-    from .protocol.observation import Observation as Observation
     from .protocol.redaction import Redactor as Redactor, redact_url as redact_url
     from .protocol.retry import Retry as Retry, what_is_missing as what_is_missing
     from .protocol.revisions import REVISIONS as REVISIONS, Span as Span
@@ -142,27 +134,22 @@ else:
             ".oauth": (
                 "Authorized IdentityProvider OAuthSettings Revocation SignIn SignInStep forget_tokens has_tokens"
             ),
-            ".oauth.step_records": "seconds_to_keep",
             ".http.redirects.policy": "follow_redirect",
             ".http.tunnel": "Tunnel",
             ".bindings.messages": "Messages",
             ".bindings.relay": "Connected Lost Relay Relayed",
             ".bindings.stdio": "Stdio",
             ".bindings.streamable.binding": "Streamable",
-            ".bindings.streamable.foreign": "ForeignHeaders",
             ".bindings.streamable.sse": "Fallback Sse",
-            ".bindings.websocket_handshake": "WebSocketHandshake",
             ".inspection.diagnosis": "Diagnosis",
             ".client.features.pages": "Pages",
             ".inspection.judge": "Judge",
             ".inspection.rules": "Violation",
             ".client.session": "Session",
             ".hosting.supervisor": "Supervisor",
-            ".hosting.users": "UserPool",
             ".machine.binding": "Binding Envelope Owner Port",
             ".machine.events": "Event Changed Closed Finished Listening Notified Progressed Question Ready StateLost"
             " Approval Supervised Traced Warned Withdrawn",
-            ".machine.inbox": "Inbox",
             ".machine.io": "Action EOF KILL TERMINATE Close Ended Exited How HttpExchange HttpHead Input Open"
             " Peer Process Received Target Tcp Tick Unix Writable Write",
             ".machine.machine": "Machine",
@@ -170,14 +157,13 @@ else:
             ".protocol.call": "Call Request",
             ".protocol.changes": "Change Gap PromptsListChanged ResourcesListChanged ResourceUpdated ToolsListChanged",
             ".protocol.config": "Config Limits Timeouts",
-            ".protocol.errors": "printable AuthError CallCancelledError ConnectError ConnectionClosedError HttpError"
+            ".protocol.errors": "AuthError CallCancelledError ConnectError ConnectionClosedError HttpError"
             " InputRequiredError LimitError LocalError MCPError NotSentError ProcessError ProtocolError"
             " RedirectError RequestTimeoutError ServerError SessionNotFoundError ToolError TransportError"
-            " ToolRefusedError UnsupportedError UsageError shortage_in",
+            " ToolRefusedError UnsupportedError UsageError",
             ".protocol.extensions": "Extension",
             ".protocol.methods": "Method",
             ".protocol.numbers": "read_exactly write_exactly",
-            ".protocol.observation": "Observation",
             ".protocol.redaction": "Redactor redact_url",
             ".protocol.secrets": "find_secrets",
             ".protocol.retry": "Retry what_is_missing",

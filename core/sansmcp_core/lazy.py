@@ -1,10 +1,13 @@
-"""Exports that are imported on first use, since each class costs start-up time."""
+"""Exports that are imported on first use, since each class costs start-up time.
+
+A package lists each export twice: as an import under `TYPE_CHECKING`, which is all that type checkers and editors
+understand, and in a table for run time. To make one from the other, the package would have to read its own source or a
+stub as it loads. `tests/test_layers.py` keeps the two lists equal instead.
+"""
 
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
-
-__all__ = ["export_lazily"]
 
 
 def export_lazily(namespace: dict[str, Any], homes: Mapping[str, str]) -> None:

@@ -17,7 +17,8 @@ from sansmcp.runtime.running import RunningMachine
 from sansmcp.runtime.runtime import Runtime
 from sansmcp.transports.built_in import streamable_or_sse
 from sansmcp.transports.http import connections, for_one_user, transport_of
-from sansmcp_core import Call, Config, How, MCPError, Request, Tick, UserPool
+from sansmcp_core import Call, Config, How, MCPError, Request, Tick
+from sansmcp_core.hosting.users import UserPool
 
 from .credentials import is_oauth, kept_to_one_user, settings_for
 from .late_saves import LateSaves

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
-from sansmcp_core import Inbox, LimitError, Notified, Question, UnsupportedError, Warned
+from sansmcp_core import LimitError, Notified, Question, UnsupportedError, Warned
+from sansmcp_core.machine.inbox import Inbox
 from sansmcp_core.protocol.copying import snapshot
 
 from .reactor import Callback, Cancel
@@ -224,6 +225,6 @@ class Worker:
         _serving.set(self._runtime)
         while not self._stopped and (event := self._inbox.get()) is not None:
             if type(event) is Warned and event.error is None and not self._callbacks.event:
-                logger.warning("%s", event.text)  # with no handler to queue it for, it is the inbox's own: of a loss
+                logger.warning("%s", event.text)  # the inbox's own warning that it has dropped events
             for handler, argument in self._handlers(event):
                 yield partial(handler, argument)
