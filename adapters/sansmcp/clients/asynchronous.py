@@ -37,7 +37,7 @@ def _awaitable(build: Callable[P, Request[R]]) -> Callable[Concatenate[Client, P
     async def make_call(client: Client, request: Request[R]) -> R:
         return await perform(client._open_engine(), request)
 
-    make_call.__qualname__ = f"Client.{build.__name__}"  # as a task, or a warning that it was never awaited, shows it
+    make_call.__qualname__ = f"Client.{build.__name__}"  # shown in a task's repr and in "never awaited"
     return verb
 
 

@@ -55,7 +55,7 @@ class BaseClient(Generic[RT]):
 
     _OUTSIDE: ClassVar[str]  # the message for use before entering
     _HAS_ASYNC_LOOP: ClassVar[bool] = False  # whether its links can use asyncio or trio
-    _BLOCKS: ClassVar[bool] = False  # whether its calls do
+    _BLOCKS: ClassVar[bool] = False  # whether its calls block the thread
     _user: str | None = None  # these two are for middleware
     _name_in_group: str | None = None
 
@@ -204,7 +204,7 @@ def _random() -> float:
 
 
 def built(build: Callable[P, R], /, *args: P.args, **options: P.kwargs) -> R:
-    """What a function of `requests` makes. It may have to load a model first, which takes a descriptor."""
+    """Call a function of `requests`. It may import a module, so with no file descriptor left raise `LimitError`."""
     try:
         return build(*args, **options)
     except Exception:

@@ -45,7 +45,7 @@ if TYPE_CHECKING:  # with a default, so that a bare `Engine` is a complete annot
 else:
     RT = TypeVar("RT", covariant=True)
 R = TypeVar("R")
-Log: TypeAlias = "logging.Logger | logging.LoggerAdapter[logging.Logger]"  # a group's names the server
+Log: TypeAlias = "logging.Logger | logging.LoggerAdapter[logging.Logger]"  # a group's adapter adds the name
 
 _users: WeakValueDictionary[int, Engine] = WeakValueDictionary()  # the latest of each binding, by the binding's id
 _users_lock = threading.Lock()
@@ -101,7 +101,7 @@ class Engine(Generic[RT]):
         self._when_closed: list[Callback] = []
         self._woken = 0
         self._holding = False
-        # Over HTTP each call has its own connection, whose end must not be heard while its request is held back.
+        # Writes are not gathered over HTTP, where a call's connection could close while its request was held back.
         self._shares_writes = not getattr(route.binding, "sends_headers", False)
         self._session_ended: Callable[[Exception | None], None] | None = None  # set if OpenTelemetry times it
         self._handlers: dict[type, Callable[[Any], None]] = {

@@ -8,18 +8,9 @@ from typing import Any
 
 from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import USUAL, BuiltIn, Steps
-from sansmcp_core.protocol.errors import (
-    ProtocolError,
-    ServerError,
-    UnsupportedError,
-    UsageError,
-    foreign_code,
-)
+from sansmcp_core.protocol.errors import ProtocolError, ServerError, UnsupportedError, UsageError, foreign_code
 from sansmcp_core.protocol.jsonrpc import Json, quote
-from sansmcp_core.protocol.methods import (
-    CLIENT_NOTIFICATIONS,
-    Method,
-)
+from sansmcp_core.protocol.methods import CLIENT_NOTIFICATIONS, Method
 from sansmcp_core.protocol.tool_rules import without_denied
 
 from .exchange import exchange

@@ -22,13 +22,8 @@ from sansmcp_core.protocol.errors import (
     UsageError,
 )
 from sansmcp_core.protocol.jsonrpc import Json
-from sansmcp_core.protocol.methods import (
-    Method,
-)
-from sansmcp_core.protocol.revisions import (
-    LEGACY,
-    MODERN,
-)
+from sansmcp_core.protocol.methods import Method
+from sansmcp_core.protocol.revisions import LEGACY, MODERN
 
 from .connection import Connection
 from .negotiation.findings import USE_LEGACY_MODE, offered, shared_revision, wants_handshake

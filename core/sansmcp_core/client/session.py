@@ -11,12 +11,7 @@ from sansmcp_core.machine.events import Event, Ready
 from sansmcp_core.machine.machine import Machine
 from sansmcp_core.protocol.call import BuiltIn, Call, Request, Steps
 from sansmcp_core.protocol.config import Config
-from sansmcp_core.protocol.errors import (
-    CallCancelledError,
-    ConnectionClosedError,
-    MCPError,
-    UsageError,
-)
+from sansmcp_core.protocol.errors import CallCancelledError, ConnectionClosedError, MCPError, UsageError
 
 from . import calls
 from .accounts import Accounts, ForAnyAccount

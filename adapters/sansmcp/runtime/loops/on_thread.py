@@ -165,7 +165,7 @@ class ThreadReactor(BlockingRuntime):
         if (wake_up := self._wake_up) is None or self._stopped or self.is_forked():
             return False
         self._agenda.posted.append(callback)
-        with suppress(BlockingIOError):  # enough is waiting to wake it
+        with suppress(BlockingIOError):  # the socket is full, so the thread will wake anyway
             wake_up.sender.send(b"!")
         return not self._stopped  # the thread looks for posts once more after it has set this
 

@@ -154,7 +154,7 @@ class TrioReactor(LoopReactor):
                 self._scopes.discard(scope)
             ended()  # not reached when the whole run is ending, and nothing more may be started
 
-        with suppress(RuntimeError):  # likewise
+        with suppress(RuntimeError):  # the run is ending, and takes no new task
             trio.lowlevel.spawn_system_task(task, name="sansmcp", context=context)
             self._scopes.add(scope)
         return scope.cancel

@@ -13,11 +13,7 @@ from sansmcp_core.client.runner import Runner
 from sansmcp_core.client.runners import Runners
 from sansmcp_core.machine.account import AccountChangedError
 from sansmcp_core.protocol.call import Call, Steps
-from sansmcp_core.protocol.errors import (
-    TransportError,
-    excerpt,
-    refused_by_strict,
-)
+from sansmcp_core.protocol.errors import TransportError, excerpt, refused_by_strict
 from sansmcp_core.protocol.headers import Mirror
 from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.numbers import read_exactly, write_exactly

@@ -28,9 +28,7 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.retry import is_final
-from sansmcp_core.protocol.revisions import (
-    SUBSCRIPTION_ID_KEY,
-)
+from sansmcp_core.protocol.revisions import SUBSCRIPTION_ID_KEY
 
 from .cache import Cache
 from .catalogue import Catalogue

@@ -12,14 +12,9 @@ from sansmcp_core.client.shared import Shared
 from sansmcp_core.client.version_gating.reading import read_result
 from sansmcp_core.client.version_gating.sending import encode_params, gate
 from sansmcp_core.protocol.call import BuiltIn, Request, Steps
-from sansmcp_core.protocol.errors import (
-    ProtocolError,
-    excerpt,
-)
+from sansmcp_core.protocol.errors import ProtocolError, excerpt
 from sansmcp_core.protocol.jsonrpc import Json
-from sansmcp_core.protocol.methods import (
-    Method,
-)
+from sansmcp_core.protocol.methods import Method
 from sansmcp_core.protocol.tool_rules import without_denied
 
 from .catalogue import PLAIN
