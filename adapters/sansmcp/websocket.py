@@ -32,14 +32,14 @@ class WebSocket(Framed):
         handshake = WebSocketHandshake(url, headers)
         super().__init__(
             handshake.target,
-            partial(_ClientEnd, handshake),
+            partial(_WebSocketFraming, handshake),
             connect_timeout=connect_timeout,
             secrets=handshake.secrets,
             ping_interval=PING_INTERVAL,
         )
 
 
-class _ClientEnd(Framing):
+class _WebSocketFraming(Framing):
     """One connection, from the handshake to the close frame."""
 
     def __init__(self, handshake: WebSocketHandshake) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from sansmcp.runtime.tracing import TracedMessage
+from sansmcp.runtime.callbacks import TracedMessage
 from sansmcp.testing import Recorder
 from sansmcp_core import (
     Bearer,

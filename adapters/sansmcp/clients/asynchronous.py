@@ -153,7 +153,7 @@ async def items_of(client: BaseClient[TaskRuntime], pages: Pages[R]) -> AsyncIte
 
 async def _send(engine: Engine[TaskRuntime], request: Request[R]) -> R:
     if request.progress_callback is not None:
-        return await _perform_with_progress(_WatchedCall(engine, request), request.progress_callback)
+        return await _perform_with_progress(_AsyncWatchedCall(engine, request), request.progress_callback)
     runtime = engine.runtime
     waker = runtime.waker()
     call = engine.submit(request, waker.wake)
@@ -165,7 +165,7 @@ async def _send(engine: Engine[TaskRuntime], request: Request[R]) -> R:
     return call.result()
 
 
-async def _perform_with_progress(watched: _WatchedCall[R], callback: Callable[..., Any]) -> R:
+async def _perform_with_progress(watched: _AsyncWatchedCall[R], callback: Callable[..., Any]) -> R:
     watched.start()
     try:
         while (event := await watched.next_event()) is not None:
@@ -176,7 +176,7 @@ async def _perform_with_progress(watched: _WatchedCall[R], callback: Callable[..
     return watched.result()
 
 
-class _WatchedCall(Generic[R]):
+class _AsyncWatchedCall(Generic[R]):
     """A call whose events its caller wants."""
 
     def __init__(self, engine: Engine[TaskRuntime], request: Request[R]) -> None:
@@ -225,8 +225,8 @@ class Subscription(BaseSubscription[TaskRuntime]):
             raise StopAsyncIteration
         return change
 
-    def _watch(self, engine: Engine[TaskRuntime], request: Request[None]) -> _WatchedCall[None]:
-        return _WatchedCall(engine, request)
+    def _watch(self, engine: Engine[TaskRuntime], request: Request[None]) -> _AsyncWatchedCall[None]:
+        return _AsyncWatchedCall(engine, request)
 
     async def _send(self, engine: Engine[TaskRuntime], request: Request[R]) -> R:
         return await _send(engine, request)

@@ -30,13 +30,12 @@ from sansmcp_core import (
     Warned,
 )
 
-from .callbacks import Callbacks, SharedInbox, Worker
+from .callbacks import Callbacks, SharedInbox, TracedMessage, Worker
 from .reactor import Callback, Link, Report
 from .reporting import guarded, log_failure
 from .route import Route
 from .running import RunningMachine
 from .runtime import Runtime
-from .tracing import TracedMessage
 
 if TYPE_CHECKING:  # with a default, so that a bare `Engine` is a complete annotation; Python has this from 3.13
     import typing_extensions

@@ -10,8 +10,8 @@ from pathlib import Path
 from threading import Lock
 from typing import IO, Any, Self, TypeAlias
 
+from sansmcp.runtime.callbacks import TracedMessage
 from sansmcp.runtime.reactor import Link, Reactor, Report
-from sansmcp.runtime.tracing import TracedMessage
 from sansmcp_core import Ended, How, Received, Redactor, UsageError, Writable, read_exactly, write_exactly
 from sansmcp_core.server.playback import CALLER, Playback
 

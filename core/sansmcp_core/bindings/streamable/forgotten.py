@@ -31,7 +31,7 @@ CHECK_WAIT = 5.0  # seconds
 CHECK_ID_PREFIX = "session-check-"
 
 
-class Verdict(Enum):
+class RefusalMeaning(Enum):
     """The rows of the table above."""
 
     LIVES = auto()
@@ -44,13 +44,13 @@ class SessionCheck(ResponseReader):
     """Sends the harmless request with the headers of one that was `refused`, and gives `then` the verdict."""
 
     def __init__(
-        self, refused: ResponseReader, error: MCPError, body: bytearray, then: Callable[[Verdict], None]
+        self, refused: ResponseReader, error: MCPError, body: bytearray, then: Callable[[RefusalMeaning], None]
     ) -> None:
         super().__init__(refused.port)
         self._refused = refused.exchange
         self._wording = _wording(error, body)
         self._then = then
-        self._timer = self.port.after(CHECK_WAIT, lambda: self._conclude(Verdict.UNKNOWN))
+        self._timer = self.port.after(CHECK_WAIT, lambda: self._conclude(RefusalMeaning.UNKNOWN))
 
     def begin(self, http: Http, about: Envelope) -> None:
         # Many small servers lack `ping`, and may refuse it just as their tools fail. One with tools can list them.
@@ -65,7 +65,7 @@ class SessionCheck(ResponseReader):
     def on_head(self, head: HttpHead) -> None:
         super().on_head(head)
         if head.status < 300:
-            self._conclude(Verdict.LIVES)
+            self._conclude(RefusalMeaning.LIVES)
 
     @property
     def in_session(self) -> bool:
@@ -73,15 +73,15 @@ class SessionCheck(ResponseReader):
 
     def on_done(self, error: MCPError | None, body: bytearray) -> None:
         if isinstance(error, ServerError) and error.code == METHOD_NOT_FOUND:
-            self._conclude(Verdict.LIVES)
+            self._conclude(RefusalMeaning.LIVES)
         elif error is None or error.status not in SESSION_REFUSALS:
-            self._conclude(Verdict.UNKNOWN)
+            self._conclude(RefusalMeaning.UNKNOWN)
         elif _wording(error, body) == self._wording:
-            self._conclude(Verdict.REFUSES_ALIKE)
+            self._conclude(RefusalMeaning.REFUSES_ALIKE)
         else:
-            self._conclude(Verdict.REFUSES_DIFFERENTLY)
+            self._conclude(RefusalMeaning.REFUSES_DIFFERENTLY)
 
-    def _conclude(self, verdict: Verdict) -> None:
+    def _conclude(self, verdict: RefusalMeaning) -> None:
         self.cancel()
         self._then(verdict)
 

@@ -13,7 +13,7 @@ from sansmcp_core.machine.timers import Timer, back_off
 from sansmcp_core.protocol.errors import UNSUPPORTED_PROTOCOL_VERSION, MCPError, excerpt, refused_by_strict
 
 from .endpoint import ResponseReader
-from .forgotten import SessionCheck, Verdict
+from .forgotten import RefusalMeaning, SessionCheck
 
 INITIALIZED_WAIT = 10.0  # seconds that calls wait for `notifications/initialized` to be accepted
 INITIALIZED_TRIES = 3  # tries of it that calls wait for: some crude servers answer every notification with 500
@@ -60,10 +60,12 @@ class Post(ResponseReader):
             self.on_done(refusal, body)
             return
 
-        def conclude(verdict: Verdict) -> None:
+        def conclude(verdict: RefusalMeaning) -> None:
             self._check = None
-            self.ends_session = head.status != 400 if verdict is Verdict.UNKNOWN else verdict is not Verdict.LIVES
-            did_not_run = verdict is Verdict.REFUSES_ALIKE
+            self.ends_session = (
+                head.status != 400 if verdict is RefusalMeaning.UNKNOWN else verdict is not RefusalMeaning.LIVES
+            )
+            did_not_run = verdict is RefusalMeaning.REFUSES_ALIKE
             self.on_done(self.status_error(head, body, expired=True) if did_not_run else refusal, body)
 
         self._check = SessionCheck(self, refusal, body, conclude)
