@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from sansmcp.runtime.reactor import Link, Report
+from sansmcp.runtime.reactor import Done, Link, Report
 from sansmcp.runtime.runtime import Opener, Runtime
 from sansmcp_core import EOF, AuthError, Ended, How, Input, MCPError, NotSentError, Received, Writable
 
@@ -20,7 +20,7 @@ def streams_opener(make: Callable[[], Transport], own_loop: bool = False) -> Ope
     """`own_loop` is for a reactor that runs no coroutines."""
 
     def open_streams(runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
-        return (_StreamsInThread if own_loop else StreamsLink)(runtime, channel, report, make)
+        return (StreamsInThread if own_loop else StreamsLink)(runtime, channel, report, make)
 
     return open_streams
 
@@ -99,13 +99,13 @@ class StreamsLink:
         self._report(Ended(self._channel, error.message if isinstance(error, MCPError) else reason))
 
 
-class _StreamsInThread(StreamsLink):
+class StreamsInThread(StreamsLink):
     """The same task on an asyncio loop in a thread, both of which last as long as the connection."""
 
     def _start(self, make: Callable[[], Transport]) -> Callable[[], object]:
         import asyncio
 
-        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # given a factory, it leaves this thread's alone
+        runner = asyncio.Runner(loop_factory=self._new_loop)  # given a factory, it leaves this thread's alone
         self._loop = runner.get_loop()
         scopes: list[anyio.CancelScope] = []
         killed = False
@@ -132,8 +132,16 @@ class _StreamsInThread(StreamsLink):
             for scope in scopes:
                 scope.cancel()
 
-        self._runtime.spawn(run, ended)
+        self._spawn(run, ended)
         return partial(self._post, kill)
+
+    def _new_loop(self) -> Any:
+        import asyncio
+
+        return asyncio.new_event_loop()
+
+    def _spawn(self, run: Callable[[], None], ended: Done) -> None:
+        self._runtime.spawn(run, ended)
 
     def _post(self, action: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the loop has closed, and the end is on its way to the reactor

@@ -38,6 +38,8 @@ class Job:
     is_thread: bool
     waits: int = 0
     cancelled: bool = False
+    ignored: int = 0  # the waits that it has begun since it was cancelled
+    is_callback: bool = False
 
 
 @define(eq=False)
@@ -49,6 +51,7 @@ class Wait:
     wake: Callback = lambda: None
     job: Job | None = None
     over: bool = False
+    interruptible: bool = True
 
 
 class Clock(Reactor):
@@ -59,6 +62,8 @@ class Clock(Reactor):
         self.lock = Condition()
         self.stirs = 0  # how often a task has been given something to do
         self.callers: dict[Wait, None] = {}  # the waits that are no job's, oldest first. Only they move the time
+        self.interruptions: dict[int, BaseException] = {}  # by thread: what its next turn at waiting raises
+        self.broken_waits = 0  # of callers' tasks, by a cancellation
         self._watched: dict[Wait, None] = {}  # the waits that have a condition or a time
         self._jobs: set[Job] = set()
         self._soon: deque[Callback] = deque()
@@ -103,9 +108,9 @@ class Clock(Reactor):
             self._jobs.discard(job)
             self._stir()
 
-    def in_thread(self, function: Callable[[], Any], done: Done, context: Context) -> Cancel:
+    def in_thread(self, function: Callable[[], Any], done: Done, context: Context, is_callback: bool = False) -> Cancel:
         """A job on a thread, which starts in its turn. `done` is called even after a cancellation."""
-        job = Job(is_thread=True)
+        job = Job(is_thread=True, is_callback=is_callback)
 
         def run() -> None:
             value = error = None
@@ -135,6 +140,8 @@ class Clock(Reactor):
         with self.lock:
             if (job := self.current_job()) is None:
                 self.callers[wait] = None
+                for world in self.worlds:
+                    world.note_waiting()
             else:
                 wait.job = job
                 job.waits += 1
@@ -165,10 +172,17 @@ class Clock(Reactor):
                 while not wait.over:
                     if wait.job is not None:
                         self.lock.wait(LOOK_AGAIN * 100)
+                    elif wait.interruptible and get_ident() in self.interruptions:
+                        raise self.interruptions.pop(get_ident())
                     elif not self.turn(patience=patience):
                         self.lock.wait(LOOK_AGAIN)
             finally:
                 self.release(wait)
+
+    def stir(self) -> None:
+        """A task has been given something to do, so time must wait for it."""
+        with self.lock:
+            self._stir()
 
     def _stir(self) -> None:
         self.stirs += 1

@@ -40,19 +40,35 @@ class VirtualBlocking(BlockingRuntime):
             self._clock.block(Wait(lambda: self._over))
 
     def spawn(self, function: Callable[[], Any], done: Done, context: Context | None = None) -> Cancel:
-        wanted = True
+        return spawn_on_thread(self, self._clock, function, done, context)
 
-        def ended(value: Any, error: BaseException | None) -> None:
-            self._job_ended(ended, partial(done, value, error) if wanted else None)
+    def call_back(self, function: Callable[[], Any], done: Done, context: Context | None = None) -> Cancel:
+        return spawn_on_thread(self, self._clock, function, done, context, is_callback=True)
 
-        def cancel() -> None:
-            nonlocal wanted
-            wanted = False
-            cancel_thread()
 
-        cancel_thread = self._clock.in_thread(function, ended, (self._context if context is None else context).copy())
-        self._jobs[ended] = cancel
-        return cancel
+def spawn_on_thread(
+    runtime: Runtime,
+    clock: Clock,
+    function: Callable[[], Any],
+    done: Done,
+    context: Context | None = None,
+    is_callback: bool = False,
+) -> Cancel:
+    """`Runtime.spawn`, with a thread that takes turns with the clock's other jobs."""
+    wanted = True
+
+    def ended(value: Any, error: BaseException | None) -> None:
+        runtime._job_ended(ended, partial(done, value, error) if wanted else None)
+
+    def cancel() -> None:
+        nonlocal wanted
+        wanted = False
+        cancel_thread()
+
+    own = (runtime._context if context is None else context).copy()
+    cancel_thread = clock.in_thread(function, ended, own, is_callback)
+    runtime._jobs[ended] = cancel
+    return cancel
 
 
 class VirtualTasks(LoopReactor):
@@ -115,6 +131,9 @@ class _Waker:
         try:
             while not wait.over:
                 await (self._take_turns(wait) if next(iter(clock.callers), None) is wait else self._real.wait())
+        except BaseException:
+            clock.broken_waits += wait.job is None
+            raise
         finally:
             clock.release(wait)
             if clock.callers:

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 from itertools import count
 from math import inf
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from attrs import evolve
 
 from sansmcp.runtime.reactor import Link, Reactor, Report
 from sansmcp.runtime.route import Route
 from sansmcp.runtime.runtime import Runtime, Simulation
-from sansmcp_core import Close, Ended, How, Input, Open, Peer, Tick, UsageError, Write, testing
+from sansmcp_core import Call, Close, Ended, How, Input, Messages, Open, Peer, Tcp, Tick, UsageError, Write, testing
+from sansmcp_core.testing.invariants import ClientRecord
 from sansmcp_core.testing.stand_in import StandIn
 
 from .clock import Clock, Wait
+from .host import Host
 from .runtimes import ServerRuntime, VirtualBlocking, VirtualTasks
+from .watching import WatchedSession, hosts_line
+
+if TYPE_CHECKING:
+    from .streams import StreamsMaker
 
 T = TypeVar("T")
+MOST_IGNORED = 100  # waits that a callback may begin once its answer is no longer wanted
 
 
 class InMemoryServer(Protocol):
@@ -32,12 +40,25 @@ class InMemoryServer(Protocol):
 class World(testing.World):
     """Pass it to a client or a group in place of a server. Time moves only while something waits for the world.
 
-    `server` is a `ScriptedServer`, an `MCPServer` or a `Replay`. The other arguments are those of the core's `World`.
+    `server` is a `ScriptedServer`, an `MCPServer` or a `Replay`. `streams` is a function that is given `connect` and
+    returns a two-stream transport, which each client then uses. `await connect()` opens an anyio stream to the server:
+    of bytes, or on the transport "messages" of dicts. The other arguments are those of the base class.
     """
 
     def __init__(
-        self, server: testing.ScriptedServer | InMemoryServer | None = None, transport: str = "stdio", **options: Any
+        self,
+        server: testing.ScriptedServer | InMemoryServer | None = None,
+        transport: str = "stdio",
+        *,
+        streams: StreamsMaker | None = None,
+        **options: Any,
     ) -> None:
+        if streams is not None and not callable(streams):
+            raise UsageError("`streams` must be a function that is given `connect` and returns a transport")
+        if streams is not None and (transport not in ("stdio", "messages") or options.get("binding") is not None):
+            raise UsageError('`streams` goes with the transport "stdio" or "messages", and no `binding`')
+        self._streams, self._has_streams = streams, streams is not None
+        self._host: Host | None = None
         self._reactor = _Reactor(self)
         self._reports: dict[int, Callable[[Any], None]] = {}  # by channel, for those of clients
         self._numbers = count(-1, -1)  # the world's own session counts upwards
@@ -54,6 +75,22 @@ class World(testing.World):
     def reactor(self) -> Reactor:
         """Give it as `reactor=` to a group that starts with no `World` among its servers."""
         return self._reactor
+
+    @contextmanager
+    def host(self) -> Iterator[None]:
+        """Put it around the host's code, inside its task if it has one. `faults.Cancel` then cancels that code.
+
+        The cancellation, or an `MCPError`, ends the block quietly. `check` fails if the host swallowed a
+        cancellation, retried in a tight loop, or left an asyncio task running.
+        """
+        if self._host is not None:
+            raise UsageError("This World has a host already")
+        self._host = Host(lambda: self._reactor, self._referee.complaints.append)
+        try:
+            with self._host.running():
+                yield
+        finally:
+            self._host = None
 
     async def sleep(self, seconds: float) -> None:
         """`advance` for a task, on asyncio or trio. With `math.inf` it waits until it is cancelled."""
@@ -88,7 +125,7 @@ class World(testing.World):
         self._refuse_to_block_a_loop()
         for index, function in enumerate(functions):
             self._reactor.in_thread(function, partial(keep, index), copy_context())
-        self._reactor.block(Wait(lambda: len(outcomes) == len(functions)))
+        self._reactor.block(Wait(lambda: len(outcomes) == len(functions), interruptible=False))
         for _, (_, error) in sorted(outcomes.items()):
             if error is not None:
                 raise error
@@ -102,7 +139,24 @@ class World(testing.World):
     def _run(self, done: Callable[[], object], end: float) -> None:
         self._refuse_to_block_a_loop()
         job = self._reactor.current_job()
+        if job is not None and job.cancelled and job.is_callback:
+            job.ignored += 1
+            if job.ignored > MOST_IGNORED:  # its waits return at once, so it would hold the time still for ever
+                self._referee.complaints.append(text := "A callback went on waiting after its question was withdrawn")
+                raise AssertionError(text)
         self._reactor.block(Wait(lambda: done() or (job is not None and job.cancelled), end), patience=0)
+
+    def _cancel_host(self) -> None:
+        for host in self._hosts():
+            host.cancel()
+
+    def _note_call(self, call: Call[Any]) -> None:
+        for host in self._hosts():
+            host.note_call(call)
+
+    def _hosts(self) -> list[Host]:
+        """A group's worlds share the host of any of them."""
+        return [world._host for world in self._reactor.worlds if isinstance(world, World) and world._host is not None]
 
     def _refuse_to_block_a_loop(self) -> None:
         job = self._reactor.current_job()
@@ -115,7 +169,21 @@ class World(testing.World):
             ServerRuntime(clock, VirtualTasks(clock) if clock.has_tasks() else None), 0, Peer(), report
         )
 
-    def _open_for_client(self, client: object, _: Runtime, channel: int, target: Any, report: Report) -> Link:
+    def _route(self, client: ClientRecord) -> Route:
+        session = partial(WatchedSession, client, self._note_call)
+        if self._streams is None:
+            return Route(self.another_binding(), partial(self._open_for_client, client), new_session=session)
+        from .streams import VirtualStreams
+
+        make, target = self._streams, Peer() if self._transport == "messages" else Tcp("mcp.test", 7000)
+
+        def open_transport(runtime: Runtime, channel: int, _: Any, report: Report) -> Link:
+            open_channel = partial(self._open_for_client, client, runtime, 0, target)
+            return VirtualStreams(self._reactor, make, open_channel, runtime, channel, report)
+
+        return Route(Messages(reopens=True), open_transport, new_session=session)
+
+    def _open_for_client(self, client: ClientRecord, _: Runtime, channel: int, target: Any, report: Report) -> Link:
         number = next(self._numbers)
         self._reports[number] = lambda input: report(evolve(input, channel=channel))
         self.carry_out(Open(number, target), client)
@@ -147,7 +215,7 @@ class _Reactor(Clock, Simulation):
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self._clients: dict[Runtime, list[tuple[World, object]]] = {}  # each with its connections
+        self._clients: dict[Runtime, list[tuple[World, ClientRecord]]] = {}  # each with its connections
 
     def has_tasks(self) -> bool:
         return any(isinstance(runtime, VirtualTasks) for runtime in self._clients)
@@ -165,12 +233,15 @@ class _Reactor(Clock, Simulation):
             )
         if self._clients and self.has_tasks() != isinstance(runtime, VirtualTasks):
             raise UsageError("A World serves async clients or blocking ones, but not both at once")
-        binding, client = world.another_binding(), object()
+        if world._host is not None and world._host.is_blocking and isinstance(runtime, VirtualTasks):
+            raise UsageError("For an async host, enter `world.host()` inside its task")
+        client = world.new_record(f"The client that was entered at {hosts_line()}")
+        route = world._route(client)
         if world._reactor is not self:
             self._take_in(world)
         self._clients.setdefault(runtime, []).append((world, client))
         runtime.on_stop = partial(self._leave, runtime)
-        return Route(binding, partial(world._open_for_client, client))
+        return route
 
     def _take_in(self, world: World) -> None:
         if world._reactor._clients:
@@ -184,5 +255,8 @@ class _Reactor(Clock, Simulation):
 
     def _leave(self, runtime: Runtime) -> None:
         with self.lock:
-            for world, client in self._clients.pop(runtime, ()):
+            clients = self._clients.pop(runtime, [])
+            for world, client in clients:
                 world.forget_client(client)
+            if clients and runtime._jobs:
+                clients[0][1].complain("a callback, or its transport, ignored its cancellation and is still running")

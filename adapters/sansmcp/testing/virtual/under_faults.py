@@ -1,0 +1,113 @@
+"""The property that a transport must have under a real client, whatever the server and the network do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from sansmcp.clients.blocking import SyncClient
+from sansmcp_core import REVISIONS, Framed, Framing, MCPError, Tcp, UsageError, Warned
+from sansmcp_core.testing import ScriptedServer, faults, steps
+from sansmcp_core.testing.invariants import reused_ids
+
+from .world import World
+
+TEXT = 'é😀 "\\\n\u2028'
+CALM: list[list[Any]] = [[steps.Delay(1), steps.Progress(1)], [], [steps.Ask("roots")]]  # answered out of order
+SPLITS = ((), (1, 100), (2, 3, 50), (7,))
+
+
+def check_under_faults(
+    framing: Callable[[], Framing] | None = None, *, settings: Any = None, seed: int | None = None, **options: Any
+) -> None:
+    """Have Hypothesis draw calls and faults, and play them through a transport under a real client, in virtual time.
+
+    Give a framing's class, or else the `binding` or `streams` that a `World` takes, with any of its other `options`.
+    Each run must pass `World.check`, give each call its own answer, and work again once the faults are over. A failure
+    is an `AssertionError`, whose notes have the shrunk case. `settings` and `seed` are Hypothesis's own.
+    """
+    from sansmcp_core.testing import strategies  # noqa: I001  # first, since it names the extra if that is missing
+    import hypothesis
+    from hypothesis import strategies as st
+
+    if framing is not None:
+        options = {"binding": Framed(Tcp("mcp.test", 7000), framing), "server_framing": framing, **options}
+    if not options.keys() & {"binding", "streams"}:
+        raise UsageError("check_under_faults needs a framing, a `binding` or `streams`")
+    transport = options.get("transport", "stdio")
+
+    @hypothesis.settings(
+        settings, deadline=None, database=None, report_multiple_bugs=False, suppress_health_check=hypothesis.HealthCheck
+    )  # type: ignore[arg-type]
+    @hypothesis.given(
+        revision=st.sampled_from(REVISIONS[-2:-1] if transport == "sse" else [REVISIONS[-1], REVISIONS[-2]]),
+        calls=st.lists(st.tuples(st.sampled_from([0, 0.5, 40]), strategies.behaviours(max_steps=2)), max_size=4),
+        split=st.sampled_from(SPLITS),
+        schedule=strategies.schedules(transport),
+    )
+    def under_faults(revision: str, calls: Any, split: Sequence[int], schedule: Any) -> None:
+        _Run(World(ScriptedServer(revision), faults=[faults.Split(split), *schedule], **options), split).play(calls)
+
+    (under_faults if seed is None else hypothesis.seed(seed)(under_faults))()
+
+
+class _Run:
+    def __init__(self, world: World, split: Sequence[int]) -> None:
+        self._world, self._split = world, split
+        self._events: list[object] = []
+
+    def play(self, calls: Sequence[tuple[float, steps.Behaviour]]) -> None:
+        world, has_recovered = self._world, False
+        with suppress(MCPError), self._client() as client:  # the faults may keep it from connecting
+            self._call_all(client, [*calls, (0, [])])
+            world.end_faults()
+            if has_recovered := getattr(world.another_binding(), "reopens", False):
+                self._call_in_peace(client)
+        world.end_faults()
+        world.check()
+        if reused_ids(world.server):
+            raise world.failure("A request reached the server twice")
+        if not has_recovered:
+            try:
+                with self._client() as client:
+                    self._call_in_peace(client)
+            except MCPError as error:
+                raise world.failure(f"With no fault left, a client could not connect: {error}") from error
+            world.check()
+
+    def _client(self) -> SyncClient:
+        return SyncClient(
+            self._world,
+            list_roots_callback=lambda *_: {"roots": []},
+            elicitation_callback=lambda *_: {"action": "decline"},
+            event_handler=self._events.append,
+        )
+
+    def _call_in_peace(self, client: SyncClient) -> None:
+        self._world.inject(faults.Split(self._split))
+        self._events.clear()
+        for error in filter(None, self._call_all(client, [(0, behaviour) for behaviour in CALM])):
+            raise self._world.failure(f"With no fault left, a call failed: {type(error).__name__}: {error}") from error
+        for event in self._events:
+            if isinstance(event, Warned):  # such as the rest of a message from the last connection
+                raise self._world.failure(f"With no fault left, the client had to skip something: {event.text}")
+
+    def _call_all(self, client: SyncClient, calls: Sequence[tuple[float, steps.Behaviour]]) -> list[MCPError | None]:
+        """Side by side, each after its pause, and each to a tool of its own."""
+        tools, functions = self._world.server.tools, []
+        for pause, behaviour in calls:
+            tools[name := f"tool{len(tools)}"] = behaviour
+            functions.append(partial(self._call, client, pause, name))
+        return self._world.in_threads(*functions)
+
+    def _call(self, client: SyncClient, pause: float, name: str) -> MCPError | None:
+        self._world.advance(pause)
+        try:
+            answer = client.call_tool(name, arguments := {"for": name, "text": TEXT}).structured_content
+        except MCPError as error:
+            return error
+        if answer != arguments:
+            raise self._world.failure(f"A call got another's answer, or a damaged one: {answer}, not {arguments}")
+        return None
