@@ -22,7 +22,6 @@ from sansmcp_core import (
     Progressed,
     Ready,
     Request,
-    Session,
     StateLost,
     Supervised,
     Traced,
@@ -67,7 +66,7 @@ class Engine(Generic[RT]):
     ) -> None:
         self.runtime = runtime
         self.config = config
-        self.session = Session(route.binding, config, route.pool)
+        self.session = route.new_session(route.binding, config, route.pool)
         self.secrets = self.session._port.secrets
         self.secrets.add(route.secrets)
         self._client = client  # weak, so that a client which is dropped can be noticed
