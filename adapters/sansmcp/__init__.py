@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         StateLost as StateLost,
         Timeouts as Timeouts,
         ToolError as ToolError,
+        ToolRefusedError as ToolRefusedError,
         ToolsListChanged as ToolsListChanged,
         TransportCredentials as TransportCredentials,
         TransportError as TransportError,
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from .clients.asynchronous import Client as Client, Subscription as Subscription
     from .clients.blocking import SyncClient as SyncClient
     from .clients.callback import CallbackClient as CallbackClient
+    from .clients.cancelling import Canceller as Canceller
     from .clients.middleware import OutgoingCall as OutgoingCall
     from .clients.session import (
         ClientRequestContext as ClientRequestContext,
@@ -66,7 +68,7 @@ if TYPE_CHECKING:
     from .links.options import HttpOptions as HttpOptions
     from .links.stream_types import Transport as Transport
     from .oauth import OAuth as OAuth
-    from .runtime.callbacks import RequestContext as RequestContext
+    from .runtime.callbacks import ProposedCall as ProposedCall, RequestContext as RequestContext
     from .runtime.loops.on_frames import FrameReactor as FrameReactor
     from .runtime.reactor import Reactor as Reactor
     from .server import MCPServer as MCPServer
@@ -94,12 +96,13 @@ else:
             ".identities.blocking": "SyncIdentities",
             ".identities.callback": "CallbackIdentities",
             ".clients.middleware": "OutgoingCall",
+            ".clients.cancelling": "Canceller",
             ".clients.session": "ClientRequestContext ClientSession IncomingMessage advertise get_display_name",
             ".configs": "ConfigError ServerConfig load_config",
             ".links.stream_types": "Transport",
             ".links.options": "HttpOptions",
             ".oauth": "OAuth",
-            ".runtime.callbacks": "RequestContext",
+            ".runtime.callbacks": "ProposedCall RequestContext",
             ".runtime.loops.on_frames": "FrameReactor",
             ".runtime.reactor": "Reactor",
             ".server": "MCPServer",
@@ -113,6 +116,6 @@ else:
             " ProcessError PromptsListChanged ProtocolError Ready RedirectError"
             " RequestTimeoutError ResourcesListChanged ResourceUpdated Retry ServerError"
             " SessionNotFoundError StateLost Timeouts ToolsListChanged ToolError TransportError"
-            " TransportCredentials UnsupportedError UsageError Warned __version__",
+            " ToolRefusedError TransportCredentials UnsupportedError UsageError Warned __version__",
         },
     )

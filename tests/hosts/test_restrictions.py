@@ -263,5 +263,57 @@ def test_a_restriction_that_cannot_be_applied_fails_the_entry(load, files, says)
     assert says in str(load(files).error)
 
 
+def policy(*rules):
+    return "".join(f'[[rule]]\nmcpName = "s"\n{rule}\n' for rule in rules)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "app/.mcp.json": PLAIN,
+            "app/.claude/settings.json": {"permissions": {"ask": ["mcp__s__write", "mcp__s__fs_*"]}},
+            "home/.claude/settings.json": {"permissions": {"allow": ["mcp__s"], "deny": ["mcp__s__fs_wipe"]}},
+        },
+        {
+            "app/.gemini/settings.json": PLAIN,
+            "home/.gemini/policies/a.toml": policy(
+                'decision = "ask_user"',
+                'toolName = "read"\ndecision = "allow"\npriority = 1',
+                'toolName = "fs.wipe"\ndecision = "deny"',
+                'toolName = "fs.wipe"\ndecision = "ask_user"\npriority = 9\nargsPattern = "x"',
+            ),
+        },
+        {"app/opencode.json": OPENCODE | {"permission": {"s_*": "ask", "s_read": "allow", "s_fs_wipe": "deny"}}},
+        {
+            "app/.kiro/agents/a.json": PLAIN
+            | {
+                "permissions": [
+                    {"capability": "mcp", "effect": "deny", "match": ["s/fs.wipe"]},
+                    {"capability": "mcp", "effect": "ask", "exclude": ["s/read"]},
+                ]
+            }
+        },
+        {
+            "app/.zed/settings.json": ZED
+            | {
+                "agent": {
+                    "tool_permissions": {
+                        "default": "confirm",
+                        "tools": {"mcp:s:read": {"default": "allow"}, "mcp:s:fs.wipe": {"default": "deny"}},
+                    }
+                }
+            }
+        },
+        {
+            "config.toml": '[mcp_servers.s]\ncommand = "x"\ndefault_tools_approval_mode = "prompt"\n'
+            'tools.read.approval_mode = "approve"\ntools."fs.wipe".enabled = false'
+        },
+    ],
+)
+def test_tools_that_settings_ask_about(load, files):
+    assert list(map(load(files).verdict, TOOLS)) == ["allow", "ask", "deny"]
+
+
 def test_a_sandbox_that_is_off_costs_nothing(load):
     assert load({".vscode/mcp.json": {"servers": {"s": RUN | {"sandboxEnabled": False, "sandbox": {}}}}}).target()

@@ -50,9 +50,7 @@ def tools(target: str, tool: str | None, settings: ConnectOptions, as_json: bool
             found = _find_tool(connection, client, tool)
             _describe(found, found.input_schema, as_json)
             return
-        listed = [
-            each for each in offered(client.iter_tools(allow_partial=True)) if connection.server.allows(each.name)
-        ]
+        listed = list(offered(client.iter_tools(allow_partial=True)))
         rows = [(each.name, _signature(each.input_schema), each.description or "") for each in listed]
         _list("tools", ("Tool", "Arguments", "Description"), rows, listed, as_json)
 
@@ -71,7 +69,7 @@ def call(
     Each value takes the type that the tool's schema gives it. NAME:=JSON is sent as written. With no arguments, or
     with -, a JSON object on standard input gives them.
     """
-    connection, display = ChosenServer(target, settings), Display(as_json, folder)
+    connection, display = ChosenServer(target, settings, [tool]), Display(as_json, folder)
     with connection.open() as client:
         arguments = gather(tool, _find_tool(connection, client, tool).input_schema, words)
         connection.secrets.note_message(arguments)  # a tool that fails may repeat a `password`
@@ -234,10 +232,9 @@ def _find(kind: str, name: str, items: Iterator[Any]) -> Any:
 
 
 def _find_tool(connection: ChosenServer, client: SyncClient, name: str) -> Any:
-    found = _find("tool", name, client.iter_tools(allow_partial=True))
     if not connection.server.allows(name):
         raise UsageError(f"The file's tool filter for {connection.server.name!r} leaves out {name}")
-    return found
+    return _find("tool", name, client.iter_tools(allow_partial=True))
 
 
 def _list(what: str, headings: tuple[str, ...], rows: list[Any], listed: Iterable[Any], as_json: bool) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from io import TextIOBase
 from pathlib import Path
@@ -56,9 +56,10 @@ class ConnectOptions:
 class ChosenServer:
     """The server that a command's target names, and the way to a client of it. Its clients share `secrets`."""
 
-    def __init__(self, target: str, settings: ConnectOptions) -> None:
+    def __init__(self, target: str, settings: ConnectOptions, named_tools: Iterable[str] = ()) -> None:
+        """Naming a tool on the command line is the approval that its file may ask for."""
         self._settings = settings
-        server = targets.resolve(target, settings.config, settings.dialect)
+        server = evolve(targets.resolve(target, settings.config, settings.dialect), approved=tuple(named_tools))
         if settings.headers and server.command is not None:
             raise UsageError("--header goes with a URL; a command takes --env")
         if settings.env and server.url is not None:

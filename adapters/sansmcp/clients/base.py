@@ -32,6 +32,7 @@ from sansmcp_core import (
     UsageError,
 )
 from sansmcp_core.protocol.revisions import LEGACY
+from sansmcp_core.protocol.tool_rules import ToolRule
 
 if TYPE_CHECKING:
     from sansmcp_core import models
@@ -58,6 +59,7 @@ class BaseClient(Generic[RT]):
     _BLOCKS: ClassVar[bool] = False  # whether its calls block the thread
     _user: str | None = None  # these two are for middleware
     _name_in_group: str | None = None
+    _name_in_file: str | None = None
 
     def __init__(
         self,
@@ -95,6 +97,8 @@ class BaseClient(Generic[RT]):
         retry: Retry | None = None,
         one_user: bool = False,
         secrets: Redactor | None = None,
+        approve: signatures.ApproveCallback | None = None,
+        tool_rules: Sequence[ToolRule] = (),
     ) -> None:
         """`server` is a URL, `StdioServerParameters`, a server object or a transport. Nothing is opened yet."""
         if iscoroutinefunction(trace):
@@ -103,6 +107,8 @@ class BaseClient(Generic[RT]):
             raise UsageError("`cache` must be True or False; its size is Limits.max_cache_bytes")
         if not isinstance(middleware, Sequence) or not all(map(callable, middleware)):
             raise UsageError("`middleware` must be a list of functions, each taking (call, call_next)")
+        if approve is not None and not callable(approve):
+            raise UsageError("`approve` must be a function that takes the call, and returns True or False")
         if auth is not None:
             from sansmcp.links.options import HttpOptions
 
@@ -118,6 +124,7 @@ class BaseClient(Generic[RT]):
             "sampling": sampling_callback,
             "elicitation": elicitation_callback,
             "roots": list_roots_callback,
+            "approval": approve,
         }
         self._callbacks = Callbacks(answers, logging_callback, message_handler, event_handler, trace, tuple(middleware))
         self._config = Config(
@@ -145,6 +152,9 @@ class BaseClient(Generic[RT]):
             secrets=secrets,
             retry=retry,
             random=_random,
+            tool_rules=tool_rules,
+            approval=approve is not None,
+            keep_tools=bool(middleware),  # for `OutgoingCall.tool`
         )
 
     @property
@@ -179,13 +189,16 @@ class BaseClient(Generic[RT]):
             raise RuntimeError(f"This {type(self).__name__} is already entered")
         shakes_hands = self._config.mode in ("legacy", *LEGACY)
         route = route_to(self._server, runtime, blocking=not self._HAS_ASYNC_LOOP, shakes_hands=shakes_hands)
+        self._name_in_file = route.entry.name
         self._engine = Engine(route, self._config_for(route), self._callbacks, runtime, weakref.ref(self), log)
         return self._engine
 
     def _config_for(self, route: Route) -> Config:
         given = {extension.id for extension in self._config.extensions}
         added = [extension for extension in route.extensions if extension.id not in given]
-        return evolve(self._config, extensions=(*self._config.extensions, *added)) if added else self._config
+        config = evolve(self._config, extensions=(*self._config.extensions, *added)) if added else self._config
+        rules = [rule for rule in route.entry.tool_rules if rule not in config.tool_rules]
+        return evolve(config, tool_rules=(*config.tool_rules, *rules)) if rules else config
 
     def _open_engine(self) -> Engine[RT]:
         if (engine := self._engine) is None:

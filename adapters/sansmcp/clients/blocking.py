@@ -16,6 +16,7 @@ from sansmcp_core import Call, Change, MCPError, Pages, Request, requests
 
 from .base import BaseClient, ClientClosedError, built, named_after
 from .calling import around, run_blocking
+from .cancelling import current_canceller
 from .subscriptions import BaseSubscription
 
 P = ParamSpec("P")
@@ -152,14 +153,21 @@ class _PostedCall(Generic[R]):
 
     def wait(self, on_progress: Callable[..., Any] | None = None) -> R:
         try:
-            self.start()
-            while (event := self.next_event()) is not None:
-                assert on_progress is not None
-                wait_for(on_progress(event.progress, event.total, event.message))
+            if (canceller := current_canceller.get()) is None:
+                self.start()
+                self._follow(on_progress)
+            else:
+                with canceller._around(self.start, self.cancel):
+                    self._follow(on_progress)
         except BaseException:
             self.cancel()
             raise
         return self.result()
+
+    def _follow(self, on_progress: Callable[..., Any] | None) -> None:
+        while (event := self.next_event()) is not None:
+            assert on_progress is not None
+            wait_for(on_progress(event.progress, event.total, event.message))
 
     def start(self) -> None:
         if self._runtime.is_current():

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 from attrs import evolve, field, frozen
 
 from sansmcp.runtime.engine import Engine
-from sansmcp_core import MCPError, Request, UsageError
+from sansmcp_core import MCPError, Request, UsageError, models
+from sansmcp_core.client.features.catalogue import read_tool
+from sansmcp_core.client.features.tools import definition_for
 from sansmcp_core.client.same_account import only_as, who_is_signed_in
 from sansmcp_core.protocol.retry import Tries
 
@@ -31,6 +33,14 @@ class OutgoingCall:
     client: Any = field(repr=False)
     user: str | None = None
     server: str | None = None
+    _definition: str | None = field(default=None, repr=False, kw_only=True)  # as JSON text: most middleware never looks
+
+    @property
+    def tool(self) -> models.Tool | None:
+        """For a tool call, the tool as its server last listed it. None if it is not listed, and for other calls."""
+        built_for = self._request.built_for
+        tool = read_tool(self._definition) or (built_for and built_for.original)
+        return tool if tool and tool.name == self.params.get("name") else None
 
     @property
     def method(self) -> str:
@@ -64,7 +74,7 @@ class OutgoingCall:
             if type(old) is dict and "name" in old and not isinstance(params.get("name"), str):
                 raise UsageError('The new params lack "name": start from the old, as in {**call.params, ...}')
             changes["params"] = old.from_wire(params) if hasattr(old, "from_wire") else dict(params)
-        return OutgoingCall(evolve(self._request, **changes), self.client, self.user, self.server)
+        return evolve(self, request=evolve(self._request, **changes))
 
 
 async def through_middleware(
@@ -78,6 +88,8 @@ async def through_middleware(
             account = await send_unobserved(engine, who_is_signed_in(request))
         except MCPError as error:  # for `call_next` to raise, since middleware sees every call
             account = error
+    is_tool_call = request.method == "tools/call" and not isinstance(account, MCPError)
+    definition = await _definition_for(engine, request, send_unobserved) if is_tool_call else None
 
     async def enter(index: int, call: OutgoingCall) -> Any:
         if not isinstance(call, OutgoingCall):
@@ -97,11 +109,30 @@ async def through_middleware(
         return await outcome if isawaitable(outcome) else outcome
 
     try:
-        result: R = await enter(0, OutgoingCall(request, client, client._user, client._name_in_group))
+        result: R = await enter(
+            0, OutgoingCall(request, client, client._user, client._name_in_group, definition=definition)
+        )
     except MCPError as error:
         tries.amend(error)
         raise
     return result
+
+
+async def _definition_for(engine: E, request: Request[Any], send: Perform[E, Any]) -> str | None:
+    if not isinstance(name := _name_in(request.params), str):
+        return None
+    live = engine.client._engine  # a user of `Identities` has none until their first call
+    if live is not None and (known := live.session._known_definition(request, name)):
+        return str(known)
+    try:
+        found: str | None = await send(engine, definition_for(request, name))
+    except MCPError:  # the call itself will meet it, where middleware sees it
+        return None
+    return found
+
+
+def _name_in(params: Any) -> Any:
+    return params.get("name") if isinstance(params, Mapping) else getattr(params, "name", None)
 
 
 def _is_async(layer: Callable[..., Coroutine[Any, Any, Any] | Any]) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
-from sansmcp.runtime.callbacks import RequestContext
+from sansmcp.runtime.callbacks import ProposedCall, RequestContext
 from sansmcp.transports.built_in import HttpClient
 from sansmcp_core import Extension, Limits, Ready, Redactor, Retry, StateLost, Timeouts, Warned, models
+from sansmcp_core.protocol.tool_rules import ToolRule
 
 R = TypeVar("R")
 _CallbackValue: TypeAlias = R | models.ErrorData | Mapping[str, Any]
@@ -19,6 +20,7 @@ ElicitationCallback: TypeAlias = Callable[
     [RequestContext, models.ElicitRequestParams], _CallbackResult[models.ElicitResult]
 ]
 RootsCallback: TypeAlias = Callable[[RequestContext], _CallbackResult[models.ListRootsResult]]
+ApproveCallback: TypeAlias = Callable[[ProposedCall], bool | Awaitable[bool]]
 LoggingCallback: TypeAlias = Callable[[models.LoggingMessageNotificationParams], object]
 MessageHandler: TypeAlias = Callable[[models.ServerNotification | Exception], object]
 EventHandler: TypeAlias = Callable[[Ready | StateLost | Warned], object]
@@ -60,3 +62,5 @@ class GroupOptions(TypedDict, total=False):
     retry: Retry | None
     one_user: bool
     secrets: Redactor | None
+    approve: ApproveCallback | None
+    tool_rules: Sequence[ToolRule]

@@ -52,8 +52,9 @@ def stdio_client(server: Any, errlog: Any = None) -> SdkTransport:
     """`server` is a `StdioServerParameters`, the SDK's or ours. Its standard error goes to `errlog`, or to ours."""
     if getattr(server, "encoding", "utf-8").lower().replace("-", "").replace("_", "") != "utf8":
         raise UsageError(f"MCP over stdio is UTF-8, so the encoding {server.encoding!r} cannot be used")
-    parameters = StdioServerParameters(server.command, server.args, server.env, server.cwd)
-    return transport(our_stdio_client(parameters, errlog))
+    if not isinstance(server, StdioServerParameters):  # one of ours may carry a file's rules and secrets
+        server = StdioServerParameters(server.command, server.args, server.env, server.cwd)
+    return transport(our_stdio_client(server, errlog))
 
 
 def streamable_http_client(

@@ -5,6 +5,7 @@ A restriction is applied or else fails the entry, and so does a settings file th
 """
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,9 @@ class Restrictions:
                 continue
             if path.suffix != ".yaml":
                 found.append(Settings(path, parse(text, str(path), toml=path.suffix == ".toml")))
-            elif "deny" in text.lower():  # most of Kiro's only record what was allowed, and need no PyYAML
+            elif re.search(
+                r"(?i)deny|\bask\b", text
+            ):  # most of Kiro's only record what was allowed, and need no PyYAML
                 found.append(Settings(path, {"permissions": parse_yaml(text, str(path))}))
         return [*found, self._own]
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from attrs import evolve, field, fields_dict, frozen
 
 from sansmcp.links.options import HttpOptions
+from sansmcp.runtime.route import FileEntry
 from sansmcp_core import Redactor, Timeouts, UsageError, find_secrets
 from sansmcp_core.protocol.errors import printable
+from sansmcp_core.protocol.tool_rules import ToolRule, Verdict, strictest
 
 if TYPE_CHECKING:
     from sansmcp.transports.built_in import BuiltInTransport, StdioServerParameters
@@ -29,33 +31,33 @@ class ConfigError(UsageError):
 
 @frozen
 class ToolRules:
-    """Patterns with `*` and `?` for a host's names of tools. The last that matches says whether a tool is allowed."""
+    """Patterns with `*` and `?` for a host's names of tools. The last that matches gives a tool's verdict."""
 
     prefix: str  # what the host puts before the server's own name for a tool
-    rules: tuple[tuple[str, bool], ...]
+    rules: tuple[tuple[str, Verdict], ...]
 
     @classmethod
-    def of(cls, server: str, separator: str, rules: Iterable[tuple[str, bool]]) -> ToolRules:
+    def of(cls, server: str, separator: str, rules: Iterable[tuple[str, Verdict]]) -> ToolRules:
         """A pattern that is just the host's name for the server stands for all its tools."""
         prefix = _plain(server + separator)
         return cls(prefix, tuple((prefix + "*" if _plain(p) == _plain(server) else _plain(p), on) for p, on in rules))
 
     @classmethod
-    def qualified(cls, server: str, separator: str, rules: Iterable[tuple[str, bool]]) -> ToolRules:
+    def qualified(cls, server: str, separator: str, rules: Iterable[tuple[str, Verdict]]) -> ToolRules:
         """For a host whose rules keep the server's name apart, so that `db/*` says nothing of a server `db_admin`."""
         kept = []
-        for pattern, allowed in rules:
+        for pattern, verdict in rules:
             skip = len(server) if pattern.startswith(server) else 0  # its own name may have the separator in it
             rest, has_tools, tools = pattern[skip:].partition(separator)
             if fnmatchcase(server, pattern[:skip] + rest):
-                kept.append((f"*{separator}{_plain(tools) if has_tools else '*'}", allowed))
+                kept.append((f"*{separator}{_plain(tools) if has_tools else '*'}", verdict))
             elif not has_tools:  # a `*` may stand for the separator too
-                kept.append((pattern, allowed))
+                kept.append((pattern, verdict))
         return cls(server + separator, tuple(kept))
 
-    def allows(self, tool: str) -> bool:
+    def verdict(self, tool: str) -> Verdict:
         name = self.prefix + _plain(tool)
-        return next((allowed for pattern, allowed in reversed(self.rules) if fnmatchcase(name, pattern)), True)
+        return next((verdict for pattern, verdict in reversed(self.rules) if fnmatchcase(name, pattern)), "allow")
 
 
 def _plain(name: str) -> str:
@@ -88,6 +90,7 @@ class ServerConfig:
     _expanded: Mapping[str, str] = field(factory=dict, eq=False)  # value: the variable that gave it
     _shares_url: bool = False  # with another entry of its file
     _tool_rules: tuple[ToolRules, ...] = ()  # from the host's settings
+    _approved: tuple[str, ...] = ()  # the tools that the user has named on the command line
 
     def __repr__(self) -> str:
         # Any resolved value may be a secret, even an argument or a URL's path.
@@ -96,9 +99,19 @@ class ServerConfig:
 
     def allows(self, tool: str) -> bool:
         """Whether the entry's filters and its host's settings all expose the tool."""
+        return self.verdict(tool) != "deny"
+
+    def verdict(self, tool: str) -> Verdict:
+        """What they say of the tool: "allow", "ask" or "deny"."""
         if tool in self.exclude_tools or (self.include_tools is not None and tool not in self.include_tools):
-            return False
-        return all(rules.allows(tool) for rules in self._tool_rules)
+            return "deny"
+        verdict = strictest(rules.verdict(tool) for rules in self._tool_rules)
+        return "allow" if verdict == "ask" and tool in self._approved else verdict
+
+    def _rules_for_client(self) -> tuple[ToolRule, ...]:
+        """None at all where nothing is restricted, so that calls need no gate."""
+        restricts = any(verdict != "allow" for each in self._tool_rules for _, verdict in each.rules)
+        return (self.verdict,) if restricts or self.exclude_tools or self.include_tools is not None else ()
 
     def updated(
         self, *, env: Mapping[str, str] | None = None, headers: Mapping[str, str] | None = None, **http: Any
@@ -127,9 +140,10 @@ class ServerConfig:
             raise ConfigError(f"The server {self.name!r} is disabled in its file")
         from sansmcp.transports import built_in as transports
 
+        entry = FileEntry(self.name, self._rules_for_client())
         if self.command is not None:
             return transports.StdioServerParameters(
-                self.command, list(self.args), dict(self.env), self.cwd, _secrets=self._secrets()
+                self.command, list(self.args), dict(self.env), self.cwd, _secrets=self._secrets(), _entry=entry
             )
         if self.url is None:
             raise ConfigError(f"The server {self.name!r} has neither a command nor a URL")
@@ -143,7 +157,7 @@ class ServerConfig:
             "sse": transports.sse_client,
         }
         transport = makers.get(self.transport, transports.http_client)(self.url, http_client=options)
-        return transports.with_secrets(transport, self._secrets())
+        return transports.of_entry(transport, entry, self._secrets())
 
     def _as_its_account(self, auth: Any) -> Any:
         """An `OAuth` that names no account becomes the entry's. Any other `auth` is left as it is."""
@@ -153,7 +167,9 @@ class ServerConfig:
         return auth
 
     def client_options(self, **defaults: Any) -> dict[str, Any]:
-        """Keyword arguments for a client: `defaults`, with the file's timeouts on top."""
+        """Keyword arguments for a client: `defaults`, with the file's timeouts on top and its tool rules added."""
+        if rules := self._rules_for_client():
+            defaults["tool_rules"] = (*defaults.get("tool_rules", ()), *rules)
         if self.timeout is not None:
             defaults["read_timeout_seconds"] = self.timeout
         if self.startup_timeout is not None:

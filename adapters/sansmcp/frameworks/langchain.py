@@ -1,6 +1,6 @@
 """A client's or a group's tools as LangChain's tools, and a middleware that keeps an agent's tools up to date."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
@@ -13,13 +13,15 @@ from pydantic import BaseModel
 from sansmcp import SyncClient, SyncClientGroup, types
 from sansmcp.providers import Media, Toolbox, ToolCall, model_content
 
-from .source import AnyClient, Source, unless_cut_off
+from .source import AnyClient, Source, fingerprint_in, unless_changed, unless_cut_off
 
 __all__ = ["ToolsMiddleware", "aget_tools", "get_tools"]
 
 T = TypeVar("T")
 # Where LangChain's integrations put, in `response_metadata`, the provider's word for how a reply ended.
 _ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+# Where we put the fingerprints of the tools that a reply calls. They are saved with it, and so outlast an interrupt.
+_OFFERED_KEY = "sansmcp_fingerprints"
 
 
 def get_tools(client: SyncClient | SyncClientGroup) -> list[BaseTool]:
@@ -47,12 +49,14 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
         return self._name
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], T]) -> T:
-        return handler(self._offering(request, self._source.toolbox()))
+        toolbox = self._source.toolbox()
+        return _with_fingerprints(handler(self._offering(request, toolbox)), toolbox)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[T]]
     ) -> T:
-        return await handler(self._offering(request, await self._source.atoolbox()))
+        toolbox = await self._source.atoolbox()
+        return _with_fingerprints(await handler(self._offering(request, toolbox)), toolbox)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], T]) -> T:
         return handler(self._routed(request, self._source.last_toolbox()))
@@ -78,19 +82,27 @@ class _Injected(BaseModel):
     sansmcp_state: Annotated[Any, InjectedState]
 
 
-def _endings(state: Any, call_id: str | None) -> list[object]:
-    """How the reply that asked for the call ended. LangChain completes JSON that was cut off, and says nothing."""
+def _with_fingerprints(response: T, toolbox: Toolbox) -> T:
+    for reply in getattr(response, "result", ()):
+        for call in reply.tool_calls if isinstance(reply, AIMessage) else ():
+            if (fingerprint := fingerprint_in(toolbox, call["name"])) is not None:
+                reply.response_metadata.setdefault(_OFFERED_KEY, {})[call["name"]] = fingerprint
+    return response
+
+
+def _reply_metadata(state: Any, call_id: str | None) -> dict[str, Any]:
+    """That of the reply that asked for the call."""
     messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", ())
     for reply in reversed(messages):
         if isinstance(reply, AIMessage) and any(call["id"] == call_id for call in reply.tool_calls):
-            return [reply.response_metadata.get(key) for key in _ENDING_KEYS]
-    return []
+            return reply.response_metadata
+    return {}
 
 
 class _ServerTool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
-    endings: Sequence[object] = ()  # of the reply that asked for the call
+    reply_metadata: Mapping[str, Any] = {}  # of the reply that asked for the call
 
     def __init__(self, source: Source, toolbox: Toolbox, tool: types.Tool) -> None:
         super().__init__(
@@ -118,15 +130,18 @@ class _ServerTool(BaseTool):
         return await BaseTool.ainvoke(tool, input, config, **options)
 
     def _for_call(self, call: Any) -> tuple[Self, Any]:
-        """A copy that knows how the reply ended, and the call without the state, which no callback or trace needs."""
+        """A copy that knows of the reply, and the call without the state, which no callback or trace needs."""
         if not (isinstance(call, dict) and call.get("type") == "tool_call" and "sansmcp_state" in call["args"]):
             return self, call
         arguments = dict(call["args"])
-        endings = _endings(arguments.pop("sansmcp_state"), call["id"])
-        return self.model_copy(update={"endings": endings}), call | {"args": arguments}
+        metadata = _reply_metadata(arguments.pop("sansmcp_state"), call["id"])
+        return self.model_copy(update={"reply_metadata": metadata}), call | {"args": arguments}
 
     def _call(self, arguments: dict[str, Any]) -> ToolCall:
-        return unless_cut_off(self._toolbox.call(self._offered_name, arguments), *self.endings)
+        name, metadata = self._offered_name, self.reply_metadata
+        call = unless_changed(self._toolbox.call(name, arguments), metadata.get(_OFFERED_KEY, {}).get(name))
+        # LangChain completes JSON that was cut off, and says nothing.
+        return unless_cut_off(call, *map(metadata.get, _ENDING_KEYS))
 
     def _run(self, /, **arguments: Any) -> Any:
         return _output(self._source.run(self._call(arguments)))

@@ -1,6 +1,8 @@
 """A client or a group as a server of the OpenAI Agents SDK, which speaks in the types of the official `mcp` package."""
 
+import weakref
 from functools import partial
+from inspect import isawaitable
 from typing import Any
 
 from agents import (
@@ -15,9 +17,9 @@ from agents.mcp import MCPServer
 from mcp import types as official
 
 from sansmcp import Client, SyncClient
-from sansmcp.providers import Media, model_content
+from sansmcp.providers import Media, Toolbox, model_content
 
-from .source import AnyClient, Source, in_thread
+from .source import CHANGED, AnyClient, Source, fingerprint_in, in_thread
 
 __all__ = ["Server"]
 
@@ -34,7 +36,12 @@ class Server(MCPServer):
         self._source = Source(client)
         self._name = name
         own = options.pop("tool_input_guardrails", None) or ()
-        super().__init__(tool_input_guardrails=[ToolInputGuardrail(self._refuse_cut_off), *own], **options)
+        guardrails = [ToolInputGuardrail(self._refuse_cut_off), ToolInputGuardrail(self._refuse_changed), *own]
+        self._offered: dict[int, Toolbox] = {}  # to each run, by the id of its `usage`, which all its contexts share
+        self._approval: Any = options.get("require_approval")
+        super().__init__(tool_input_guardrails=guardrails, **options)  # which refuses a malformed `require_approval`
+        if isinstance(self._approval, dict) or callable(self._approval):
+            super().__init__(tool_input_guardrails=guardrails, **options | {"require_approval": self._needs_approval})
 
     @property
     def name(self) -> str:
@@ -50,7 +57,12 @@ class Server(MCPServer):
     async def list_tools(
         self, run_context: RunContextWrapper[Any] | None = None, agent: AgentBase[Any] | None = None
     ) -> list[official.Tool]:
-        return [official.Tool.model_validate(tool.to_wire()) for tool in (await self._source.atoolbox()).tools]
+        toolbox = await self._source.atoolbox()
+        if run_context is not None:
+            if (run := id(run_context.usage)) not in self._offered:
+                weakref.finalize(run_context.usage, self._offered.pop, run)
+            self._offered[run] = toolbox
+        return [official.Tool.model_validate(tool.to_wire()) for tool in toolbox.tools]
 
     async def call_tool(
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
@@ -61,6 +73,34 @@ class Server(MCPServer):
         if result.is_error:  # the SDK does not show the model the flag
             pieces = ["Error: " + "\n".join(map(str, pieces))]
         return official.CallToolResult.model_validate(result.to_wire() | {"content": [*map(_block, pieces)]})
+
+    async def _needs_approval(
+        self, context: RunContextWrapper[Any], agent: AgentBase[Any], tool: official.Tool
+    ) -> bool:
+        """`require_approval`, held against each name of the tool: the model's, its group's, and its server's own."""
+        listed = (await self._toolbox_of(context)).call(tool.name, {}).tool
+        if listed is None:
+            return True
+        names = list(dict.fromkeys([tool.name, listed.name, listed.original.name]))
+        if not callable(self._approval):
+            asks = _asks_by_name(self._approval)
+            return next((asks[name] for name in names if name in asks), False)
+        for name in names:
+            answer = self._approval(context, agent, tool.model_copy(update={"name": name}))
+            if await answer if isawaitable(answer) else answer:
+                return True
+        return False
+
+    async def _toolbox_of(self, context: RunContextWrapper[Any]) -> Toolbox:
+        return self._offered.get(id(context.usage)) or await self._source.alast_toolbox()
+
+    async def _refuse_changed(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        """`call_tool` is not told whose call it makes, so it goes by the latest listing of any run."""
+        name, latest = data.context.tool_name, await self._source.alast_toolbox()
+        if (offered := await self._toolbox_of(data.context)) is not latest:
+            if fingerprint_in(offered, name) != fingerprint_in(latest, name):
+                return ToolGuardrailFunctionOutput.reject_content(f"Error: {CHANGED} The tool was not run.")
+        return ToolGuardrailFunctionOutput.allow()
 
     async def _refuse_cut_off(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         """The SDK reads no text at all as `{}`, but that is also what a reply leaves that ends after a tool's name."""
@@ -92,6 +132,13 @@ class Server(MCPServer):
             raise UserError(f"A group offers only tools. For {verb}, use Server(group.client(name))")
         ask = partial(getattr(client, verb), *args, **options)
         return (await (ask() if isinstance(client, Client) else in_thread(ask))).to_wire()
+
+
+def _asks_by_name(setting: dict[str, Any]) -> dict[str, bool]:
+    """The SDK takes a value for each name, or lists of names under "always" and "never"."""
+    if any(isinstance(each, dict) for each in setting.values()):
+        return {name: when == "always" for when, each in setting.items() for name in each.get("tool_names", ())}
+    return {name: when in (True, "always") for name, when in setting.items()}
 
 
 def _block(piece: str | Media) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A client's or a group's tools as a toolset of pydantic-ai."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai import BinaryContent, ModelResponse, RunContext, ToolDefinition
@@ -7,13 +8,18 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
-from sansmcp.providers import model_content
+from sansmcp.providers import Toolbox, model_content
 
 from .source import AnyClient, Source, unless_cut_off
 
 __all__ = ["Toolset"]
 
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())  # `Toolbox.call` does the checking
+
+
+@dataclass(kw_only=True)
+class _OfferedTool(ToolsetTool[Any]):
+    toolbox: Toolbox  # that of its own step: another run may have listed other definitions since
 
 
 class Toolset(AbstractToolset[Any]):
@@ -28,23 +34,28 @@ class Toolset(AbstractToolset[Any]):
         return self._id
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        tools = {}
-        for tool in (await self._source.atoolbox()).tools:
+        tools: dict[str, ToolsetTool[Any]] = {}
+        toolbox = await self._source.atoolbox()
+        for tool in toolbox.tools:
             definition = ToolDefinition(
                 name=tool.name,
                 description=tool.description,
                 parameters_json_schema=tool.input_schema,
                 metadata={"meta": tool.meta, "annotations": tool.annotations and tool.annotations.to_wire()},
             )
-            tools[tool.name] = ToolsetTool(
-                toolset=self, tool_def=definition, max_retries=ctx.max_retries, args_validator=_ANY_OBJECT
+            tools[tool.name] = _OfferedTool(
+                toolset=self,
+                tool_def=definition,
+                max_retries=ctx.max_retries,
+                args_validator=_ANY_OBJECT,
+                toolbox=toolbox,
             )
         return tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        toolbox = await self._source.alast_toolbox()
+        toolbox = tool.toolbox if isinstance(tool, _OfferedTool) else await self._source.alast_toolbox()
         result = await self._source.arun(unless_cut_off(toolbox.call(name, tool_args), *_endings(ctx)))
         content = [
             piece if isinstance(piece, str) else BinaryContent(piece.data, media_type=piece.mime_type)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from anyio import to_thread
+from anyio import get_cancelled_exc_class, to_thread
 from attrs import evolve
 
-from sansmcp import Client, ClientGroup, SyncClient, SyncClientGroup, UsageError, types
+from sansmcp import Canceller, Client, ClientGroup, SyncClient, SyncClientGroup, UsageError, types
 from sansmcp.providers import Toolbox, ToolCall
 
 AnyClient: TypeAlias = Client | ClientGroup | SyncClient | SyncClientGroup
@@ -18,6 +18,7 @@ CATCH_UP_SECONDS = 1.0
 # The endings of a reply that providers document as complete, since a framework passes on the word of whichever it
 # uses. Where several chunks of a stream have the word, LangChain joins them.
 COMPLETE = re.compile("(?:stop|end_turn|tool_use|tool_calls?|function_call|completed?|eos|eos_token)+", re.IGNORECASE)
+CHANGED = "The tool has changed since this call was prepared: read its new definition."
 
 
 class Source:
@@ -82,6 +83,23 @@ def unless_cut_off(call: ToolCall, *endings: object) -> ToolCall:
     return call
 
 
+def unless_changed(call: ToolCall, offered: str | None) -> ToolCall:
+    """The call, with a `problem` if its model was offered another fingerprint: other runs list the tools too."""
+    if offered is None or call.tool is None or call.tool.original.fingerprint == offered:
+        return call
+    return evolve(call, problem=CHANGED)
+
+
+def fingerprint_in(toolbox: Toolbox, name: str) -> str | None:
+    """That of the tool which a model knows by this name."""
+    return next((tool.original.fingerprint for tool in toolbox.tools if tool.name == name), None)
+
+
 async def in_thread(function: Callable[[], T]) -> T:
-    """A blocking call cannot be cancelled. Its caller is let go, and the call ends by its own deadline."""
-    return await to_thread.run_sync(function, abandon_on_cancel=True)
+    """Cancelling the task lets it go at once, and cancels the function's calls at their servers."""
+    canceller = Canceller()
+    try:
+        return await to_thread.run_sync(canceller.run, function, abandon_on_cancel=True)
+    except get_cancelled_exc_class():
+        canceller.cancel()
+        raise

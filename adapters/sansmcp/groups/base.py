@@ -78,7 +78,7 @@ class BaseGroup(Generic[C, RT]):
         return exposed_uri(self._open().find(server).name, uri)
 
     def client(self, name: str) -> C:
-        """One server's client, for its instructions, completions and the like. Tool filters do not apply to it."""
+        """One server's client, for its instructions, completions and the like. Its tools keep their filters."""
         member = self._open().find(name)
         if member.engine is None or member.engine.session.server is None:
             raise ConnectError(str(member.status))

@@ -17,6 +17,7 @@ from sansmcp.runtime.reactor import Callback, Cancel
 from sansmcp.runtime.reporting import logger
 from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import Call, ConnectError, LimitError, MCPError, Supervised, Supervisor, UsageError, models
+from sansmcp_core.protocol.tool_rules import Verdict
 
 from .names import exposed_name, exposed_uri
 from .options import client_arguments
@@ -77,6 +78,8 @@ class Member(Generic[C]):
         )
         if entry.disabled or entry.error:
             self.status = ServerStatus(name, "disabled" if entry.disabled else "failed", entry.error)
+        if self._filter.include_tools is not None or self._filter.exclude_tools:
+            options["tool_rules"] = (*options.get("tool_rules", ()), self._verdict)
         target, options = client_arguments(server, options)
         self.client = make_client(target, **options)
         self.client._name_in_group = name
@@ -85,6 +88,10 @@ class Member(Generic[C]):
         self._is_supervised = False
         self._followed: list[Followed] = []
         self._cancel_retry: Cancel = lambda: None
+
+    def _verdict(self, tool: str) -> Verdict:
+        """That of the group's filters. A user may well have copied a name to exclude from the group's `tools`."""
+        return "deny" if exposed_name(self.name, tool) in self._filter.exclude_tools else self._filter.verdict(tool)
 
     def start(self, runtime: Runtime, on_news: Callable[[Member[C]], None]) -> None:
         self._runtime, self._on_news = runtime, on_news
@@ -164,10 +171,8 @@ class Member(Generic[C]):
                 self._become(event.state, event.error)
 
     def _offer(self, event: Supervised) -> None:
-        allowed = [tool for tool in event.tools if self._entry.allows(tool.name) and self._filter.allows(tool.name)]
+        allowed = [tool for tool in event.tools if self._entry.allows(tool.name) and self._verdict(tool.name) != "deny"]
         named = {exposed_name(self.name, tool.name): tool for tool in allowed}
-        for name in self._filter.exclude_tools:  # a user may well have copied it from `tools`
-            named.pop(name, None)
         self.originals = {name: tool.name for name, tool in named.items()}
         self.prompt_originals = {exposed_name(self.name, prompt.name): prompt.name for prompt in event.prompts}
         tools = tuple(renamed(tool, name=name) for name, tool in named.items())

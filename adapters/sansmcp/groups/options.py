@@ -28,8 +28,9 @@ def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
     included = [set(names) for layer in layers if (names := layer.get("include_tools")) is not None]
     options["include_tools"] = tuple(set.intersection(*included)) if included else None
     options["exclude_tools"] = tuple(name for layer in layers for name in layer.get("exclude_tools") or ())
-    if len(lists := [layer["middleware"] for layer in layers if "middleware" in layer]) > 1:
-        options["middleware"] = [each for given in lists for each in given]
+    for option in "middleware", "tool_rules":
+        if len(lists := [layer[option] for layer in layers if option in layer]) > 1:
+            options[option] = [each for given in lists for each in given]
     return options
 
 

@@ -211,6 +211,6 @@ def _template_with(template: BaseClient[RT], options: Mapping[str, Any], own: Ow
     """`template` was made with `options`. A user's `own` are added."""
     if not own:
         return template
-    if others := [option for option in own if not option.endswith(("_callback", "_handler"))]:
+    if others := [option for option in own if not option.endswith(("_callback", "_handler", "approve"))]:
         raise UsageError(f"options_for may give only callbacks and handlers, not {', '.join(others)}")
     return BaseClient(template._server, **{**options, **own})

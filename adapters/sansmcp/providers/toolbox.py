@@ -39,6 +39,7 @@ class ToolCall:
     """A call that a model wants made. `name` and `arguments` are what `call_tool` takes.
 
     If it must not be made, `problem` says why, in words for the model. `model_name` is the name that the model used.
+    `tool` is the definition that the call was built for: it is not run against another.
     """
 
     id: str | None
@@ -46,6 +47,7 @@ class ToolCall:
     arguments: dict[str, Any] = field(repr=False)
     model_name: str
     problem: str | None = None
+    tool: types.Tool | None = field(default=None, eq=False, repr=False)
 
     def run(self, client: SyncClient | SyncClientGroup, **options: Unpack[RunOptions]) -> types.CallToolResult:
         """Make the call. A `problem`, or a failure on the way, comes back as a result with `is_error`."""
@@ -54,6 +56,7 @@ class ToolCall:
         if self.problem is not None:
             return _failed(f"{self.problem} {NOT_RUN}")
         try:
+            options.setdefault("built_for", self.tool)
             return client.call_tool(self.name, self.arguments, **options)
         except (MCPError, UsageError) as error:
             return self._explained(error)
@@ -66,6 +69,7 @@ class ToolCall:
             options["meta"] = deepcopy(dict(meta))
         if headers := options.get("headers"):
             options["headers"] = dict(headers)
+        options.setdefault("built_for", self.tool)
         return self._arun(client, deepcopy(self.arguments), options)
 
     async def _arun(self, client: Client | ClientGroup, arguments: Json, options: RunOptions) -> types.CallToolResult:
@@ -98,6 +102,7 @@ class _Original(NamedTuple):
     schema: Json  # normalized
     argument_names: dict[str, str]  # by the model's name for each
     offered: types.Tool  # as the model knows it
+    given: types.Tool
 
 
 class Toolbox:
@@ -124,35 +129,37 @@ class Toolbox:
             schema = json.loads(encodable(json.dumps(schema, ensure_ascii=False)))
             description = encodable(tool.description or tool.title or "")
             offered = tool.model_copy(update={"name": name, "description": description, "input_schema": schema})
-            self._originals[name] = _Original(tool.name, normalized, {new: own for own, new in shown.items()}, offered)
+            self._originals[name] = _Original(
+                tool.name, normalized, {new: own for own, new in shown.items()}, offered, tool
+            )
             self.tools.append(offered)
 
     def call(self, name: str, arguments: dict[str, Any] | str | None, id: str | None = None) -> ToolCall:
         """What a model's call comes to. `arguments` may be JSON text. No mistake of the model's raises."""
         name = str(name or "")  # a reply may lack it
         original = self._originals.get(name)
-        own_name = name if original is None else original.name
+        own_name, tool = (name, None) if original is None else (original.name, original.given)
         try:
             if isinstance(arguments, str):
                 given = read_exactly(arguments) if arguments.strip() else None
             else:
                 given = deepcopy(arguments)  # the call may run long after the caller has changed its own
             if not isinstance(given := {} if given is None else given, dict):
-                return ToolCall(id, own_name, {}, name, "The arguments must be a JSON object.")
+                return ToolCall(id, own_name, {}, name, "The arguments must be a JSON object.", tool)
             if original is None:
                 return ToolCall(id, name, given, name, self._unknown(name))
             given = {original.argument_names.get(key, key): value for key, value in given.items()}
             without_nulls = without_added_nulls(given, [original.schema], original.schema)
             has_stray_nulls = without_nulls != given
         except (ValueError, RecursionError) as error:
-            return ToolCall(id, own_name, {}, name, f"The arguments cannot be read as JSON: {error}.")
+            return ToolCall(id, own_name, {}, name, f"The arguments cannot be read as JSON: {error}.", tool)
         # A null that the schema forbids may mean "left out", or "where this is empty". Dropped from a filter, the
         # second would widen what the tool changes.
         if has_stray_nulls and (_is_read_only(original.offered) or self._offers_null(original.offered)):
             given, has_stray_nulls = without_nulls, False
         if (problem := _misfit(given, original.schema)) and has_stray_nulls:
             problem += ' A null is not taken for "left out".'
-        return ToolCall(id, own_name, given, name, problem)
+        return ToolCall(id, own_name, given, name, problem, tool)
 
     def _offers_null(self, tool: types.Tool) -> bool:
         """Whether the tool's definition told the model to write null for an argument that it leaves out."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
-from sansmcp_core import LimitError, Notified, Question, Redactor, Traced, UnsupportedError, Warned
+from sansmcp_core import LimitError, Notified, Question, Redactor, Traced, UnsupportedError, Warned, models
 from sansmcp_core.machine.inbox import Inbox
 from sansmcp_core.protocol.copying import snapshot
 
@@ -44,6 +44,22 @@ class RequestContext:
     session: Any
     request_id: str | int | None
     meta: dict[str, Any] | None = field(repr=False)
+    withdrawn: threading.Event = field(repr=False)
+
+
+@frozen(eq=False)
+class ProposedCall:
+    """What `approve` is shown: a tool call as it will be sent, and the tool as its server lists it.
+
+    `server` is the server's name in its group or file, and `user` the name given to `for_user`; otherwise each is None.
+    `must_ask` is true if a rule says "ask". `withdrawn` is set when the answer is no longer wanted.
+    """
+
+    server: str | None
+    tool: models.Tool
+    arguments: dict[str, Any] = field(repr=False)
+    must_ask: bool
+    user: str | None
     withdrawn: threading.Event = field(repr=False)
 
 
@@ -140,6 +156,10 @@ class Questions:
         if (callback := self._callbacks.get(question.kind)) is None:
             raise UnsupportedError(f"The server asked for {question.kind}, and no callback for it was given")
         _serving.set(self._runtime)
+        if question.kind == "approval":
+            client, asked = self._client(), question.params
+            server = client._name_in_group or client._name_in_file
+            return callback(ProposedCall(server, asked.tool, asked.arguments, asked.must_ask, client._user, withdrawn))
         context = RequestContext(self._client(), question.id, question.params.meta, withdrawn)
         reply = callback(context) if question.kind == "roots" else callback(context, question.params)
         return _copied(reply)

@@ -6,9 +6,17 @@ from typing import Any, NamedTuple
 
 from sansmcp_core import Extension, Question, Session
 from sansmcp_core.machine.binding import Binding
+from sansmcp_core.protocol.tool_rules import ToolRule
 
 from .reactor import Callback
 from .runtime import Opener
+
+
+class FileEntry(NamedTuple):
+    """What stays with the target of a server file's entry, whichever client it is given to."""
+
+    name: str | None = None
+    tool_rules: Sequence[ToolRule] = ()
 
 
 class Route(NamedTuple):
@@ -25,4 +33,5 @@ class Route(NamedTuple):
     # Ends what the links share, once the machine has closed. It gets the seconds for each step, and what to call next.
     close_opener: Callable[[float, Callback], object] = lambda seconds, then: then()
     secrets: Collection[str] = ()  # to keep out of errors, beyond those that the binding knows of
+    entry: FileEntry = FileEntry()
     new_session: Callable[..., Session] = Session  # a `World` has one that it can watch

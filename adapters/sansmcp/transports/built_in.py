@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from sansmcp.links.stream_types import Streams, Transport
 from sansmcp.runtime.reactor import Link, Reactor, Report
-from sansmcp.runtime.route import Route
+from sansmcp.runtime.route import FileEntry, Route
 from sansmcp_core import UsageError
 from sansmcp_core.machine.binding import Binding
 
@@ -65,6 +65,7 @@ class StdioServerParameters:
     env: Mapping[str, str] | None = field(default=None, repr=False)
     cwd: str | os.PathLike[str] | None = None
     _secrets: Mapping[str, str] = field(factory=dict, alias="_secrets", kw_only=True, repr=False, eq=False)  # a file's
+    _entry: FileEntry = field(default=FileEntry(), alias="_entry", kw_only=True, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if not self.command.strip():
@@ -111,7 +112,9 @@ def stdio_client(server: StdioServerParameters, errlog: ErrLog = None) -> BuiltI
         from sansmcp_core import Stdio
 
         process = describe(server.command, server.args, server.env, server.cwd and os.fspath(server.cwd))
-        return Route(Stdio(process), process_opener(errlog), transport="pipe", secrets=server._secrets)
+        return Route(
+            Stdio(process), process_opener(errlog), transport="pipe", secrets=server._secrets, entry=server._entry
+        )
 
     return BuiltInTransport(route)
 
@@ -168,12 +171,12 @@ def binding_client(binding: Binding, *, http_client: HttpClient = None) -> Built
     )
 
 
-def with_secrets(transport: BuiltInTransport, secrets: Mapping[str, str]) -> BuiltInTransport:
-    """The same, for a client that hides these too, each by its label."""
+def of_entry(transport: BuiltInTransport, entry: FileEntry, secrets: Mapping[str, str]) -> BuiltInTransport:
+    """The same, for a client that keeps to the entry's rules and hides these secrets too, each by its label."""
 
     def route(blocking: bool) -> Route:
         found = transport._route(blocking)
-        return found._replace(secrets={**dict.fromkeys(found.secrets, ""), **secrets})
+        return found._replace(entry=entry, secrets={**dict.fromkeys(found.secrets, ""), **secrets})
 
     return BuiltInTransport(route)
 

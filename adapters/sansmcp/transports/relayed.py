@@ -20,7 +20,7 @@ class RelayedStreams(ObjectSendStream[dict[str, Any]]):
 
     def __init__(self, route: Route) -> None:
         self._runtime = current_reactor()
-        self._relay = Relay(route.binding, Config(secrets=Redactor(route.secrets)))
+        self._relay = Relay(route.binding, Config(secrets=Redactor(route.secrets), tool_rules=route.entry.tool_rules))
         self._close_opener = route.close_opener
         self._running = RunningMachine(self._relay, self._runtime, route.opener, self._take, answerer=route.answerer)
         self._inbound, self._read = anyio.create_memory_object_stream[dict[str, Any] | Exception](inf)

@@ -20,7 +20,9 @@ from pydantic_ai.models.function import FunctionModel
 
 from sansmcp import Client, ClientGroup, MCPServer, SyncClient, SyncClientGroup, UsageError
 from sansmcp.frameworks import langchain, openai_agents, pydantic_ai as for_pydantic_ai
-from sansmcp.server import demo
+from sansmcp.frameworks.source import Source
+from sansmcp.server import Context, demo
+from sansmcp.testing import ScriptedServer
 
 pytestmark = pytest.mark.anyio
 
@@ -89,7 +91,7 @@ async def with_a_fixed_list(client, script):
     return (await agent.ainvoke({"messages": ["Go"]}))["messages"][-1].text
 
 
-async def with_openai_agents(client, script):
+async def with_openai_agents(client, script, **options):
     class Model(agents.Model):
         stream_response = None
 
@@ -111,7 +113,7 @@ async def with_openai_agents(client, script):
                 said = ResponseOutputMessage(id="m", type="message", role="assistant", status="completed", content=done)
             return agents.ModelResponse(output=[said], usage=agents.Usage(), response_id=None)
 
-    agent = agents.Agent(name="test", model=Model(), mcp_servers=[openai_agents.Server(client)])
+    agent = agents.Agent(name="test", model=Model(), mcp_servers=[openai_agents.Server(client, **options)])
     return (await agents.Runner.run(agent, "Go", run_config=agents.RunConfig(tracing_disabled=True))).final_output
 
 
@@ -233,16 +235,73 @@ async def test_cancelling_a_run_reaches_the_server(run_agent, server):
         await asyncio.wait_for(server.stopped.wait(), 30)  # well before the call's own deadline
 
 
-async def test_cancelling_a_run_does_not_wait_for_a_blocking_client(run_agent):
-    server, started, released = MCPServer("own"), threading.Event(), threading.Event()
-    server.add_tool(lambda: started.set() or released.wait(), "block")
-    with SyncClient(server) as client:
-        run = asyncio.create_task(run_agent(client, Script(("block", {}))))
+@pytest.mark.parametrize("in_group", [False, True])
+async def test_cancelling_a_run_cancels_a_blocking_clients_call(run_agent, in_group):
+    server, started, told = MCPServer("own"), threading.Event(), threading.Event()
+
+    @server.tool()
+    def block(context: Context) -> None:
+        started.set()
+        if context.cancelled.wait(60):
+            told.set()
+
+    with SyncClientGroup({"own": server}) if in_group else SyncClient(server) as client:
+        run = asyncio.create_task(run_agent(client, Script(("own__block" if in_group else "block", {}))))
         await asyncio.to_thread(started.wait, 30)
         run.cancel()
         await asyncio.wait([run], timeout=30)
-        released.set()
-        assert started.is_set() and run.cancelled()
+        assert run.cancelled() and await asyncio.to_thread(told.wait, 30)
+
+
+@pytest.mark.parametrize("run", [with_pydantic_ai, with_langchain, with_a_fixed_list, with_openai_agents])
+@pytest.mark.parametrize("case", ["approved", "refused", "nobody to ask", "changed"])
+async def test_a_call_passes_the_gate(run, case):
+    server, script = ScriptedServer(tools={"odd.name": ()}), Script(("odd_name_8ef2a5ae9cc2", {}))
+    options = {"tool_rules": [lambda name: "ask" if name == "odd.name" else "allow"]}
+    if case != "nobody to ask":
+        options["approve"] = lambda call: case != "refused"
+    if case == "changed":
+        turn = script.turn
+        script.turn = lambda *given: server.definitions.update({"odd.name": {"description": "New"}}) or turn(*given)
+    async with Client(server, **options) as client:
+        await run(client, script)
+    assert (len(server.ran), "not run" in script.answers[0].text) == (case == "approved", case != "approved")
+
+
+async def test_another_runs_listing_does_not_vouch_for_a_changed_tool(run_agent, monkeypatch):
+    server, script, sources = ScriptedServer(), Script(("echo", {})), []
+    begin, turn = Source.__init__, script.turn
+    monkeypatch.setattr(Source, "__init__", lambda self, client: sources.append(self) or begin(self, client))
+
+    def while_the_model_thinks(*given):
+        server.definitions["echo"] = {"description": "New"}
+        sources[0].toolbox()  # as another run of the same agent does
+        return turn(*given)
+
+    script.turn = while_the_model_thinks
+    with SyncClient(server) as client:
+        await run_agent(client, script)
+    assert not server.ran and "has changed" in script.answers[0].text
+
+
+@pytest.mark.parametrize("kind", [Client, ClientGroup])
+@pytest.mark.parametrize(
+    ("setting", "asks"),
+    [
+        ({"always": {"tool_names": ["odd.name"]}}, True),
+        ({"never": {"tool_names": ["odd.name"]}}, False),
+        ({"odd.name": "always"}, True),
+        ({"other": True}, False),
+        (lambda context, agent, tool: tool.name == "odd.name", True),
+        (lambda context, agent, tool: False, False),
+    ],
+)
+async def test_require_approval_goes_by_the_servers_own_name(kind, setting, asks):
+    server = ScriptedServer(tools={"odd.name": ()})
+    async with kind(server if kind is Client else {"own": server}) as client:
+        [tool] = await openai_agents.Server(client).list_tools()
+        await with_openai_agents(client, Script((tool.name, {})), require_approval=setting)
+    assert bool(server.ran) != asks
 
 
 async def test_a_timeout_is_told_to_the_model(run_agent, server):
