@@ -4,8 +4,7 @@ import json
 import sys
 from functools import partial
 
-import gevent.monkey
-import gevent.queue
+from gevent import get_hub, monkey, queue, spawn  # type: ignore  # it has no type hints
 
 import sansmcp
 
@@ -14,7 +13,7 @@ class GeventReactor(sansmcp.Reactor):
     """The hub only queues callbacks. The greenlet that calls `run` runs them, since some wait, as to start a child."""
 
     def __init__(self):
-        self.loop, self.due, self.watchers = gevent.get_hub().loop, gevent.queue.Queue(), {}
+        self.loop, self.due, self.watchers = get_hub().loop, queue.Queue(), {}
         self.stop = partial(self.due.put, None)
 
     def run(self):
@@ -29,7 +28,7 @@ class GeventReactor(sansmcp.Reactor):
     def call_at(self, when, callback):
         timer, wanted = self.loop.timer(max(0, when - self.now())), [callback]
         timer.start(self.due.put, lambda: timer.close() or (wanted and callback()), update=True)
-        return lambda: (wanted.clear(), timer.close())
+        return lambda: timer.close() or wanted.clear()  # it may be queued already
 
     def watch(self, fd, on_readable, on_writable):
         for event, callback in (1, on_readable), (2, on_writable):
@@ -49,8 +48,8 @@ class GeventReactor(sansmcp.Reactor):
 
 
 if __name__ == "__main__":
-    gevent.monkey.patch_all()
+    monkey.patch_all()
     tool, arguments, command, *args = sys.argv[1:]
-    gevent.spawn((reactor := GeventReactor()).run)
+    spawn((reactor := GeventReactor()).run)
     with sansmcp.SyncClient(sansmcp.StdioServerParameters(command, args), reactor=reactor) as client:
         print(client.call_tool(tool, json.loads(arguments)).text)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import example, given, strategies as st
 
 from sansmcp_core import REVISIONS, MCPError, Timeouts, requests
+from sansmcp_core.client.negotiation.findings import EraFinding
 from sansmcp_core.protocol.revisions import LEGACY, MODERN
 from sansmcp_core.testing import faults, strategies
 from sansmcp_core.testing.server import PROBES
@@ -26,10 +27,14 @@ def connect(trial):
     call = trial.session.connect(trial.now)
     trial.calls.append(call)
     trial.run(call)
+    # After a mute first start, a server that may be modern is negotiated with once more.
+    steps = (call.error or call.result()).steps
+    rounds = 1 + sum(text == EraFinding.BEGAN_AGAIN.value for _, text in steps)
+    assert rounds == 1 or (rounds == 2 and trial.now >= PATIENCE.startup)
     # Streamable HTTP, then HTTP+SSE, then that again without the probe.
-    assert trial.now <= (3 if trial.name == "fallback" else 2) * PATIENCE.startup + PATIENCE.probe + 1
+    assert trial.now <= rounds * ((3 if trial.name == "fallback" else 2) * PATIENCE.startup + PATIENCE.probe + 1)
     if trial.name in ("messages", "stdio", "sse", "fallback", "websocket"):
-        assert len(trial.server.conversations) <= 2, "the server was started a third time"
+        assert len(trial.server.conversations) <= 2 * rounds, "the server was started too often"
     assert call.error is None or isinstance(call.error, MCPError)
     return call.error
 
