@@ -74,7 +74,7 @@ NOT_STRICT = {
     "null or silence": record(due={"type": ["string", "null"]}),
     "an enum of lists": record(a={"enum": [[1], [2]]}),
     "patterns": record() | {"patternProperties": {"^x": TEXT}, "additionalProperties": False},
-    "an outline, which may lack arguments": {"type": "object", "$ref": "#/$defs/missing"},
+    "a lost reference, so it may lack arguments": {"type": "object", "$ref": "#/$defs/missing"},
     "eleven levels": nested(11),
     "many properties": record(**{f"p{n}": TEXT for n in range(5001)}),
     "many enum values": record(a={"enum": list(range(1001))}),
@@ -149,9 +149,9 @@ def test_a_null_that_was_not_offered_is_removed_only_for_a_tool_that_reads(kind)
 def test_a_rule_that_is_not_taken_is_told_and_still_checked():
     schema = record("a", a=TEXT | {"description": "Where", "minLength": 2, "format": "uri", "pattern": "^(?!x)"})
     assert strict(schema)["properties"]["a"] == TEXT | {
-        "description": 'Where (minLength: 2, format: "uri", pattern: "^(?!x)")'
+        "description": 'Where (pattern: "^(?!x)") (minLength: 2, format: "uri")'
     }
-    assert gemini(schema)["properties"]["a"]["description"] == 'Where (minLength: 2, pattern: "^(?!x)")'
+    assert gemini(schema)["properties"]["a"]["description"] == 'Where (pattern: "^(?!x)") (minLength: 2)'
     assert "do not fit" in Toolbox([tool(schema)]).call("t", {"a": "xy"}).problem
 
 
@@ -170,9 +170,8 @@ def test_gemini_gets_no_circle_through_a_required_property():
     assert node["required"] == [] and node["description"] == '(required: ["kids"])'
 
 
-@pytest.mark.parametrize("reference", ["#/$defs/missing", "other.json"])
-def test_an_unusable_schema_leaves_an_outline(reference):
-    toolbox = Toolbox([tool(record("a", a={"$ref": reference, "description": "A"}, b=TEXT))])
+def test_a_schema_past_the_limits_leaves_an_outline():
+    toolbox = Toolbox([tool(record("a", a={"allOf": [nested(40)], "description": "A"}, b=TEXT))])
     assert toolbox.tools[0].input_schema == record("a", a={"description": "A"}, b=TEXT) | {"additionalProperties": True}
     assert toolbox.call("t", {"a": 1}).problem is None
 

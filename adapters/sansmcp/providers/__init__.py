@@ -2,15 +2,19 @@
 
 from .content import Media, model_content
 from .formats import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools
+from .images import ImageLimit
+from .plain import plain_schema
 from .toolbox import Toolbox, ToolCall
 
 __all__ = [
     "AnthropicTools",
     "GeminiTools",
+    "ImageLimit",
     "Media",
     "OpenAIChatTools",
     "OpenAIResponsesTools",
     "ToolCall",
     "Toolbox",
     "model_content",
+    "plain_schema",
 ]

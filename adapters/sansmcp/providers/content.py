@@ -4,13 +4,16 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
 from sansmcp import types
 from sansmcp_core import read_exactly, write_exactly
 
+from .images import ImageLimit, pixel_flaw
+
+MediaLimits: TypeAlias = Mapping[str, int | ImageLimit]  # by MIME type; a number is the most bytes
 MB = 750_000  # the bytes that make a megabyte of base64, which is what providers measure
 PDF = "application/pdf"
 # What every provider takes. Gemini's function responses set the types, and Anthropic the size of an image. Gemini has a
@@ -41,11 +44,12 @@ class Media:
         return b64encode(self.data).decode()
 
 
-def model_content(result: types.CallToolResult, media: Mapping[str, int] | None = None) -> list[str | Media]:
+def model_content(result: types.CallToolResult, media: MediaLimits | None = None) -> list[str | Media]:
     """All that a result holds, in order. The list is never empty, and no text in it is blank.
 
-    `media` maps the MIME types that the model takes to the most bytes of each; by default, those that every provider
-    takes. Anything else is described in words, as is all media in an error, where Anthropic refuses it.
+    `media` maps the MIME types that the model takes to the most bytes of each, or to an `ImageLimit`; by default, those
+    that every provider takes. Anything else is described in words, as is all media in an error, where Anthropic
+    refuses it.
     """
     taken = {} if result.is_error else COMMON_MEDIA if media is None else media
     pieces = [piece for block in result.content for piece in _pieces(block, taken)]
@@ -61,7 +65,7 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _pieces(block: types.ContentBlock, taken: Mapping[str, int]) -> Iterator[str | Media]:
+def _pieces(block: types.ContentBlock, taken: MediaLimits) -> Iterator[str | Media]:
     if isinstance(block, types.TextContent):
         yield block.text
     elif isinstance(block, types.ImageContent | types.AudioContent):
@@ -79,7 +83,7 @@ def _pieces(block: types.ContentBlock, taken: Mapping[str, int]) -> Iterator[str
         yield _binary(resource.blob, resource.mime_type or "application/octet-stream", taken)
 
 
-def _binary(encoded: str, declared: str, taken: Mapping[str, int]) -> str | Media:
+def _binary(encoded: str, declared: str, taken: MediaLimits) -> str | Media:
     mime_type = declared.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
     try:
         data = b64decode("".join(encoded.split()), validate=True)
@@ -96,11 +100,17 @@ def _binary(encoded: str, declared: str, taken: Mapping[str, int]) -> str | Medi
         reason = "its data is not of that type"
     elif mime_type not in taken:
         reason = "that type cannot be shown here"
-    elif len(data) > taken[mime_type]:
-        reason = f"at most {taken[mime_type]:,} bytes can be shown"
+    elif len(data) > (limit := _limit(taken[mime_type])).max_bytes:
+        reason = f"at most {limit.max_bytes:,} bytes can be shown"
+    elif mime_type in SIGNATURES and (flaw := pixel_flaw(data, limit)):
+        reason = flaw
     else:
         return Media(mime_type, data)
     return f"[Content of type {mime_type}, {len(data):,} bytes, is left out: {reason}.]"
+
+
+def _limit(given: int | ImageLimit) -> ImageLimit:
+    return given if isinstance(given, ImageLimit) else ImageLimit(given)
 
 
 def _repeats_content(result: types.CallToolResult) -> bool:

@@ -3,13 +3,23 @@
 Each starts from a schema that `portable` has made.
 """
 
-import re
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from sansmcp_core import map_subschemas
 
-from .schemas import TYPE_NAMES, Json, allows_null, as_object, in_words, references, simplified, types_of
+from .refusals import NEEDS_ESCAPING
+from .schemas import (
+    TYPE_NAMES,
+    Json,
+    allows_null,
+    as_object,
+    in_words,
+    only_declared_required,
+    references,
+    simplified,
+    types_of,
+)
 
 IN_BOTH = {"$defs", "$ref", "type", "title", "description", "format", "enum", "anyOf", "minimum", "maximum"}
 IN_BOTH |= {"items", "minItems", "maxItems", "properties", "required", "additionalProperties"}
@@ -24,8 +34,6 @@ MOST_CHARACTERS = 120_000  # in the names of properties and definitions, and in 
 LONG_ENUM, MOST_CHARACTERS_IN_LONG_ENUM = 250, 15_000
 # These may add to the shapes that a value can take. Without them, strict mode would keep the model from valid calls.
 SHAPING = {"allOf", "oneOf", "if", "dependentSchemas", "patternProperties", "prefixItems"}
-# A pattern that looks around, refers back or names a Unicode class is told in words, since OpenAI may refuse it.
-INTRICATE_PATTERN = re.compile(r"\(\?[=!<]|\\[1-9bBkpP]")
 
 # From the reference of Gemini's `responseJsonSchema`, the one place where Google lists the keywords that it reads.
 GEMINI_KEYWORDS = IN_BOTH | {"prefixItems"}
@@ -71,6 +79,7 @@ class _Strict:
             is_closed = part.get("properties") or level == 0 or "additionalProperties" in part
             _need(is_closed and part.get("additionalProperties", part.get("unevaluatedProperties", False)) is False)
             _need(part.setdefault("properties", {}).keys() >= set(part.get("required", ())))
+            _need(not any(map(NEEDS_ESCAPING.search, part["properties"])))
         level += "object" in types or "array" in types
         _need(level <= MOST_LEVELS)
         part.pop("additionalProperties", None)
@@ -107,8 +116,6 @@ def _unknown_to_strict_mode(part: Json) -> set[str]:
     unknown = part.keys() - STRICT_KEYWORDS
     if part.get("format") not in STRICT_FORMATS or "string" not in types_of(part):
         unknown.add("format")
-    if INTRICATE_PATTERN.search(part.get("pattern", "")):
-        unknown.add("pattern")
     return unknown
 
 
@@ -135,11 +142,11 @@ def _in_gemini_keywords(part: Any) -> Any:
     if "$ref" in part and "anyOf" in part:  # a reference must stand alone, and takes that keyword to do so
         part = simplified(in_words(part, ["anyOf"]))
     unknown = part.keys() - GEMINI_KEYWORDS
-    if any(type(value) not in (str, int, float) for value in part.get("enum", ())):
+    if part.get("enum") == [] or any(type(v) not in (str, int, float) or v == "" for v in part.get("enum", ())):
         unknown.add("enum")
     if "patternProperties" in part:  # on its own, it would forbid the names that the patterns allow
         part.pop("additionalProperties", None)
-    return map_subschemas(in_words(part, unknown), _in_gemini_keywords)
+    return map_subschemas(only_declared_required(in_words(part, unknown)), _in_gemini_keywords)
 
 
 def _references_optional(part: Any) -> Any:

@@ -9,8 +9,9 @@ from attrs import evolve
 from sansmcp import types
 from sansmcp_core import UsageError
 
-from .content import COMMON_MEDIA, MB, PDF, Media, model_content
+from .content import COMMON_MEDIA, MB, PDF, Media, MediaLimits, model_content
 from .dialects import for_gemini, for_strict_mode
+from .images import ImageLimit
 from .schemas import Json
 from .toolbox import Toolbox, ToolCall
 
@@ -34,10 +35,10 @@ class _CallOutcome(NamedTuple):
 class _Format(Toolbox, ABC):
     """Lists are of `Any`, not of dicts, so that they pass for the types that each SDK declares."""
 
-    _MEDIA: ClassVar[Mapping[str, int]]
+    _MEDIA: ClassVar[MediaLimits]
     _COMPLETE: ClassVar[tuple[str, ...]]  # the endings of a reply that the provider documents as complete
 
-    def __init__(self, tools: Iterable[types.Tool], *, media: Mapping[str, int] | None = None) -> None:
+    def __init__(self, tools: Iterable[types.Tool], *, media: MediaLimits | None = None) -> None:
         """`media` is as for `model_content`, and by default what the provider takes. `{}` is for text only."""
         super().__init__(tools)
         self._media = self._MEDIA if media is None else media
@@ -88,12 +89,13 @@ def _get(holder: Any, name: str, default: Any = None) -> Any:
 class AnthropicTools(_Format):
     """Tools for Anthropic's Messages API."""
 
-    _MEDIA = COMMON_MEDIA | dict.fromkeys(IMAGES, 5 * MB) | {PDF: 20 * MB}  # a whole request may have 32 MB
+    # A whole request may have 32 MB.
+    _MEDIA: ClassVar[MediaLimits] = {**dict.fromkeys(IMAGES, ImageLimit(5 * MB, max_patches=None)), PDF: 20 * MB}
     _COMPLETE = ("tool_use", "end_turn")  # a "stop_sequence" may come in the middle of a call
 
     @property
     def definitions(self) -> list[Any]:
-        return [{"name": t.name, "description": t.description, "input_schema": t.input_schema} for t in self.tools]
+        return [{**_heading(t), "input_schema": t.input_schema} for t in self.tools]
 
     def calls(self, reply: Any) -> list[ToolCall]:
         blocks = self._listed(_get(reply, "content"), "a whole message, with its `stop_reason`")
@@ -117,11 +119,10 @@ class AnthropicTools(_Format):
 
 
 class _OpenAIFormat(_Format):
-    _MEDIA = COMMON_MEDIA | dict.fromkeys((*IMAGES, PDF), 20 * MB)  # an `image_url` may have 20 MiB
+    # An `image_url` may have 20 MiB.
+    _MEDIA: ClassVar[MediaLimits] = {**dict.fromkeys(IMAGES, ImageLimit(20 * MB, max_side=65_535)), PDF: 20 * MB}
 
-    def __init__(
-        self, tools: Iterable[types.Tool], *, media: Mapping[str, int] | None = None, strict: bool = False
-    ) -> None:
+    def __init__(self, tools: Iterable[types.Tool], *, media: MediaLimits | None = None, strict: bool = False) -> None:
         """With `strict`, each tool whose schema allows it is offered in strict mode, and the others as they are."""
         super().__init__(tools, media=media)
         self._strict = strict
@@ -133,7 +134,7 @@ class _OpenAIFormat(_Format):
         strict = for_strict_mode(tool.input_schema) if self._strict else None
         # The Responses API takes a missing `strict` for true.
         parameters = {"parameters": strict or tool.input_schema, "strict": strict is not None}
-        return {"name": tool.name, "description": tool.description, **parameters}
+        return _heading(tool) | parameters
 
     @staticmethod
     def _text(answer: _CallOutcome) -> str:
@@ -222,18 +223,13 @@ class OpenAIChatTools(_OpenAIFormat):
 class GeminiTools(_Format):
     """Tools for Gemini's `generateContent`. Keys are in snake case, which its SDK and its REST API both read."""
 
-    _MEDIA = dict.fromkeys(COMMON_MEDIA, COMMON_MEDIA[PDF])
+    _MEDIA = dict.fromkeys(COMMON_MEDIA, ImageLimit(COMMON_MEDIA[PDF], max_patches=None))
     _COMPLETE = ("STOP",)
 
     @property
     def definitions(self) -> list[Any]:
         declarations = [
-            {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters_json_schema": for_gemini(tool.input_schema),
-            }
-            for tool in self.tools
+            _heading(tool) | {"parameters_json_schema": for_gemini(tool.input_schema)} for tool in self.tools
         ]
         return [{"function_declarations": declarations}] if declarations else []
 
@@ -268,6 +264,11 @@ class GeminiTools(_Format):
         if answer.media:
             response["parts"] = [{"inline_data": {"mime_type": m.mime_type, "data": m.base64}} for m in answer.media]
         return response
+
+
+def _heading(tool: types.Tool) -> Json:
+    """Some services, such as Bedrock, refuse an empty description."""
+    return {"name": tool.name} | ({"description": tool.description} if tool.description else {})
 
 
 def _is_image(piece: Media) -> bool:

@@ -10,30 +10,58 @@ from typing import Any, TypeAlias
 
 from sansmcp_core import LimitError, ProtocolError, Schema, follow_ref, map_subschemas
 
+from .refusals import refused_keywords
+
 Json: TypeAlias = dict[str, Any]
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 # Anthropic refuses the combinators at the top of a schema, and OpenAI all of these.
 NOT_AT_THE_TOP = (*COMBINATORS, "enum", "const", "not")
 PLAIN_TYPES = ("string", "number", "integer", "boolean", "array", "object")
 TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+NOWHERE = "#/$defs/no such definition"
+# When a schema under or beside one of these allows more, the whole may allow less.
+REVERSING = ("not", "if", "then", "else", "maxContains", "unevaluatedItems", "unevaluatedProperties")
 ROOT = "root"  # under `$defs`, where every name that `Schema.normalized` gives ends in a number
 
 
 def usable(source: Json) -> Json:
-    """The schema normalized or, if it has no clear meaning or is past the limits, an outline of its arguments."""
-    try:
-        return Schema(source).normalized()
-    except (LimitError, ProtocolError):
-        properties = source.get("properties")
-        named = properties.items() if isinstance(properties, dict) else ()
-        outlines = {name: _outline(each) for name, each in named}
-        required = source["required"] if isinstance(source.get("required"), list) else ()
-        return {
-            "type": "object",
-            "properties": outlines,
-            "required": [name for name in outlines if name in required],
-            "additionalProperties": True,  # the tool may take more than this, which strict mode would forbid
-        }
+    """The schema normalized, less any keyword that has no meaning. Past the limits, an outline of its arguments."""
+    for attempt in _attempts(source):
+        try:
+            schema = Schema(attempt, skip_unusable=True)
+        except ProtocolError:
+            continue
+        except LimitError:
+            break
+        normalized = schema.normalized()
+        if schema.skipped and not (normalized.get("properties") and source.keys().isdisjoint((*COMBINATORS, "$ref"))):
+            normalized.setdefault("additionalProperties", True)  # what was skipped may have named more arguments
+        return normalized
+    properties = source.get("properties")
+    named = properties.items() if isinstance(properties, dict) else ()
+    outlines = {name: _outline(each) for name, each in named}
+    required = source["required"] if isinstance(source.get("required"), list) else ()
+    return {
+        "type": "object",
+        "properties": outlines,
+        "required": [name for name in outlines if name in required],
+        "additionalProperties": True,  # the tool may take more than this, which strict mode would forbid
+    }
+
+
+def _attempts(source: Json) -> Iterator[Json]:
+    """`Schema` skips neither a reference to another document nor an unknown dialect, so they are taken away in turn."""
+    yield source
+    yield (local := _without_other_documents(source))
+    yield {key: value for key, value in local.items() if key != "$schema"}
+
+
+def _without_other_documents(part: Any) -> Any:
+    if not isinstance(part, dict):
+        return part
+    outward = [key for key in REFERENCES if isinstance(part.get(key), str) and not part[key].startswith("#")]
+    return map_subschemas(part, _without_other_documents) | dict.fromkeys(outward, NOWHERE)
 
 
 def _outline(part: Any) -> Json:
@@ -44,17 +72,19 @@ def _outline(part: Any) -> Json:
 
 def portable(normalized: Json) -> Json:
     """A schema whose top is a plain object with `properties`. It allows all that `normalized` does."""
-    root = _tidied(normalized)
+    root = _tidied(normalized, any(map(refused_keywords, _parts(normalized))))
     definitions = root.pop("$defs", {})
     if "#" in references(normalized):  # the top is about to change, and what refers to it must not
         definitions[ROOT] = dict(root)
     return _flattened(root, {"$defs": definitions}) | ({"$defs": definitions} if definitions else {})
 
 
-def _tidied(part: Any) -> Any:
+def _tidied(part: Any, has_refused: bool) -> Any:
     if isinstance(part, bool):
         return part
-    part = map_subschemas(part, _tidied)
+    if has_refused:
+        part = _refused_in_words(part)
+    part = map_subschemas(part, lambda each: _tidied(each, has_refused))
     if part.get("$ref") == "#":
         part["$ref"] = f"#/$defs/{ROOT}"
     if "properties" in part:
@@ -62,6 +92,23 @@ def _tidied(part: Any) -> Any:
     if "array" in types_of(part) and part.get("items", True) is True:
         part["items"] = {}  # OpenAI wants `items` on every array, strict or not
     return part
+
+
+def _refused_in_words(part: Json) -> Json:
+    part, refused = dict(part), refused_keywords(part)
+    if refused & {"enum", "const"}:
+        part = _typed_by_values(part, [part["const"]] if "const" in part else part["enum"])
+    if "patternProperties" in refused:
+        refused.add("additionalProperties")  # on its own, it would forbid the names that the patterns allow
+    if part.keys() & {*REVERSING, "oneOf"} and any("$ref" in each or refused_keywords(each) for each in _parts(part)):
+        refused.update(REVERSING)
+        if "oneOf" in part and "anyOf" not in part:
+            part["anyOf"] = part.pop("oneOf")
+        refused.add("oneOf")
+    told = in_words(part, refused)
+    if refused & part.keys() & {"patternProperties", "if"} and "properties" in part:
+        told.setdefault("additionalProperties", True)  # or strict mode would forbid the names that are now in words
+    return told
 
 
 def _flattened(root: Json, document: Json) -> Json:
@@ -73,7 +120,7 @@ def _flattened(root: Json, document: Json) -> Json:
             variants.setdefault(name, {})[json.dumps(each, sort_keys=True)] = each
     flat = in_words({key: value for key, value in root.items() if key != "$ref"}, NOT_AT_THE_TOP)
     flat["type"] = "object"
-    flat["properties"] = {name: _any_of(list(each.values())) for name, each in variants.items()}
+    flat["properties"] = {name: any_of(list(each.values())) for name, each in variants.items()}
     if required := [name for part in in_place([root], document, ["allOf"]) for name in part.get("required", ())]:
         flat["required"] = list(dict.fromkeys(required))
     if any(part.get("additionalProperties", False) is not False or "patternProperties" in part for part in parts[1:]):
@@ -81,7 +128,7 @@ def _flattened(root: Json, document: Json) -> Json:
     return flat
 
 
-def _any_of(choices: list[Json]) -> Json:
+def any_of(choices: list[Json]) -> Json:
     return choices[0] if len(choices) == 1 else {"anyOf": choices}
 
 
@@ -116,16 +163,16 @@ def allows_null(part: Any, document: Json) -> bool:
 
 def references(schema: Json) -> set[str]:
     """Every `$ref` in a schema."""
-    found = set()
+    return {part["$ref"] for part in _parts(schema) if "$ref" in part}
 
-    def note(part: Any) -> None:
+
+def _parts(schema: Json) -> list[Json]:
+    """A schema and all that lie inside it, except for `true` and `false`."""
+    found = [schema]
+    for part in found:
         if isinstance(part, dict):
-            if "$ref" in part:
-                found.add(part["$ref"])
-            map_subschemas(part, note)
-
-    note(schema)
-    return found
+            map_subschemas(part, found.append)
+    return [part for part in found if isinstance(part, dict)]
 
 
 def in_words(part: Json, keywords: Collection[str]) -> Json:
@@ -146,12 +193,37 @@ def simplified(part: Json) -> Json:
         part["anyOf"] = part.pop("oneOf")
     if "const" in part:
         part["enum"] = [part.pop("const")]
-    if (kinds := dict.fromkeys(map(type, part.get("enum", ())))) and kinds.keys() <= TYPE_NAMES.keys():
-        names = [TYPE_NAMES[kind] for kind in kinds]
-        part.setdefault("type", names[0] if len(names) == 1 else names)
+    if "enum" in part:  # OpenAI refuses a value that the type rules out
+        part["enum"] = [value for value in part["enum"] if is_of_type(value, part)]
+        part = _typed_by_values(part, part["enum"])
     if "$ref" in part and len(part) > 1 and "anyOf" not in part:
         part["anyOf"] = [{"$ref": part.pop("$ref")}]
     return part
+
+
+def _typed_by_values(part: Json, values: list[Any]) -> Json:
+    kinds = dict.fromkeys(map(type, values))
+    if "type" in part or not kinds or not kinds.keys() <= TYPE_NAMES.keys():
+        return part
+    names = [TYPE_NAMES[kind] for kind in kinds]
+    return part | {"type": names[0] if len(names) == 1 else names}
+
+
+def only_declared_required(part: Json) -> Json:
+    """Gemini refuses a name in `required` that `properties` lacks."""
+    declared = [name for name in part.get("required", ()) if name in part.get("properties", ())]
+    if declared == part.get("required", []):
+        return part
+    return in_words(part, ["required"]) | ({"required": declared} if declared else {})
+
+
+def is_of_type(value: Any, part: Json) -> bool:
+    """Whether a schema's own `type`, if it has one, allows the value."""
+    if type(value) in (int, float):
+        names = ["number", "integer"] if value % 1 == 0 else ["number"]
+    else:
+        names = [TYPE_NAMES.get(type(value), "object" if isinstance(value, dict) else "array")]
+    return "type" not in part or any(name in types_of(part) for name in names)
 
 
 def types_of(part: Json) -> list[str]:
@@ -172,7 +244,7 @@ def without_added_nulls(value: Any, parts: list[Any], document: Json) -> Any:
         return value
     shapes = [part["properties"] for part in in_place(parts, document) if "properties" in part]
     # Of the members of a union, only those that the value can belong to have a say.
-    shapes = [shape for shape in shapes if _has_its_tags(value, shape)] or shapes
+    shapes = [shape for shape in shapes if has_its_tags(value, shape)] or shapes
     shapes = [shape for shape in shapes if shape.keys() == value.keys()] or shapes
     kept = {}
     for name, member in value.items():
@@ -183,7 +255,8 @@ def without_added_nulls(value: Any, parts: list[Any], document: Json) -> Any:
     return kept
 
 
-def _has_its_tags(value: Json, shape: Json) -> bool:
+def has_its_tags(value: Json, shape: Json) -> bool:
+    """Whether an object has the constants that these `properties` ask for, as a member of a union does."""
     for name, member in value.items():
         if member is not None and isinstance(part := shape.get(name), dict):
             if member != part.get("const", member) or member not in part.get("enum", [member]):

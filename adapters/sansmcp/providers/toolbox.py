@@ -16,6 +16,7 @@ from sansmcp import types
 from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, read_exactly, requests
 
 from .content import encodable
+from .json_text import with_json_text_read
 from .schemas import Json, portable, usable, without_added_nulls
 
 if TYPE_CHECKING:
@@ -127,7 +128,9 @@ class Toolbox:
             if "required" in schema:
                 schema["required"] = [shown.get(own, own) for own in schema["required"]]
             schema = json.loads(encodable(json.dumps(schema, ensure_ascii=False)))
-            description = encodable(tool.description or tool.title or "")
+            description = next(
+                (encodable(each) for each in (tool.description, tool.title) if each and each.strip()), None
+            )
             offered = tool.model_copy(update={"name": name, "description": description, "input_schema": schema})
             self._originals[name] = _Original(
                 tool.name, normalized, {new: own for own, new in shown.items()}, offered, tool
@@ -144,11 +147,13 @@ class Toolbox:
                 given = read_exactly(arguments) if arguments.strip() else None
             else:
                 given = deepcopy(arguments)  # the call may run long after the caller has changed its own
+            given = with_json_text_read(given, {"type": "object"})
             if not isinstance(given := {} if given is None else given, dict):
                 return ToolCall(id, own_name, {}, name, "The arguments must be a JSON object.", tool)
             if original is None:
                 return ToolCall(id, name, given, name, self._unknown(name))
             given = {original.argument_names.get(key, key): value for key, value in given.items()}
+            given = with_json_text_read(given, original.schema)
             without_nulls = without_added_nulls(given, [original.schema], original.schema)
             has_stray_nulls = without_nulls != given
         except (ValueError, RecursionError) as error:
