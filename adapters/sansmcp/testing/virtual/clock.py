@@ -43,7 +43,7 @@ class Job:
 
 
 @define(eq=False)
-class Wait:
+class PendingWait:
     """It is over when `done()` holds, at the time `until`, or when it is released."""
 
     done: Callable[[], object] | None = None
@@ -61,10 +61,10 @@ class Clock(Reactor):
         self.worlds = [world]
         self.lock = Condition()
         self.stirs = 0  # how often a task has been given something to do
-        self.callers: dict[Wait, None] = {}  # the waits that are no job's, oldest first. Only they move the time
+        self.callers: dict[PendingWait, None] = {}  # the waits that are no job's, oldest first. Only they move the time
         self.interruptions: dict[int, BaseException] = {}  # by thread: what its next turn at waiting raises
         self.broken_waits = 0  # of callers' tasks, by a cancellation
-        self._watched: dict[Wait, None] = {}  # the waits that have a condition or a time
+        self._watched: dict[PendingWait, None] = {}  # the waits that have a condition or a time
         self._jobs: set[Job] = set()
         self._soon: deque[Callback] = deque()
         self._timers: list[list[Any]] = []  # [when, order, callback or None]
@@ -136,7 +136,7 @@ class Clock(Reactor):
 
     # Waits
 
-    def add(self, wait: Wait) -> None:
+    def add(self, wait: PendingWait) -> None:
         with self.lock:
             if (job := self.current_job()) is None:
                 self.callers[wait] = None
@@ -149,7 +149,7 @@ class Clock(Reactor):
                 self._watched[wait] = None
             self._stir()
 
-    def release(self, wait: Wait) -> None:
+    def release(self, wait: PendingWait) -> None:
         """End a wait, unless it is over already."""
         with self.lock:
             if wait.over:
@@ -162,7 +162,7 @@ class Clock(Reactor):
             self._stir()
             wait.wake()
 
-    def block(self, wait: Wait, patience: float | None = None) -> None:
+    def block(self, wait: PendingWait, patience: float | None = None) -> None:
         """Wait on this thread. `patience` is how long there may be nothing to do, in real seconds."""
         with self.lock:
             if self.is_turning_here():

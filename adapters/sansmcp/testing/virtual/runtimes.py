@@ -14,7 +14,7 @@ from sansmcp.runtime.loops.on_thread import BlockingRuntime
 from sansmcp.runtime.reactor import Callback, Cancel, Done
 from sansmcp.runtime.runtime import EventLoop, Runtime
 
-from .clock import LOOK_AGAIN, Clock, Job, Wait
+from .clock import LOOK_AGAIN, Clock, Job, PendingWait
 
 T = TypeVar("T")
 # No loop says in public whether its tasks have more to do. So before time moves, it gets this many turns.
@@ -32,12 +32,12 @@ class VirtualBlocking(BlockingRuntime):
         return self._clock.is_turning_here()
 
     def take(self, queue: SimpleQueue[T]) -> T:
-        self._clock.block(Wait(lambda: not queue.empty()))
+        self._clock.block(PendingWait(lambda: not queue.empty()))
         return queue.get()
 
     def join(self) -> None:
         if not self._over and not self.is_forked():
-            self._clock.block(Wait(lambda: self._over))
+            self._clock.block(PendingWait(lambda: self._over))
 
     def spawn(self, function: Callable[[], Any], done: Done, context: Context | None = None) -> Cancel:
         return spawn_on_thread(self, self._clock, function, done, context)
@@ -79,8 +79,8 @@ class VirtualTasks(LoopReactor):
         self._clock = clock
         self._loop = current_reactor()
 
-    def waker(self) -> _Waker:
-        return _Waker(self._clock, self._loop)
+    def waker(self) -> _ClockWaker:
+        return _ClockWaker(self._clock, self._loop)
 
     def checkpoint(self) -> Awaitable[object]:
         return self._loop.checkpoint()
@@ -112,13 +112,13 @@ class VirtualTasks(LoopReactor):
         return self._loop._is_for_the_loop(error)
 
 
-class _Waker:
+class _ClockWaker:
     """While a task waits here and has waited longest, it takes the clock's turns."""
 
     def __init__(self, clock: Clock, loop: LoopReactor) -> None:
         self._clock, self._loop = clock, loop
         self._real = loop.waker()
-        self._wait: Wait | None = None
+        self._wait: PendingWait | None = None
 
     def wake(self) -> None:
         if self._wait is not None:
@@ -126,7 +126,7 @@ class _Waker:
 
     async def wait(self, until: float = inf, done: Callable[[], object] | None = None) -> None:
         clock = self._clock
-        self._wait = wait = Wait(done, until, self._real.wake)
+        self._wait = wait = PendingWait(done, until, self._real.wake)
         clock.add(wait)
         try:
             while not wait.over:
@@ -139,7 +139,7 @@ class _Waker:
             if clock.callers:
                 next(iter(clock.callers)).wake()
 
-    async def _take_turns(self, wait: Wait) -> None:
+    async def _take_turns(self, wait: PendingWait) -> None:
         clock, seen, quiet = self._clock, -1, 0
         await self._loop.checkpoint()
         while not wait.over:

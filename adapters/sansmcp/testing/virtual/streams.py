@@ -21,7 +21,7 @@ from sansmcp.runtime.reactor import Link, Report
 from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import KILL, Ended, Input, Received, Writable
 
-from .clock import Clock, Wait
+from .clock import Clock, PendingWait
 from .runtimes import spawn_on_thread
 
 StreamsMaker: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Transport]  # given `connect`
@@ -60,7 +60,7 @@ class _WaitingSelector(SelectSelector):
 
     def select(self, timeout: float | None = None) -> Any:
         if timeout is None or timeout > 0:
-            self._clock.block(Wait(lambda: self.is_woken, self._clock.now() + (timeout or inf)))
+            self._clock.block(PendingWait(lambda: self.is_woken, self._clock.now() + (timeout or inf)))
         self.is_woken = False
         return []
 

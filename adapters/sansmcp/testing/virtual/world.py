@@ -19,7 +19,7 @@ from sansmcp_core import Call, Close, Ended, How, Input, Messages, Open, Peer, T
 from sansmcp_core.testing.invariants import ClientRecord
 from sansmcp_core.testing.stand_in import StandIn
 
-from .clock import Clock, Wait
+from .clock import Clock, PendingWait
 from .host import Host
 from .runtimes import ServerRuntime, VirtualBlocking, VirtualTasks
 from .watching import WatchedSession, hosts_line
@@ -59,7 +59,7 @@ class World(testing.World):
             raise UsageError('`streams` goes with the transport "stdio" or "messages", and no `binding`')
         self._streams, self._has_streams = streams, streams is not None
         self._host: Host | None = None
-        self._reactor = _Reactor(self)
+        self._reactor = _WorldReactor(self)
         self._reports: dict[int, Callable[[Any], None]] = {}  # by channel, for those of clients
         self._numbers = count(-1, -1)  # the world's own session counts upwards
         if not isinstance(server, testing.ScriptedServer | None):
@@ -125,14 +125,14 @@ class World(testing.World):
         self._refuse_to_block_a_loop()
         for index, function in enumerate(functions):
             self._reactor.in_thread(function, partial(keep, index), copy_context())
-        self._reactor.block(Wait(lambda: len(outcomes) == len(functions), interruptible=False))
+        self._reactor.block(PendingWait(lambda: len(outcomes) == len(functions), interruptible=False))
         for _, (_, error) in sorted(outcomes.items()):
             if error is not None:
                 raise error
         return [outcomes[index][0] for index in range(len(functions))]
 
     def inject(self, *schedule: testing.faults.Fault) -> None:
-        """Apply faults: at once up to the first `Wait`, and the rest as time passes."""
+        """Apply faults: at once up to the first `PendingWait`, and the rest as time passes."""
         with self._reactor.lock:
             super().inject(*schedule)
 
@@ -144,7 +144,7 @@ class World(testing.World):
             if job.ignored > MOST_IGNORED:  # its waits return at once, so it would hold the time still for ever
                 self._referee.complaints.append(text := "A callback went on waiting after its question was withdrawn")
                 raise AssertionError(text)
-        self._reactor.block(Wait(lambda: done() or (job is not None and job.cancelled), end), patience=0)
+        self._reactor.block(PendingWait(lambda: done() or (job is not None and job.cancelled), end), patience=0)
 
     def _cancel_host(self) -> None:
         for host in self._hosts():
@@ -187,7 +187,7 @@ class World(testing.World):
         number = next(self._numbers)
         self._reports[number] = lambda input: report(evolve(input, channel=channel))
         self.carry_out(Open(number, target), client)
-        return _Link(self, number)
+        return _WorldLink(self, number)
 
     def _feed(self, input: Input) -> None:
         if isinstance(input, Tick) or input.channel > 0:
@@ -197,7 +197,7 @@ class World(testing.World):
             report(input)
 
 
-class _Link:
+class _WorldLink:
     """One of a client's channels, under the world's number for it."""
 
     def __init__(self, world: World, channel: int) -> None:
@@ -210,7 +210,7 @@ class _Link:
         self._world.carry_out(Close(self._channel, how))
 
 
-class _Reactor(Clock, Simulation):
+class _WorldReactor(Clock, Simulation):
     """A clock, and the clients that are open on it. It takes in each world that one of them connects to."""
 
     def __init__(self, world: World) -> None:
