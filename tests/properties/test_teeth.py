@@ -163,8 +163,8 @@ def test_following_any_redirect_is_caught(monkeypatch):
 
 def test_following_a_redirect_to_another_port_is_caught(monkeypatch):
     def follow(url, status, location, *rest, follow=redirects.follow_redirect):
-        target = parse_url(location, url)
-        return target if target.origin[:2] == url.origin[:2] else follow(url, status, location, *rest)
+        target = location and parse_url(location, url)
+        return target if target and target.origin[:2] == url.origin[:2] else follow(url, status, location, *rest)
 
     monkeypatch.setattr(redirects, "follow_redirect", follow)
     with pytest.raises(AssertionError, match=r"8443.* was contacted"):
@@ -219,7 +219,7 @@ def test_a_stalled_host_that_judges_before_it_reads_is_caught(monkeypatch):
 
 
 def test_notices_that_pile_up_at_a_hung_server_are_caught(monkeypatch):
-    monkeypatch.setattr(posts, "_Lane", lambda size, seconds, lane=posts._Lane: lane(10**6, seconds))
+    monkeypatch.setattr(posts, "_Quota", lambda size, seconds, quota=posts._Quota: quota(10**6, seconds))
     check = pressure.test_calls_to_a_hung_server_end_in_time_and_their_channels_do_not_pile_up.hypothesis.inner_test
     with pytest.raises(AssertionError, match="channels pile up"):
         check("http", "2025-11-25", batch=1, cancelled=True)
@@ -228,7 +228,7 @@ def test_notices_that_pile_up_at_a_hung_server_are_caught(monkeypatch):
 def test_taking_any_refusal_for_a_forgotten_sessions_is_caught(monkeypatch):
     conclude = forgotten.SessionCheck._conclude
     monkeypatch.setattr(
-        forgotten.SessionCheck, "_conclude", lambda self, _: conclude(self, forgotten.Verdict.REFUSES_ALIKE)
+        forgotten.SessionCheck, "_conclude", lambda self, _: conclude(self, forgotten.RefusalMeaning.REFUSES_ALIKE)
     )
     with pytest.raises(AssertionError, match=r"ran twice|ran, though"):
         hunt("exchanges")

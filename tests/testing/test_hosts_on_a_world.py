@@ -496,8 +496,10 @@ def test_equal_runs_give_equal_transcripts(data, blocking, way):
 def test_a_given_binding_is_shared_only_if_it_can_be():
     with SyncClient(World(binding=Stdio(Process(["mine"])))) as client:
         client.call_tool("echo")
+    world = World(transport="http", binding=Streamable(World.URL))
+    world.call(requests.list_tools())
     with pytest.raises(UsageError, match="its own calls"):
-        SyncClient(World(transport="http", binding=Streamable(World.URL))).__enter__()
+        SyncClient(world).__enter__()
 
 
 def test_mistakes_are_named():
