@@ -11,7 +11,7 @@ from sansmcp_core import REVISIONS, Retry, Timeouts
 from sansmcp_core.testing import strategies
 from sansmcp_core.testing.faults import Cut, Expire, Redirect, Status
 from sansmcp_core.testing.steps import Ask, Delay
-from sansmcp_core.testing.strategies.mishaps import ELSEWHERE, responses
+from sansmcp_core.testing.strategies.mishaps import ELSEWHERE, mixed_faults, responses
 from tests.properties.trial import HARD_CAP, OTHER_REQUESTS, TOKEN, TRANSPORT_OF, Trial
 
 SERVERS = [
@@ -54,7 +54,7 @@ played = Counter()  # whole schedules, by binding
 def machine_for(name):
     transport = TRANSPORT_OF.get(name, name)
     is_http = transport not in ("stdio", "messages")
-    schedules = strategies.schedules(transport, max_faults=2)
+    schedules = mixed_faults(transport, 2) | strategies.schedules(transport, max_faults=2)
 
     class Schedules(RuleBasedStateMachine):
         """Each rule is a move, and then a pause."""

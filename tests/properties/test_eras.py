@@ -6,8 +6,9 @@ from hypothesis import example, given, strategies as st
 from sansmcp_core import REVISIONS, MCPError, Timeouts, requests
 from sansmcp_core.client.negotiation.findings import EraFinding
 from sansmcp_core.protocol.revisions import LEGACY, MODERN
-from sansmcp_core.testing import faults, strategies
+from sansmcp_core.testing import faults
 from sansmcp_core.testing.server import PROBES
+from sansmcp_core.testing.strategies.mishaps import mixed_faults
 from tests.properties.support import examples
 from tests.properties.trial import BINDINGS, Trial
 
@@ -32,7 +33,8 @@ def connect(trial):
     rounds = 1 + sum(text == EraFinding.BEGAN_AGAIN.value for _, text in steps)
     assert rounds == 1 or (rounds == 2 and trial.now >= PATIENCE.startup)
     # Streamable HTTP, then HTTP+SSE, then that again without the probe.
-    assert trial.now <= rounds * ((3 if trial.name == "fallback" else 2) * PATIENCE.startup + PATIENCE.probe + 1)
+    starts = 3 if trial.name == "fallback" else 2
+    assert trial.awake_since(0) <= rounds * (starts * PATIENCE.startup + PATIENCE.probe + 1)
     if trial.name in ("messages", "stdio", "sse", "fallback", "websocket"):
         assert len(trial.server.conversations) <= 2 * rounds, "the server was started too often"
     assert call.error is None or isinstance(call.error, MCPError)
@@ -66,7 +68,7 @@ def test_a_server_that_can_be_reached_is_reached(name, kind, mode, startup, lag)
 
 @pytest.mark.parametrize("name", BINDINGS)
 @examples(40, 2000)
-@given(kind=KINDS, startup=st.sampled_from([0, 4, 59, 61, 1000]), schedule=strategies.schedules(max_faults=3))
+@given(kind=KINDS, startup=st.sampled_from([0, 4, 59, 61, 1000]), schedule=mixed_faults(None, 3))
 def test_under_faults_connecting_agrees_or_fails_in_bounded_time(name, kind, startup, schedule):
     trial = Trial(name, **kind, startup=startup)
     trial.inject(*schedule)

@@ -1,10 +1,11 @@
 """Things going wrong. In each list of choices the mildest comes first, which is where shrinking leads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any
 
+from attrs import evolve
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
@@ -51,24 +52,31 @@ _HTTP: list[list[faults.Fault]] = [
         *(faults.Status(status, forwarded=True) for status in (502, 504, 500)),
     ],
 ]
-# The classic mishaps, each as the events and the faults that make it. The last spell outlasts a call's timeout.
-_AT_WORK, _NEVER = ("started", "finished", "half-sent"), SPELLS[-1]
-_BREAKS: list[Any] = [faults.Kill(), faults.Cut(), faults.Cut(clean=True)]
-_CLASSICS: list[tuple[Sequence[str], list[Any]]] = [
-    (_AT_WORK, _BREAKS),  # it ran, and the answer is lost
-    (_AT_WORK, [faults.Lag(_NEVER)]),  # it ran, and the answer is too late
-    (["written", "asked"], [*_BREAKS, faults.Hang(_NEVER)]),  # it may look the same, and not have run
-    (
-        ["written", "finished", "asked"],
-        [[faults.Refuse(seconds), faults.Kill()] for seconds in SPELLS[2:]],
-    ),  # an outage
-    (["started", "asked", "finished", "written"], [faults.Cancel()]),
+# The classic mishaps. Each row has an event, its fault, and up to which occurrence of the event it is tried.
+_TOO_LONG = SPELLS[-1]  # for a call's timeout
+_OUTAGE = (faults.Refuse(_TOO_LONG), faults.Kill())
+_AT_A_TOOL_CALL: list[tuple[str, Any, int]] = [
+    ("finished", faults.Kill(), 5),  # it ran, and the answer is lost
+    ("finished", faults.Lag(_TOO_LONG), 5),  # it ran, and the answer is too late
+    ("half-sent", faults.Cut(), 3),
+    ("written", faults.Kill(), 3),  # it looks the same, and has not run
+    ("finished", _OUTAGE, 3),
+    ("started", faults.Cancel(), 5),
+    ("waiting", faults.Cancel(), 8),
+    ("asked", faults.Kill(), 2),
+    ("asked", faults.Cancel(), 2),
 ]
-_HTTP_CLASSICS: list[tuple[Sequence[str], list[Any]]] = [
-    (["written"], [faults.Status(status, forwarded=True) for status in (502, 504, 502, 503, 500)]),
-    (["written"], [faults.Status(503), faults.Status(429, headers={"retry-after": "1"}), faults.Expire()]),
+_AT_AN_HTTP_TOOL_CALL: list[tuple[str, Any, int]] = [
+    ("written", faults.Status(502, forwarded=True), 5),
+    *(("written", faults.Status(status, forwarded=True), 2) for status in (504, 503, 500)),
+    ("written", faults.Status(429, headers={"retry-after": "1"}), 2),
+    ("written", faults.Expire(), 2),
 ]
-_NTH = (1, 1, 1, 2, 2, 2, 3, 3, 4, 5)
+_AT_ANY_REQUEST: list[tuple[str, Any, int]] = [  # such as those of connecting, and of a host that calls no tool
+    ("written", _OUTAGE, 4),
+    ("finished", faults.Lag(_TOO_LONG), 3),
+]
+_NTH = (1, 2, 3, 4, 5, 6, 8, 10)
 _MEANWHILE: list[list[steps.ScriptStep]] = [
     [steps.Delay(seconds) for seconds in SECONDS],
     [steps.Progress(1), steps.Progress(2, 4)],
@@ -117,22 +125,43 @@ def schedules(transport: str | None = None, *, max_faults: int = 6) -> SearchStr
     """
     if transport is not None:
         check_choice("transport", transport, TRANSPORTS)
+    classics = _classics(transport not in ("messages", "stdio"))
+    kinds = [schedule[0] for schedule in classics if len(schedule) == 1 and schedule[0].nth == 1]
+    another = st.sampled_from([evolve(kind, nth=nth) for nth in _NTH for kind in kinds])
+    two_classics = st.builds(lambda first, second: [*first, second], st.sampled_from(classics), another)
+    shortened = [way.map(lambda whens: whens[:max_faults]) for way in [*map(st.just, classics), two_classics, two_classics]]
+    ways: list[SearchStrategy[Any]] = [*shortened, mixed_faults(transport, max_faults)]
+    # Hypothesis does not repeat an example, and there are fewer classics than its usual 100 examples. So if each is one
+    # choice of one even draw, a run tries nearly all of them, and spends the rest on the last two ways.
+    return st.sampled_from(ways).flatmap(lambda way: way)
+
+
+def mixed_faults(transport: str | None, max_faults: int) -> SearchStrategy[list[faults.Fault]]:
+    """Faults of any kind, each at any event or after a `Wait`."""
     kinds = {None: _BYTES + _PIPES + _HTTP, "messages": _PIPES, "stdio": _BYTES + _PIPES}.get(transport, _BYTES + _HTTP)
-    classics = _CLASSICS + _HTTP_CLASSICS * (transport not in ("messages", "stdio"))
-    any_fault, nth = _one_of(_ANYWHERE + kinds), st.sampled_from(_NTH)
-    ways: list[SearchStrategy[Any]] = [
-        *(st.builds(faults.When, st.sampled_from(events), st.sampled_from(then), nth) for events, then in classics),
-        st.builds(faults.When, st.just("waiting"), st.just(faults.Cancel()), st.integers(1, 8)),
-        st.builds(faults.When, st.sampled_from(faults.EVENTS), any_fault, nth, st.sampled_from([None, "tools/call"])),
+    fault, method = _one_of(_ANYWHERE + kinds), st.sampled_from([None, "tools/call"])
+    pause = st.sampled_from((0, *SECONDS))
+    timed = st.builds(lambda wait, then: [faults.Wait(wait), then] if wait else [then], pause, fault)
+    at_an_event = st.builds(faults.When, st.sampled_from(faults.EVENTS), fault, st.sampled_from(_NTH[:4]), method)
+    parts = st.lists(timed | at_an_event.map(lambda when: [when]), max_size=max_faults)
+    return parts.map(lambda parts: [each for part in parts for each in part])
+
+
+def _classics(has_http: bool) -> list[list[faults.When]]:
+    """Short schedules, since a host's first failure is often its last and hides any later fault."""
+    tables = {"tools/call": _AT_A_TOOL_CALL + _AT_AN_HTTP_TOOL_CALL * has_http, None: _AT_ANY_REQUEST}
+    once = [
+        [faults.When(event, then, nth, method)]
+        for method, table in tables.items()
+        for event, then, last in table
+        for nth in range(1, last + 1)
     ]
-    timed = st.tuples(st.sampled_from((0, *SECONDS)), any_fault).map(
-        lambda pair: (faults.Wait(pair[0]), pair[1]) if pair[0] else pair[1:]
-    )
-    by_the_clock = st.lists(timed, max_size=max_faults // 2)
-    # Each `When` goes first, so that no `Wait` keeps it from seeing its event.
-    return st.tuples(st.lists(st.one_of(ways), max_size=max_faults), st.just([]) | by_the_clock).map(
-        lambda parts: [*parts[0], *(each for pair in parts[1][: max_faults - len(parts[0])] for each in pair)]
-    )
+    twice = [  # the second strikes a retry, or the next call
+        [faults.When("finished", then, nth), faults.When("finished", then, nth + 1)]
+        for then in (faults.Kill(), faults.Lag(_TOO_LONG))
+        for nth in (1, 2)
+    ]
+    return [[], *once, *twice]
 
 
 def behaviours(*, max_steps: int = 3) -> SearchStrategy[list[steps.ScriptStep]]:
