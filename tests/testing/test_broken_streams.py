@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from math import inf
@@ -333,6 +334,19 @@ def test_the_sound_streams_pass():
 def test_broken_streams_fail(kind, check):
     with pytest.raises(AssertionError, match=f"\n{check}: "):
         check_in_memory(kind, check)
+
+
+def test_a_leaked_thread_is_found():
+    test_is_over = threading.Event()
+
+    class LeaksAThread(InMemory):
+        async def __aenter__(self):
+            threading.Thread(target=test_is_over.wait).start()
+            return self, self
+
+    with ExitStack() as stack, pytest.raises(AssertionError, match="threads were still running"):
+        stack.callback(test_is_over.set)
+        check_in_memory(LeaksAThread, "leaving_ends_its_tasks")
 
 
 def test_a_resent_call_is_named():

@@ -1,6 +1,7 @@
 """Checks on the life of a connection: under a client, idle, lost, opened again and left."""
 
 import os
+import threading
 import warnings
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -212,7 +213,10 @@ async def frees_descriptors(subject: Subject) -> None:
 
 
 async def ends_its_tasks(subject: Subject) -> None:
-    await _leaves_none("tasks were still running", lambda: len(anyio.get_running_tasks()), subject)
+    def count() -> int:
+        return len(anyio.get_running_tasks()) + threading.active_count()
+
+    await _leaves_none("tasks or threads were still running", count, subject)
 
 
 async def lives_when_idle(subject: Subject) -> None:

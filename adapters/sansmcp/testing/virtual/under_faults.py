@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any
 
 from sansmcp.clients.blocking import SyncClient
-from sansmcp_core import REVISIONS, Framed, Framing, MCPError, Tcp, UsageError, Warned
+from sansmcp_core import REVISIONS, Framed, Framing, MCPError, Tcp, Timeouts, UsageError, Warned, Writable, Write
 from sansmcp_core.testing import ScriptedServer, faults, steps
 from sansmcp_core.testing.invariants import reused_ids
 
@@ -17,6 +18,9 @@ from .world import World
 TEXT = 'é😀 "\\\n\u2028'
 CALM: list[list[Any]] = [[steps.Delay(1), steps.Progress(1)], [], [steps.Ask("roots")]]  # answered out of order
 SPLITS = ((), (1, 100), (2, 3, 50), (7,))
+# Tried before anything is drawn, so that the commonest mistakes do not depend on the seed.
+LOSSES = (faults.When("half-sent", faults.Cut()), faults.When("finished", faults.Kill()))
+BULK = 10_000  # bytes in a message that cannot be taken for a ping or a goodbye
 
 
 def check_under_faults(
@@ -25,10 +29,12 @@ def check_under_faults(
     """Have Hypothesis draw calls and faults, and play them through a transport under a real client, in virtual time.
 
     Give a framing's class, or else the `binding` or `streams` that a `World` takes, with any of its other `options`.
-    Each run must pass `World.check`, give each call its own answer, and work again once the faults are over. A failure
+    Each run must pass `World.check`, give each call its own answer, and work again once the faults are over. The
+    transport must also report a refused connection, and hold messages back from a server that is not reading. A failure
     is an `AssertionError`, whose notes have the shrunk case. `settings` and `seed` are Hypothesis's own.
     """
     from sansmcp_core.testing import strategies  # noqa: I001  # first, since it names the extra if that is missing
+    from sansmcp_core.testing.strategies.mishaps import mixed_faults
     import hypothesis
     from hypothesis import strategies as st
 
@@ -37,20 +43,28 @@ def check_under_faults(
     if not options.keys() & {"binding", "streams"}:
         raise UsageError("check_under_faults needs a framing, a `binding` or `streams`")
     transport = options.get("transport", "stdio")
+    revisions = [REVISIONS[-2]] if transport == "sse" else [REVISIONS[-1], REVISIONS[-2]]
+
+    def run(revision: str, split: Sequence[int] = (), schedule: Sequence[faults.Fault] = ()) -> _Run:
+        return _Run(World(ScriptedServer(revision), faults=[faults.Split(split), *schedule], **options), split)
 
     @hypothesis.settings(
         settings, deadline=None, database=None, report_multiple_bugs=False, suppress_health_check=hypothesis.HealthCheck
     )  # type: ignore[arg-type]
     @hypothesis.given(
-        revision=st.sampled_from(REVISIONS[-2:-1] if transport == "sse" else [REVISIONS[-1], REVISIONS[-2]]),
+        revision=st.sampled_from(revisions),
         calls=st.lists(st.tuples(st.sampled_from([0, 0.5, 40]), strategies.behaviours(max_steps=2)), max_size=4),
         split=st.sampled_from(SPLITS),
-        schedule=strategies.schedules(transport),
+        schedule=strategies.schedules(transport) | mixed_faults(transport, 3),
     )
     def under_faults(revision: str, calls: Any, split: Sequence[int], schedule: Any) -> None:
-        _Run(World(ScriptedServer(revision), faults=[faults.Split(split), *schedule], **options), split).play(calls)
+        run(revision, split, schedule).play(calls)
 
+    for revision, loss in product(revisions, LOSSES):
+        under_faults = hypothesis.example(revision=revision, calls=[], split=(), schedule=[loss])(under_faults)
     (under_faults if seed is None else hypothesis.seed(seed)(under_faults))()
+    run(revisions[0]).connect_while_refused()
+    run(revisions[0]).call_while_stalled()
 
 
 class _Run:
@@ -77,6 +91,29 @@ class _Run:
                 raise world.failure(f"With no fault left, a client could not connect: {error}") from error
             world.check()
 
+    def connect_while_refused(self) -> None:
+        world, patience = self._world, Timeouts().startup
+        world.inject(faults.Refuse(10 * patience))
+        with suppress(MCPError), self._client():
+            pass
+        if world.now >= patience:
+            raise world.failure("The connection was refused, and the client was not told: it waited for its timeout")
+
+    def call_while_stalled(self) -> None:
+        world = self._world
+        with self._client() as client:
+            self._call_in_peace(client)
+            world.inject(faults.Stall(3))
+            errors = self._call_all(client, [(pause, []) for pause in (0, 1, 2)], TEXT + "x" * BULK)
+        for error in filter(None, errors):
+            raise world.failure(f"The server was slow to read, and a call failed: {error}") from error
+        has_room: dict[int, bool] = {}  # by channel
+        for _, entry in world.log:
+            if isinstance(entry, Writable):
+                has_room[entry.channel] = entry.ready
+            elif isinstance(entry, Write) and not has_room.get(entry.channel, True) and len(repr(entry.data)) > BULK:
+                raise world.failure("A message was written after Writable(ready=False), so writes pile up unbounded")
+
     def _client(self) -> SyncClient:
         return SyncClient(
             self._world,
@@ -94,20 +131,24 @@ class _Run:
             if isinstance(event, Warned):  # such as the rest of a message from the last connection
                 raise self._world.failure(f"With no fault left, the client had to skip something: {event.text}")
 
-    def _call_all(self, client: SyncClient, calls: Sequence[tuple[float, steps.Behaviour]]) -> list[MCPError | None]:
+    def _call_all(
+        self, client: SyncClient, calls: Sequence[tuple[float, steps.Behaviour]], text: str = TEXT
+    ) -> list[MCPError | None]:
         """Side by side, each after its pause, and each to a tool of its own."""
         tools, functions = self._world.server.tools, []
         for pause, behaviour in calls:
             tools[name := f"tool{len(tools)}"] = behaviour
-            functions.append(partial(self._call, client, pause, name))
+            functions.append(partial(self._call, client, pause, name, text))
         return self._world.in_threads(*functions)
 
-    def _call(self, client: SyncClient, pause: float, name: str) -> MCPError | None:
+    def _call(self, client: SyncClient, pause: float, name: str, text: str) -> MCPError | None:
         self._world.advance(pause)
         try:
-            answer = client.call_tool(name, arguments := {"for": name, "text": TEXT}).structured_content
+            answer = client.call_tool(name, arguments := {"for": name, "text": text}).structured_content
         except MCPError as error:
             return error
         if answer != arguments:
-            raise self._world.failure(f"A call got another's answer, or a damaged one: {answer}, not {arguments}")
+            raise self._world.failure(
+                f"A call got another's answer, or a damaged one: {answer!r:.200}, not {arguments!r:.200}"
+            )
         return None
