@@ -129,10 +129,11 @@ def schedules(transport: str | None = None, *, max_faults: int = 6) -> SearchStr
     kinds = [schedule[0] for schedule in classics if len(schedule) == 1 and schedule[0].nth == 1]
     another = st.sampled_from([evolve(kind, nth=nth) for nth in _NTH for kind in kinds])
     two_classics = st.builds(lambda first, second: [*first, second], st.sampled_from(classics), another)
-    shortened = [way.map(lambda whens: whens[:max_faults]) for way in [*map(st.just, classics), two_classics, two_classics]]
-    ways: list[SearchStrategy[Any]] = [*shortened, mixed_faults(transport, max_faults)]
+    at_events = [*map(st.just, classics), two_classics, two_classics]
+    ways: list[SearchStrategy[Any]] = [way.map(lambda whens: whens[:max_faults]) for way in at_events]
+    ways.append(mixed_faults(transport, max_faults))
     # Hypothesis does not repeat an example, and there are fewer classics than its usual 100 examples. So if each is one
-    # choice of one even draw, a run tries nearly all of them, and spends the rest on the last two ways.
+    # choice of one even draw, a run tries nearly all of them, and spends the rest on pairs and mixtures.
     return st.sampled_from(ways).flatmap(lambda way: way)
 
 
