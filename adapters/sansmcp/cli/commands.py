@@ -23,12 +23,15 @@ from sansmcp import (
 from sansmcp_core import what_is_missing
 
 from . import options, screen
+from .answers import ScriptedAnswers
 from .arguments import gather, gather_texts
 from .connecting import ChosenServer, ConnectOptions
 from .content import Display
-from .failures import REPORTED, unknown
+from .every_server import tools_of_each
+from .failures import REPORTED, Failure, unknown
 from .fields import fields_of, shown
 
+TOOL_HEADINGS = ("Tool", "Arguments", "Description")
 CHANGES = {
     ToolsListChanged: "tools",
     PromptsListChanged: "prompts",
@@ -39,20 +42,45 @@ CHANGES = {
 
 
 @click.command()
-@options.target()
+@options.target(required=False)
 @click.argument("tool", required=False)
 @options.as_json
-def tools(target: str, tool: str | None, settings: ConnectOptions, as_json: bool) -> None:
-    """List the tools, or the arguments of one."""
+def tools(target: str | None, tool: str | None, settings: ConnectOptions, as_json: bool) -> int:
+    """List the tools, or the arguments of one.
+
+    With --config and no TARGET, it lists the tools of each server of the file.
+    """
+    if target is None:
+        return _list_every_servers_tools(settings, as_json)
     connection = ChosenServer(target, settings)
     with connection.open() as client:
         if tool is not None:
             found = _find_tool(connection, client, tool)
             _describe(found, found.input_schema, as_json)
-            return
+            return 0
         listed = list(offered(client.iter_tools(allow_partial=True)))
-        rows = [(each.name, _signature(each.input_schema), each.description or "") for each in listed]
-        _list("tools", ("Tool", "Arguments", "Description"), rows, listed, as_json)
+        _list("tools", TOOL_HEADINGS, [*map(_tool_row, listed)], listed, as_json)
+    return 0
+
+
+def _list_every_servers_tools(settings: ConnectOptions, as_json: bool) -> int:
+    """A server that fails does not keep the others from being listed. The first to fail gives the exit code."""
+    found = tools_of_each(settings)
+    failures = {name: each for name, each in found.items() if isinstance(each, Failure)}
+    listed = [(name, tool) for name, each in found.items() if not isinstance(each, Failure) for tool in each]
+    if as_json:
+        screen.write_json([{"server": name, "tool": tool.to_wire()} for name, tool in listed])
+    elif listed:
+        screen.table(("Server", *TOOL_HEADINGS), [(name, *_tool_row(tool)) for name, tool in listed], brief=True)
+    elif not failures:
+        screen.say("The servers have no tools.")
+    for name, failure in failures.items():
+        screen.say(screen.one_line(f"sansmcp: {name}: {failure}"))
+    return next((failure.code for failure in failures.values()), 0)
+
+
+def _tool_row(tool: types.Tool) -> tuple[str, str, str]:
+    return tool.name, _signature(tool.input_schema), tool.description or ""
 
 
 @click.command()
@@ -61,15 +89,22 @@ def tools(target: str, tool: str | None, settings: ConnectOptions, as_json: bool
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 @options.as_json
 @options.save
+@options.answers
 def call(
-    target: str, tool: str, words: tuple[str, ...], settings: ConnectOptions, as_json: bool, folder: Path | None
+    target: str,
+    tool: str,
+    words: tuple[str, ...],
+    settings: ConnectOptions,
+    as_json: bool,
+    folder: Path | None,
+    answers: ScriptedAnswers | None,
 ) -> int:
     """Call a tool.
 
-    Each value takes the type that the tool's schema gives it. NAME:=JSON is sent as written. With no arguments, or
-    with -, a JSON object on standard input gives them.
+    Each value takes the type that the tool's schema gives it. NAME:=JSON is sent as written, and NAME@=FILE reads
+    the value from a file. With -, or with no arguments for a tool that has some, standard input gives a JSON object.
     """
-    connection, display = ChosenServer(target, settings, [tool]), Display(as_json, folder)
+    connection, display = ChosenServer(target, settings, [tool], answers), Display(as_json, folder)
     with connection.open() as client:
         arguments = gather(tool, _find_tool(connection, client, tool).input_schema, words)
         connection.secrets.note_message(arguments)  # a tool that fails may repeat a `password`
@@ -110,9 +145,12 @@ def resources(target: str, settings: ConnectOptions, as_json: bool) -> None:
 @click.argument("uri")
 @options.as_json
 @options.save
-def read(target: str, uri: str, settings: ConnectOptions, as_json: bool, folder: Path | None) -> None:
+@options.answers
+def read(
+    target: str, uri: str, settings: ConnectOptions, as_json: bool, folder: Path | None, answers: ScriptedAnswers | None
+) -> None:
     """Read a resource."""
-    connection, display = ChosenServer(target, settings), Display(as_json, folder)
+    connection, display = ChosenServer(target, settings, answers=answers), Display(as_json, folder)
     with connection.open() as client:
         with screen.progress_bar(uri, reports=not settings.minimal_meta) as on_progress:
             result = client.read_resource(uri, progress_callback=on_progress)
@@ -141,11 +179,18 @@ def prompts(target: str, prompt: str | None, settings: ConnectOptions, as_json: 
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 @options.as_json
 @options.save
+@options.answers
 def prompt(
-    target: str, prompt: str, words: tuple[str, ...], settings: ConnectOptions, as_json: bool, folder: Path | None
+    target: str,
+    prompt: str,
+    words: tuple[str, ...],
+    settings: ConnectOptions,
+    as_json: bool,
+    folder: Path | None,
+    answers: ScriptedAnswers | None,
 ) -> None:
     """Get a prompt's messages. Arguments are given as for `call`."""
-    connection, display = ChosenServer(target, settings), Display(as_json, folder)
+    connection, display = ChosenServer(target, settings, answers=answers), Display(as_json, folder)
     with connection.open() as client:
         found = _find("prompt", prompt, client.iter_prompts(allow_partial=True))
         texts = gather_texts(prompt, _schema_of(found), words)

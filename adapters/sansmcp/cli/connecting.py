@@ -30,7 +30,8 @@ from sansmcp_core.protocol.numbers import write_exactly
 from sansmcp_core.protocol.urls import server_url
 
 from . import screen, targets
-from .failures import Failure, exit_code, name_options, next_step, words_for
+from .answers import ScriptedAnswers
+from .failures import REFUSED, Failure, exit_code, name_options, next_step, words_for
 from .forms import elicit
 
 Trace = Callable[[str, dict[str, Any]], object]
@@ -56,9 +57,15 @@ class ConnectOptions:
 class ChosenServer:
     """The server that a command's target names, and the way to a client of it. Its clients share `secrets`."""
 
-    def __init__(self, target: str, settings: ConnectOptions, named_tools: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        target: str,
+        settings: ConnectOptions,
+        named_tools: Iterable[str] = (),
+        answers: ScriptedAnswers | None = None,
+    ) -> None:
         """Naming a tool on the command line is the approval that its file may ask for."""
-        self._settings = settings
+        self._settings, self._answers = settings, answers
         server = evolve(targets.resolve(target, settings.config, settings.dialect), approved=tuple(named_tools))
         if settings.headers and server.command is not None:
             raise UsageError("--header goes with a URL; a command takes --env")
@@ -74,6 +81,8 @@ class ChosenServer:
         variables = find_secrets(variables=self.passed_on.items())
         self.secrets = Redactor({value: f"${{{name}}}" for value, name in variables.items()})
         self.secrets.add(self.server._secrets())
+        for word in answers.words if answers else ():  # an error or a log may repeat a `password`
+            self.secrets.note_message({word.name: word.text.strip()})
 
     def hide(self, value: Any) -> str:
         """Text, or anything else as JSON, without the secrets."""
@@ -85,12 +94,32 @@ class ChosenServer:
         self, *, auth: OAuth | None = None, on_event: Callable[[Any], None] | None = None, watch: Trace | None = None
     ) -> Iterator[SyncClient]:
         """Any error of the library inside becomes a `Failure`."""
-        with self.parts(auth=auth, on_event=on_event, watch=watch) as (target, options):
+        try:
+            with (
+                self.client_arguments(auth=auth, on_event=on_event, watch=watch) as (target, options),
+                SyncClient(target, **options) as client,
+            ):
+                yield client
+        except Failure:
+            self._raise_if_unanswered()
+            raise
+        self._raise_if_unanswered()
+        if self._answers is not None:
+            self._answers.warn_of_unused()
+
+    def _raise_if_unanswered(self) -> None:
+        """That is the cause of whatever the server then did."""
+        if self._answers is not None and self._answers.problem is not None:
+            raise Failure(self.hide(self._answers.problem), REFUSED)
+
+    @contextmanager
+    def client_arguments(self, **given: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """As `parts`, with `errlog` put into the target."""
+        with self.parts(**given) as (target, options):
             errlog = options.pop("errlog")
             if isinstance(target, StdioServerParameters):  # its last words are in the error if it dies
                 target = stdio_client(target, errlog or DEVNULL)
-            with SyncClient(target, **options) as client:
-                yield client
+            yield target, options
 
     @contextmanager
     def parts(
@@ -106,7 +135,10 @@ class ChosenServer:
                 options["errlog"] = stack.enter_context(ServerLog(self.hide)) if self._settings.verbose else None
                 yield self._target(auth), options
         except (MCPError, UsageError) as error:
-            raise Failure(self.hide(self._explain(error, signing_in=auth is not None)), exit_code(error)) from error
+            raise self.failure(error, signing_in=auth is not None) from error
+
+    def failure(self, error: MCPError | UsageError, *, signing_in: bool = False) -> Failure:
+        return Failure(self.hide(self._explain(error, signing_in=signing_in)), exit_code(error))
 
     def _target(self, auth: OAuth | None) -> Any:
         server = self.server
@@ -129,7 +161,10 @@ class ChosenServer:
         options["timeouts"] = Timeouts(call=max(self.server.timeout or 0, Timeouts().call))
         if settings.verbose:
             options |= {"log_level": "debug", "logging_callback": self._log}
-        if screen.is_interactive():
+        if self._answers is not None:  # a script cannot visit a page
+            forms = types.ElicitationCapability.from_wire({"form": {}})
+            options |= {"elicitation_callback": self._answers.elicit, "elicitation_capabilities": forms}
+        elif screen.is_interactive():
             both = types.ElicitationCapability.from_wire({"form": {}, "url": {}})
             options |= {"elicitation_callback": elicit, "elicitation_capabilities": both}
         return self.server.client_options(**options)

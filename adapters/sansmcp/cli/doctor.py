@@ -6,12 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from attrs import evolve
 
-from sansmcp import MCPError, SyncClient, UsageError, load_config
+from sansmcp import MCPError, SyncClient
 from sansmcp_core import Config, Diagnosis, Traced
 
 from . import options, screen
 from .connecting import ChosenServer, ConnectOptions
+from .every_server import names_in_file
 from .failures import REPORTED, Failure, name_options, words_for
 
 MOST_SHOWN = 20  # departures; --json has them all
@@ -33,16 +35,7 @@ def doctor(target: str | None, settings: ConnectOptions, as_json: bool) -> int:
     It also shows what the server gets wrong, and runs no tool. With --config and no TARGET, it examines
     each server of the file.
     """
-    if target is not None:
-        names = [target]
-    elif settings.config is None:
-        raise UsageError("doctor needs a TARGET, or --config FILE for all of a file's servers")
-    elif settings.record is not None:
-        raise UsageError("--record takes one connection: name a server")
-    elif settings.headers or settings.env:  # a key is for one server, and must not go to them all
-        raise UsageError("--header and --env go to one server: name it")
-    elif not (names := [*load_config(settings.config, settings.dialect)]):
-        raise UsageError(f"{settings.config} lists no servers")
+    names = names_in_file("doctor", settings) if target is None else [target]
     reports = []
     for name in names:
         reports.append(report := _examine(ChosenServer(name, settings), settings.mode))
@@ -54,6 +47,8 @@ def doctor(target: str | None, settings: ConnectOptions, as_json: bool) -> int:
 
 
 def _examine(connection: ChosenServer, mode: str) -> DoctorReport:
+    # It runs no tool, so the file's rules would only hide tools from the count, and stop its call of an absent one.
+    connection.server = evolve(connection.server, include_tools=None, exclude_tools=(), tool_rules=())
     server, hide = connection.server, connection.hide
     diagnosis = Diagnosis(Config(mode=mode), is_process=server.command is not None, describe=words_for)
     if server.disabled:

@@ -115,5 +115,5 @@ def next_step(error: MCPError, login: Sequence[str] | None, *, has_credentials: 
         case "visit", urls if urls:
             return f"Try again after visiting {' and '.join(urls)}"
         case "capability", _ if not screen.is_interactive():
-            return "A server's questions are answered only on a terminal"
+            return "A server's questions are answered only on a terminal, or by --answer and --form"
     return ""

@@ -13,6 +13,7 @@ from sansmcp import ConfigError, load_config
 from sansmcp.transports.schemes import known_schemes
 from sansmcp_core import REVISIONS
 
+from .answers import ScriptedAnswers
 from .connecting import ConnectOptions
 from .targets import DEMO
 
@@ -68,7 +69,24 @@ SHARED = [
 as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON, as the server sent it.")
 save = click.option("--save", "folder", type=click.Path(file_okay=False, writable=True, path_type=Path),
                     metavar="FOLDER", help="Save images, audio and other files there.")
+ANSWERS = [
+    click.option("--answer", "answers", multiple=True, metavar="NAME=VALUE",
+                 help="A value for a form that the server sends, written as an argument is. May be repeated."),
+    click.option("--form", type=click.Choice(["accept", "decline", "cancel"]), help="What to do with every form."),
+]
 # fmt: on
+
+
+def answers(command: CommandFunction) -> CommandFunction:
+    """Adds --answer and --form. They arrive as `answers`, which is None if neither is given."""
+
+    @wraps(command)
+    def with_answers(*, answers: tuple[str, ...], form: str | None, **given: Any) -> Any:
+        if any(word.endswith("@=-") for word in answers):
+            raise click.BadParameter("standard input is for the arguments: name a file", param_hint="--answer")
+        return command(answers=ScriptedAnswers(answers, form) if answers or form else None, **given)
+
+    return ANSWERS[0](ANSWERS[1](with_answers))
 
 
 def target(*, required: bool = True) -> Callable[[CommandFunction], CommandFunction]:
