@@ -50,7 +50,7 @@ COMMON = {
 }
 OTHERS = {
     "subcommand": (["tols"], 2, "Did you mean tools?"),
-    "target": (["tools"], 2, "Missing argument 'TARGET'"),
+    "target": (["tools"], 2, "tools needs a TARGET"),
     "scheme": (["tools", "{web}/mcp"], 3, "must start with http://"),
     "quote": (["tools", "python 'x"], 2, "no closing quotation"),
     "header": (["tools", "http://{web}/", "-H", "hunter2!"], 2, '"Name: value"'),
