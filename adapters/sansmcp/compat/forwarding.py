@@ -41,13 +41,16 @@ async def request(
     on_progress: Any,
     *,
     answer_inputs: bool = True,
+    built_for: types.Tool | None = None,
 ) -> Json:
     """The raw result, or the SDK's error. Without `answer_inputs`, a round of input is a result too."""
     params = without_own_meta(params)
-    options = {
+    options: Json = {
         "read_timeout_seconds": None if timeout is None else max(timeout, SHORTEST_TIMEOUT),
         "progress_callback": on_progress and _contained(on_progress),
     }
+    if built_for is not None:
+        options["built_for"] = built_for
     with sdk_errors():
         if isinstance(target, ClientGroup):
             return await _of_group(target, method, params or {}, options)

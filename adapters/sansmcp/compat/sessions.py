@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from datetime import timedelta
 from inspect import signature
 from typing import Any, Self
@@ -47,6 +48,7 @@ class _SdkSession(CopyingArguments, mcp.ClientSession):
     """Every verb of the SDK's session ends in one of these two methods, in 1.x and 2.x alike."""
 
     _target: Client | ClientGroup
+    _listed: dict[str, Any]  # each tool as the session last listed it, which is what a library has shown its model
 
     async def send_request(
         self,
@@ -58,7 +60,12 @@ class _SdkSession(CopyingArguments, mcp.ClientSession):
     ) -> Any:
         sent, timeout = to_wire(request), request_read_timeout_seconds
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        raw = await forwarding.request(self._target, sent["method"], sent.get("params"), seconds, progress_callback)
+        method, params = sent["method"], sent.get("params")
+        listed = self._listed.get(params["name"]) if method == "tools/call" else None
+        built_for = None if listed is None else types.Tool.from_wire(listed)
+        raw = await forwarding.request(self._target, method, params, seconds, progress_callback, built_for=built_for)
+        if method == "tools/list":
+            self._listed |= {tool["name"]: deepcopy(tool) for tool in raw.get("tools") or ()}
         if not IS_V2 and not isinstance(raw.get("structuredContent", {}), dict):
             del raw["structuredContent"]  # 1.x has room only for an object, and `content` says the same
         return (getattr(result_type, "validate_python", None) or result_type.model_validate)(raw)
@@ -75,6 +82,7 @@ class _SessionV2(_SdkSession):
     def __init__(self, target: Client | ClientGroup) -> None:
         dispatcher = Dispatcher(answer_inputs=True)
         self._target = dispatcher.target = target
+        self._listed = {}
         # Whether results are checked is the client's setting. Before 2.4, the session always checks them too.
         can_skip = "validate_tool_results" in signature(mcp.ClientSession).parameters
         options: dict[str, Any] = {"validate_tool_results": False} if can_skip else {}
@@ -87,7 +95,7 @@ class _SessionV1(_SdkSession):
 
     def __init__(self, target: Client | ClientGroup) -> None:
         super().__init__(None, None)
-        self._target = target
+        self._target, self._listed = target, {}
         _describe(target)  # raises unless it is connected
 
     async def __aenter__(self) -> Self:
