@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from sansmcp_core.machine.io import ChannelInput, Ended, How, Message, Received, Writable
 
+from . import faults
 from .conversation import ScriptedConversation, ServerOutput
 from .faults import Fault
 from .schedule import SchedulePlayer
@@ -103,9 +104,32 @@ class Network:
             if conversation.closed:
                 self._sinks.pop(conversation, None)
 
-    def hang(self, seconds: float) -> None:
-        self.hung = max(self.hung, self.later(seconds))
-        self.at(self.hung, self.pump)
+    def apply(self, fault: Fault) -> None:
+        """Do what a fault does to the channels. What it does to a client or to an HTTP server is for others to do."""
+        match fault:
+            case faults.Split(sizes):
+                self.sizes = sizes
+            case faults.Lag(seconds, None) | faults.Stall(seconds, None):
+                direction = DOWN if isinstance(fault, faults.Lag) else UP
+                self.held[direction] = max(self.held[direction], self.later(seconds))
+            case faults.Lag(seconds, int(index)) | faults.Stall(seconds, int(index)):
+                if link := self.pick(index):
+                    lane = link.down if isinstance(fault, faults.Lag) else link.up
+                    lane.held = max(lane.held, self.later(seconds))
+            case faults.Cut(index, after, clean):
+                if link := self.pick(index):
+                    link.cut(after, clean)
+            case faults.Kill(code, stderr, orphan):
+                self.hung = self.now
+                for link in list(self.links.values()):
+                    link.kill_server(Crash(code, stderr), orphan)
+            case faults.Linger():
+                self.lingering = True
+            case faults.Refuse(seconds):
+                self.refusing = max(self.refusing, self.later(seconds))
+            case faults.Hang(seconds):
+                self.hung = max(self.hung, self.later(seconds))
+                self.at(self.hung, self.pump)
 
     def pick(self, index: int) -> SimulatedLink | None:
         links = [link for link in reversed(self.links.values()) if link.served or link.is_half_sent]

@@ -24,7 +24,7 @@ def from_bytes(data: bytes) -> Any:
     """The JSON value, or else the bytes as they are."""
     try:
         return json.loads(data)
-    except ValueError:
+    except (ValueError, RecursionError):
         return data
 
 

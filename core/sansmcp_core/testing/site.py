@@ -172,15 +172,10 @@ class Site:
         """`client` tells apart those who share the site, and whose request ids may be the same."""
         self.requests.append(request)
         url = request.url
-        match self.faults.popleft() if self.faults else None:
-            case Redirect(status, location):
-                slashed = url.path.rstrip("/") + "/" + url.target.removeprefix(url.path)
-                return response.whole(status, {"location": slashed if location is None else location})
-            case Status(status, forwarded, headers, body):
-                response.whole(status, headers, body.encode())
-                if not forwarded:
-                    return None
-                response = ResponseWriter()
+        if self.faults:
+            if not intercept(self.faults.popleft(), url, response):
+                return None
+            response = ResponseWriter()
         if (route := self._routes.get(_place(url))) is not None and (answer := route(request)) is not None:
             status, headers, content = answer
             if isinstance(content, str | bytes):
@@ -265,6 +260,16 @@ class Site:
             self._open(client, named=True).take(message, response)
         else:
             (session or self.sessions.get(client) or self._open(client, named=False)).take(message, response)
+
+
+def intercept(fault: Redirect | Status, url: Url, response: ResponseWriter) -> bool:
+    """Answer a request in the server's place. Returns whether the server gets it all the same."""
+    if isinstance(fault, Redirect):
+        slashed = url.path.rstrip("/") + "/" + url.target.removeprefix(url.path)
+        response.whole(fault.status, {"location": slashed if fault.location is None else fault.location})
+        return False
+    response.whole(fault.status, fault.headers, fault.body.encode())
+    return fault.forwarded
 
 
 def _respond(response: ResponseWriter, step: Respond) -> None:

@@ -28,11 +28,10 @@ from . import faults
 from .faults import Fault
 from .http import SimulatedExchange, SimulatedTcp
 from .invariants import ClientRecord, Referee
-from .network import DOWN, UP, Network
+from .network import Network
 from .pipes import LineFraming, SimulatedPeer, SimulatedProcess, SimulatedSocket
 from .server import ScriptedServer
 from .site import RouteHandler, Site
-from .steps import Crash
 
 R = TypeVar("R")
 TRANSPORTS = ("messages", "stdio", "http", "http-stream", "exchanges", "exchanges-stream", "sse")
@@ -208,33 +207,12 @@ class World:
     def _apply(self, fault: Fault) -> None:
         network = self._network
         self._write_log(fault)
+        network.apply(fault)
         match fault:
             case faults.Cancel():
                 self._cancel_host()
-            case faults.Split(sizes):
-                network.sizes = sizes
-            case faults.Lag(seconds, None) | faults.Stall(seconds, None):
-                direction = DOWN if isinstance(fault, faults.Lag) else UP
-                network.held[direction] = max(network.held[direction], network.later(seconds))
-            case faults.Lag(seconds, int(index)) | faults.Stall(seconds, int(index)):
-                if link := network.pick(index):
-                    lane = link.down if isinstance(fault, faults.Lag) else link.up
-                    lane.held = max(lane.held, network.later(seconds))
-            case faults.Cut(index, after, clean):
-                if link := network.pick(index):
-                    link.cut(after, clean)
-            case faults.Kill(code, stderr, orphan):
-                network.hung = network.now
-                for link in list(network.links.values()):
-                    link.kill_server(Crash(code, stderr), orphan)
-                if self._transport not in ("messages", "stdio"):
-                    self._site.kill()
-            case faults.Linger():
-                network.lingering = True
-            case faults.Refuse(seconds):
-                network.refusing = max(network.refusing, network.later(seconds))
-            case faults.Hang(seconds):
-                network.hang(seconds)
+            case faults.Kill() if self._transport not in ("messages", "stdio"):
+                self._site.kill()
             case faults.Suspend(seconds):
                 self._suspended_until = max(self._suspended_until or 0.0, network.later(seconds))
             case faults.BreakStore(seconds, reads):
