@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from attrs import evolve, frozen
 
 from sansmcp_core.machine.events import Closed
-from sansmcp_core.machine.io import EOF, KILL, ChannelInput, HttpExchange, Message, Tcp, Tick
+from sansmcp_core.machine.io import EOF, KILL, ChannelInput, Ended, HttpExchange, Message, Tcp, Tick
 from sansmcp_core.machine.machine import Machine
 from sansmcp_core.protocol.config import MIB, Config
 from sansmcp_core.protocol.errors import UsageError
@@ -70,7 +70,7 @@ class Refusing:
 LiveEvent: TypeAlias = ToClient | Applied | Counted | Refusing | Delivered | HungUp | Closed
 
 
-def why_not_live(fault: Fault) -> str | None:
+def _why_not_live(fault: Fault) -> str | None:
     """Why a fault can be played only in a `World`, if that is so."""
     if isinstance(fault, faults.Cancel | faults.Suspend | faults.BreakStore):
         return f"{type(fault).__name__} happens inside the host"
@@ -79,8 +79,13 @@ def why_not_live(fault: Fault) -> str | None:
     if isinstance(fault, When):
         if fault.event == "waiting":
             return 'the event "waiting" happens inside the host'
-        return next(filter(None, map(why_not_live, fault.schedule)), None)
+        return next(filter(None, map(_why_not_live, fault.schedule)), None)
     return None
+
+
+def check_live(schedule: Sequence[Fault]) -> None:
+    if reason := next(filter(None, map(_why_not_live, schedule)), None):
+        raise UsageError(f"This schedule can be played only in a World: {reason}")
 
 
 def only_live(schedule: Sequence[Fault]) -> list[Fault]:
@@ -90,7 +95,7 @@ def only_live(schedule: Sequence[Fault]) -> list[Fault]:
         if isinstance(fault, When):
             if (then := only_live(fault.schedule)) and fault.event != "waiting":
                 kept.append(evolve(fault, then=then if len(then) > 1 else then[0]))
-        elif not why_not_live(fault) and not (isinstance(fault, faults.Redirect) and "//" in (fault.location or "")):
+        elif not _why_not_live(fault) and not (isinstance(fault, faults.Redirect) and "//" in (fault.location or "")):
             kept.append(fault)
     return kept
 
@@ -142,8 +147,6 @@ class LiveFaults(Machine[LiveEvent]):
 
     def __init__(self, schedule: Sequence[Fault]) -> None:
         super().__init__(Config())
-        if reason := next(filter(None, map(why_not_live, schedule)), None):
-            raise UsageError(f"This schedule can be played only in a World: {reason}")
         self._schedule = schedule
         self._server = _LiveServer(self._port.emit)
         self._network = network = Network(self._server, 0, self._tell_client, skip=self._skipped)
@@ -284,6 +287,7 @@ class LivePort(LiveFaults):
 
     def _leave(self, link: SimulatedLink) -> None:
         link.close(KILL)
+        self._tell_client(Ended(link.channel))
 
     def _apply(self, fault: Fault) -> None:
         super()._apply(fault)
