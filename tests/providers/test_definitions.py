@@ -9,10 +9,11 @@ from hypothesis import given, settings, strategies as st
 from hypothesis_jsonschema import from_schema
 
 from sansmcp import UsageError
-from sansmcp.providers import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools, Toolbox
+from sansmcp.providers import AnthropicTools, Budget, GeminiTools, OpenAIChatTools, OpenAIResponsesTools, Toolbox
 from sansmcp.types import ListToolsResult, Tool
 from tests.providers import rules
 
+WHOLE = Budget(definitions=None)  # some of the schemas here are past the default by themselves
 TEXT, NUMBER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 
 
@@ -25,12 +26,14 @@ def tool(schema, name="t", **fields):
 
 
 def strict(schema):
-    [definition] = OpenAIResponsesTools([tool(schema)], strict=True).definitions
+    [definition] = OpenAIResponsesTools([tool(schema)], strict=True, budget=WHOLE).definitions
     return definition["parameters"] if definition["strict"] else None
 
 
 def gemini(schema):
-    return GeminiTools([tool(schema)]).definitions[0]["function_declarations"][0]["parameters_json_schema"]
+    return GeminiTools([tool(schema)], budget=WHOLE).definitions[0]["function_declarations"][0][
+        "parameters_json_schema"
+    ]
 
 
 def nested(levels):
@@ -87,13 +90,13 @@ NOT_STRICT = {
 def test_each_provider_gets_a_schema_by_its_rules(case):
     schema = (STRICT | NOT_STRICT)[case]
     before = copy.deepcopy(schema)
-    [plain] = AnthropicTools([tool(schema)]).definitions
+    [plain] = AnthropicTools([tool(schema)], budget=WHOLE).definitions
     for each in filter(None, (plain["input_schema"], gemini(schema), strict(schema))):
         rules.check_any("t", each)
         if len(each["properties"]) < 100:
             jsonschema.Draft202012Validator.check_schema(each)
     rules.check_gemini(gemini(schema))
-    [offered] = OpenAIChatTools([tool(schema)], strict=True).definitions
+    [offered] = OpenAIChatTools([tool(schema)], strict=True, budget=WHOLE).definitions
     assert offered["function"]["strict"] is (case in STRICT)
     if case in STRICT:
         rules.check_strict(offered["function"]["parameters"])

@@ -3,17 +3,18 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
+from attrs import evolve
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 from langchain.tools import InjectedState
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel
 
 from sansmcp import SyncClient, SyncClientGroup, types
-from sansmcp.providers import Media, Toolbox, ToolCall, model_content
+from sansmcp.providers import Budget, KeptResults, Media, Toolbox, ToolCall
 
-from .source import AnyClient, Source, fingerprint_in, unless_changed, unless_cut_off
+from .source import AnyClient, Source, fingerprint_in, offered_name, unless_changed, unless_cut_off, whole_list
 
 __all__ = ["ToolsMiddleware", "aget_tools", "get_tools"]
 
@@ -22,26 +23,40 @@ T = TypeVar("T")
 _ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 # Where we put the fingerprints of the tools that a reply calls. They are saved with it, and so outlast an interrupt.
 _OFFERED_KEY = "sansmcp_fingerprints"
+# Where we put, by a call's id, the name of the calling tool that the model made it through.
+_THROUGH_KEY = "sansmcp_called_through"
 
 
-def get_tools(client: SyncClient | SyncClientGroup) -> list[BaseTool]:
-    """The tools on offer now. The caller enters and closes `client`."""
-    source = Source(client)
-    return _tools(source, source.toolbox())
+def get_tools(client: SyncClient | SyncClientGroup, *, budget: Budget | None = None) -> list[BaseTool]:
+    """All the tools on offer now, then one for reading on in long results. The caller enters and closes `client`."""
+    source = _fixed_source(client, budget)
+    toolbox = source.toolbox()
+    return [_ServerTool(source, toolbox, tool) for tool in whole_list(toolbox)]
 
 
-async def aget_tools(client: AnyClient) -> list[BaseTool]:
+async def aget_tools(client: AnyClient, *, budget: Budget | None = None) -> list[BaseTool]:
     """As `get_tools`. The tools of an async client can only be awaited."""
-    source = Source(client)
-    return _tools(source, await source.atoolbox())
+    source = _fixed_source(client, budget)
+    toolbox = await source.atoolbox()
+    return [_ServerTool(source, toolbox, tool) for tool in whole_list(toolbox)]
+
+
+def _fixed_source(client: AnyClient, budget: Budget | None) -> Source:
+    """The tool for reading on cannot join a fixed list later."""
+    budget = budget or Budget()
+    return Source(client).within(evolve(budget, kept=budget.kept or KeptResults()))
 
 
 class ToolsMiddleware(AgentMiddleware[Any, Any]):
-    """For `create_agent(middleware=[...])`. It adds the tools on offer to each request, after the agent's own."""
+    """For `create_agent(middleware=[...])`. It adds the tools on offer to each request, after the agent's own.
 
-    def __init__(self, client: AnyClient, *, name: str = "sansmcp") -> None:
+    A call that the model makes through the calling tool is put in the agent's state as a call of the tool itself, so
+    that other middleware, such as `HumanInTheLoopMiddleware`, knows it by name. The model is shown what it wrote.
+    """
+
+    def __init__(self, client: AnyClient, *, name: str = "sansmcp", budget: Budget | None = None) -> None:
         """LangChain wants another `name` for each middleware of one agent."""
-        self._source = Source(client)
+        self._source = Source(client).within(budget, name)
         self._name = name
 
     @property
@@ -50,13 +65,13 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], T]) -> T:
         toolbox = self._source.toolbox()
-        return _with_fingerprints(handler(self._offering(request, toolbox)), toolbox)
+        return _noted(handler(self._offering(request, toolbox)), request, toolbox)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[T]]
     ) -> T:
         toolbox = await self._source.atoolbox()
-        return _with_fingerprints(await handler(self._offering(request, toolbox)), toolbox)
+        return _noted(await handler(self._offering(request, toolbox)), request, toolbox)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], T]) -> T:
         return handler(self._routed(request, self._source.last_toolbox()))
@@ -65,12 +80,17 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
         return await handler(self._routed(request, await self._source.alast_toolbox()))
 
     def _offering(self, request: ModelRequest[Any], toolbox: Toolbox) -> ModelRequest[Any]:
-        taken = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
-        added = [tool for tool in _tools(self._source, toolbox) if tool.name not in taken]
-        return request.override(tools=[*request.tools, *added])
+        taken = _names_in(request)
+        added = [_ServerTool(self._source, toolbox, tool) for tool in toolbox.offered if tool.name not in taken]
+        messages = _as_written(request.messages, {tool.name for tool in added})
+        return request.override(tools=[*request.tools, *added], messages=messages)
 
     def _routed(self, request: ToolCallRequest, toolbox: Toolbox) -> ToolCallRequest:
-        for tool in toolbox.tools:
+        id, offered = request.tool_call["id"], toolbox.offered
+        through = _reply_metadata(request.state, id).get(_THROUGH_KEY, {}).get(id)
+        if through is not None and through != f"call_tool{self._source.suffix}":
+            return request  # another middleware's, which may have a tool of the same name
+        for tool in [*offered, *toolbox.hidden]:
             if request.tool is None and tool.name == request.tool_call["name"]:
                 return request.override(tool=_ServerTool(self._source, toolbox, tool))
         return request
@@ -82,12 +102,43 @@ class _Injected(BaseModel):
     sansmcp_state: Annotated[Any, InjectedState]
 
 
-def _with_fingerprints(response: T, toolbox: Toolbox) -> T:
+def _names_in(request: ModelRequest[Any]) -> set[str]:
+    return {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+
+
+def _noted(response: T, request: ModelRequest[Any], toolbox: Toolbox) -> T:
+    """With each call under its tool's own name, and the fingerprint of that tool."""
     for reply in getattr(response, "result", ()):
         for call in reply.tool_calls if isinstance(reply, AIMessage) else ():
+            if toolbox.hidden and "name" in call["args"]:
+                meant = toolbox.call(call["name"], call["args"])
+                name = call["name"] if meant.tool is None or meant.problem else offered_name(meant.tool)
+                if name != call["name"] and name not in _names_in(request):
+                    reply.response_metadata.setdefault(_THROUGH_KEY, {})[call["id"]] = call["name"]
+                    call.update({"name": name, "args": meant.arguments})
             if (fingerprint := fingerprint_in(toolbox, call["name"])) is not None:
                 reply.response_metadata.setdefault(_OFFERED_KEY, {})[call["name"]] = fingerprint
     return response
+
+
+def _as_written(messages: list[AnyMessage], offered: set[str]) -> list[AnyMessage]:
+    """With the calls that `_noted` has renamed put back, if the tool that they went through is on offer."""
+    written: list[AnyMessage] = []
+    through: dict[str | None, str] = {}  # of the latest reply
+    for message in messages:
+        if isinstance(message, AIMessage):
+            through = {id: n for id, n in message.response_metadata.get(_THROUGH_KEY, {}).items() if n in offered}
+            calls = [
+                {**call, "name": through[call["id"]], "args": {"name": call["name"], "arguments": call["args"]}}
+                if call["id"] in through
+                else call
+                for call in message.tool_calls
+            ]
+            message = message.model_copy(update={"tool_calls": calls}) if through else message
+        elif isinstance(message, ToolMessage) and message.tool_call_id in through:
+            message = message.model_copy(update={"name": through[message.tool_call_id]})
+        written.append(message)
+    return written
 
 
 def _reply_metadata(state: Any, call_id: str | None) -> dict[str, Any]:
@@ -140,23 +191,21 @@ class _ServerTool(BaseTool):
     def _call(self, arguments: dict[str, Any]) -> ToolCall:
         name, metadata = self._offered_name, self.reply_metadata
         call = unless_changed(self._toolbox.call(name, arguments), metadata.get(_OFFERED_KEY, {}).get(name))
+        if call.problem is None and call.tool is not None and (meant := offered_name(call.tool)) != name:
+            call = evolve(call, problem=f"{meant} cannot be called now.")  # no middleware has seen it under that name
         # LangChain completes JSON that was cut off, and says nothing.
         return unless_cut_off(call, *map(metadata.get, _ENDING_KEYS))
 
     def _run(self, /, **arguments: Any) -> Any:
-        return _output(self._source.run(self._call(arguments)))
+        return _output(self._toolbox, self._source.run(self._call(arguments)))
 
     async def _arun(self, /, **arguments: Any) -> Any:
-        return _output(await self._source.arun(self._call(arguments)))
+        return _output(self._toolbox, await self._source.arun(self._call(arguments)))
 
 
-def _tools(source: Source, toolbox: Toolbox) -> list[BaseTool]:
-    return [_ServerTool(source, toolbox, tool) for tool in toolbox.tools]
-
-
-def _output(result: types.CallToolResult) -> tuple[list[dict[str, str]], Any]:
+def _output(toolbox: Toolbox, result: types.CallToolResult) -> tuple[list[dict[str, str]], Any]:
     """A message's content, which the model sees, and its artifact, which is for the program."""
-    pieces = model_content(result)
+    pieces = toolbox.content(result)
     if result.is_error:
         raise ToolException("\n".join(map(str, pieces)))
     structured = result.structured_content

@@ -14,12 +14,13 @@ from agents import (
     UserError,
 )
 from agents.mcp import MCPServer
+from attrs import evolve
 from mcp import types as official
 
 from sansmcp import Client, SyncClient
-from sansmcp.providers import Media, Toolbox, model_content
+from sansmcp.providers import Budget, Media, Toolbox
 
-from .source import CHANGED, AnyClient, Source, fingerprint_in, in_thread
+from .source import CHANGED, AnyClient, Source, fingerprint_in, in_thread, offered_name, whole_list
 
 __all__ = ["Server"]
 
@@ -31,9 +32,10 @@ _CUT_OFF = "Error: The call has no arguments, not even {}, so it may be cut off.
 class Server(MCPServer):
     """For `Agent(mcp_servers=[...])`. The tools are listed before each turn. The caller enters and closes `client`."""
 
-    def __init__(self, client: AnyClient, *, name: str = "sansmcp", **options: Any) -> None:
+    def __init__(
+        self, client: AnyClient, *, name: str = "sansmcp", budget: Budget | None = None, **options: Any
+    ) -> None:
         """`options` are those of the SDK's `MCPServer`, such as `require_approval`."""
-        self._source = Source(client)
         self._name = name
         own = options.pop("tool_input_guardrails", None) or ()
         guardrails = [ToolInputGuardrail(self._refuse_cut_off), ToolInputGuardrail(self._refuse_changed), *own]
@@ -42,6 +44,13 @@ class Server(MCPServer):
         super().__init__(tool_input_guardrails=guardrails, **options)  # which refuses a malformed `require_approval`
         if isinstance(self._approval, dict) or callable(self._approval):
             super().__init__(tool_input_guardrails=guardrails, **options | {"require_approval": self._needs_approval})
+        # The SDK's rules go by the name that the model calls, so they would miss a tool that is called through another.
+        by_name = _asks_by_name(self._approval) if isinstance(self._approval, dict) else {}
+        self._asks = {name for name, asks in by_name.items() if asks}
+        is_known = isinstance(self._approval, dict) or self._approval in (None, False, "never")
+        self._needs_whole_list = bool(own or options.get("tool_output_guardrails") or not is_known)
+        budget = budget or Budget()
+        self._source = Source(client).within(evolve(budget, always=[*budget.always, *self._asks]), name)
 
     @property
     def name(self) -> str:
@@ -62,14 +71,20 @@ class Server(MCPServer):
             if (run := id(run_context.usage)) not in self._offered:
                 weakref.finalize(run_context.usage, self._offered.pop, run)
             self._offered[run] = toolbox
-        return [official.Tool.model_validate(tool.to_wire()) for tool in toolbox.tools]
+        has_rules = self._needs_whole_list or (agent is not None and agent.mcp_config.get("tool_needs_approval"))
+        tools = whole_list(toolbox) if has_rules else toolbox.offered
+        return [official.Tool.model_validate(tool.to_wire()) for tool in tools]
 
     async def call_tool(
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
     ) -> official.CallToolResult:
         toolbox = await self._source.alast_toolbox()
-        result = await self._source.arun(toolbox.call(tool_name, arguments), meta)
-        pieces = model_content(result, _IMAGES)
+        call = toolbox.call(tool_name, arguments)
+        if call.tool is not None and (name := offered_name(call.tool)) != tool_name:
+            if self._asks & {name, call.tool.name, call.tool.original.name}:
+                call = evolve(call, problem=f"{name} needs approval, so it has to be called directly.")
+        result = await self._source.arun(call, meta)
+        pieces = toolbox.content(result, _IMAGES)
         if result.is_error:  # the SDK does not show the model the flag
             pieces = ["Error: " + "\n".join(map(str, pieces))]
         return official.CallToolResult.model_validate(result.to_wire() | {"content": [*map(_block, pieces)]})
@@ -78,9 +93,9 @@ class Server(MCPServer):
         self, context: RunContextWrapper[Any], agent: AgentBase[Any], tool: official.Tool
     ) -> bool:
         """`require_approval`, held against each name of the tool: the model's, its group's, and its server's own."""
-        listed = (await self._toolbox_of(context)).call(tool.name, {}).tool
-        if listed is None:
-            return True
+        toolbox = await self._toolbox_of(context)
+        if (listed := toolbox.call(tool.name, {}).tool) is None:
+            return all(each.name != tool.name for each in toolbox.offered)  # a search or another page needs none
         names = list(dict.fromkeys([tool.name, listed.name, listed.original.name]))
         if not callable(self._approval):
             asks = _asks_by_name(self._approval)
@@ -98,6 +113,8 @@ class Server(MCPServer):
         """`call_tool` is not told whose call it makes, so it goes by the latest listing of any run."""
         name, latest = data.context.tool_name, await self._source.alast_toolbox()
         if (offered := await self._toolbox_of(data.context)) is not latest:
+            if (tool := offered.call(name, data.context.tool_arguments).tool) is not None:
+                name = offered_name(tool)
             if fingerprint_in(offered, name) != fingerprint_in(latest, name):
                 return ToolGuardrailFunctionOutput.reject_content(f"Error: {CHANGED} The tool was not run.")
         return ToolGuardrailFunctionOutput.allow()

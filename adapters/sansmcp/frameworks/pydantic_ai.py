@@ -1,5 +1,6 @@
 """A client's or a group's tools as a toolset of pydantic-ai."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,10 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
-from sansmcp.providers import Toolbox, model_content
+from sansmcp import types
+from sansmcp.providers import Budget, Toolbox
 
-from .source import AnyClient, Source, unless_cut_off
+from .source import AnyClient, Source, unless_cut_off, whole_list
 
 __all__ = ["Toolset"]
 
@@ -23,10 +25,15 @@ class _OfferedTool(ToolsetTool[Any]):
 
 
 class Toolset(AbstractToolset[Any]):
-    """For `Agent(toolsets=[...])`. The tools are listed before each step. The caller enters and closes `client`."""
+    """For `Agent(toolsets=[...])`. The tools are listed before each step. The caller enters and closes `client`.
 
-    def __init__(self, client: AnyClient, *, id: str | None = None) -> None:
-        self._source = Source(client)
+    Past the budget, tools are deferred to pydantic-ai's own search. A tool of ours that called the others would take
+    them past the program's filters and approvals, which go by each tool's name.
+    """
+
+    def __init__(self, client: AnyClient, *, id: str | None = None, budget: Budget | None = None) -> None:
+        self._source = Source(client).within(budget, id)
+        self._searched = Budget(rank=budget and budget.rank)
         self._id = id
 
     @property
@@ -36,10 +43,14 @@ class Toolset(AbstractToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools: dict[str, ToolsetTool[Any]] = {}
         toolbox = await self._source.atoolbox()
-        for tool in toolbox.tools:
+        # pydantic-ai refuses to search beside a server's tool that has the name of its own.
+        can_defer = all(tool.name != "search_tools" for tool in toolbox.tools)
+        deferred = {tool.name for tool in toolbox.hidden if can_defer}
+        for tool in whole_list(toolbox):
             definition = ToolDefinition(
                 name=tool.name,
                 description=tool.description,
+                defer_loading=tool.name in deferred,
                 parameters_json_schema=tool.input_schema,
                 metadata={"meta": tool.meta, "annotations": tool.annotations and tool.annotations.to_wire()},
             )
@@ -52,6 +63,15 @@ class Toolset(AbstractToolset[Any]):
             )
         return tools
 
+    def search(self, ctx: RunContext[Any], queries: Sequence[str], tools: Sequence[ToolDefinition]) -> list[str]:
+        """For `ToolSearch(strategy=...)`, to have all of an agent's deferred tools ranked as `Toolbox.search` does."""
+        listed = (
+            types.Tool(name=each.name, description=each.description, input_schema=each.parameters_json_schema)
+            for each in tools
+        )
+        toolbox = Toolbox(listed, budget=self._searched)
+        return list(dict.fromkeys(tool.original.name for query in queries for tool in toolbox.search(query)))
+
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
@@ -59,7 +79,7 @@ class Toolset(AbstractToolset[Any]):
         result = await self._source.arun(unless_cut_off(toolbox.call(name, tool_args), *_endings(ctx)))
         content = [
             piece if isinstance(piece, str) else BinaryContent(piece.data, media_type=piece.mime_type)
-            for piece in model_content(result)
+            for piece in toolbox.content(result)
         ]
         if result.is_error:
             # ModelRetry would tell the model to try again, even where the tool may have run.

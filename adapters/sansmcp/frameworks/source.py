@@ -1,15 +1,17 @@
 """One face for the four things that a framework may be given: a client or a group, async or blocking."""
 
+import json
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from hashlib import sha256
+from typing import Any, Self, TypeAlias, TypeVar
 
 from anyio import get_cancelled_exc_class, to_thread
 from attrs import evolve
 
 from sansmcp import Canceller, Client, ClientGroup, SyncClient, SyncClientGroup, UsageError, types
-from sansmcp.providers import Toolbox, ToolCall
+from sansmcp.providers import Budget, KeptResults, Toolbox, ToolCall
 
 AnyClient: TypeAlias = Client | ClientGroup | SyncClient | SyncClientGroup
 T = TypeVar("T")
@@ -28,8 +30,19 @@ class Source:
         if not isinstance(client, AnyClient):
             raise UsageError(f"Expected a client or a group, as in Client(server), not a {type(client).__name__}")
         self.client = client
+        self._budget = Budget()
+        self._name: str | None = None
+        self.suffix = ""
         self._listed: list[types.Tool] | None = None
         self._toolbox = Toolbox([])
+
+    def within(self, budget: Budget | None, name: str | None = None) -> Self:
+        """Sets the budget, before the first listing. `name` tells this source from an agent's others."""
+        budget = budget or Budget()
+        # A framework runs each call in a task of its own, so what is kept cannot be left to the task.
+        self._budget = budget if budget.kept else evolve(budget, kept=KeptResults(offered=False))
+        self._name = name
+        return self
 
     def toolbox(self) -> Toolbox:
         """The tools on offer now. A lone client may not be listening for changes, so its cache is passed over."""
@@ -63,8 +76,16 @@ class Source:
 
     def _keep(self, tools: list[types.Tool]) -> Toolbox:
         if tools != self._listed:
-            self._toolbox, self._listed = Toolbox(tools), tools
+            if tools and not self.suffix:
+                self.suffix = self._suffix_for(tools)
+            self._toolbox, self._listed = Toolbox(tools, budget=self._budget, suffix=self.suffix), tools
         return self._toolbox
+
+    def _suffix_for(self, tools: list[types.Tool]) -> str:
+        """One agent may have several sources, and refuses two tools of one name. A resumed run needs the same names."""
+        client = self.client
+        names = client.servers if isinstance(client, ClientGroup | SyncClientGroup) else [tool.name for tool in tools]
+        return "_" + sha256(json.dumps([self._name, sorted(names)]).encode()).hexdigest()[:6]
 
     def _blocking(self) -> SyncClient | SyncClientGroup:
         if isinstance(self.client, Client | ClientGroup):
@@ -73,6 +94,11 @@ class Source:
                 f"A {kind} serves only async code: use the async method, or a SyncClient or SyncClientGroup"
             )
         return self.client
+
+
+def whole_list(toolbox: Toolbox) -> list[types.Tool]:
+    """Every tool under its own name, for where the framework or the program has to see them so."""
+    return [*toolbox.tools, *filter(None, [toolbox.reader])]
 
 
 def unless_cut_off(call: ToolCall, *endings: object) -> ToolCall:
@@ -88,6 +114,11 @@ def unless_changed(call: ToolCall, offered: str | None) -> ToolCall:
     if offered is None or call.tool is None or call.tool.original.fingerprint == offered:
         return call
     return evolve(call, problem=CHANGED)
+
+
+def offered_name(tool: types.Tool) -> str:
+    """The name by which a model knows a call's `tool`. The call's `model_name` may be that of the calling tool."""
+    return Toolbox([tool]).tools[0].name
 
 
 def fingerprint_in(toolbox: Toolbox, name: str) -> str | None:

@@ -9,7 +9,8 @@ from attrs import evolve
 from sansmcp import types
 from sansmcp_core import UsageError
 
-from .content import COMMON_MEDIA, MB, PDF, Media, MediaLimits, model_content
+from .budget import Budget
+from .content import COMMON_MEDIA, MB, PDF, Media, MediaLimits
 from .dialects import for_gemini, for_strict_mode
 from .images import ImageLimit
 from .schemas import Json
@@ -38,9 +39,16 @@ class _Format(Toolbox, ABC):
     _MEDIA: ClassVar[MediaLimits]
     _COMPLETE: ClassVar[tuple[str, ...]]  # the endings of a reply that the provider documents as complete
 
-    def __init__(self, tools: Iterable[types.Tool], *, media: MediaLimits | None = None) -> None:
+    def __init__(
+        self,
+        tools: Iterable[types.Tool],
+        *,
+        media: MediaLimits | None = None,
+        budget: Budget | None = None,
+        suffix: str = "",
+    ) -> None:
         """`media` is as for `model_content`, and by default what the provider takes. `{}` is for text only."""
-        super().__init__(tools)
+        super().__init__(tools, budget=budget, suffix=suffix)
         self._media = self._MEDIA if media is None else media
 
     @property
@@ -58,7 +66,7 @@ class _Format(Toolbox, ABC):
         if len(calls) != len(results):
             raise UsageError(f"Each call needs one result, but there are {len(results)} for {len(calls)}")
         pairs = zip(calls, results, strict=True)
-        answers = [_CallOutcome(call, model_content(result, self._media), result.is_error) for call, result in pairs]
+        answers = [_CallOutcome(call, self.content(result, self._media), result.is_error) for call, result in pairs]
         return self._messages(answers) if answers else []
 
     @abstractmethod
@@ -95,7 +103,7 @@ class AnthropicTools(_Format):
 
     @property
     def definitions(self) -> list[Any]:
-        return [{**_heading(t), "input_schema": t.input_schema} for t in self.tools]
+        return [{**_heading(t), "input_schema": t.input_schema} for t in self.offered]
 
     def calls(self, reply: Any) -> list[ToolCall]:
         blocks = self._listed(_get(reply, "content"), "a whole message, with its `stop_reason`")
@@ -122,9 +130,17 @@ class _OpenAIFormat(_Format):
     # An `image_url` may have 20 MiB.
     _MEDIA: ClassVar[MediaLimits] = {**dict.fromkeys(IMAGES, ImageLimit(20 * MB, max_side=65_535)), PDF: 20 * MB}
 
-    def __init__(self, tools: Iterable[types.Tool], *, media: MediaLimits | None = None, strict: bool = False) -> None:
+    def __init__(
+        self,
+        tools: Iterable[types.Tool],
+        *,
+        media: MediaLimits | None = None,
+        strict: bool = False,
+        budget: Budget | None = None,
+        suffix: str = "",
+    ) -> None:
         """With `strict`, each tool whose schema allows it is offered in strict mode, and the others as they are."""
-        super().__init__(tools, media=media)
+        super().__init__(tools, media=media, budget=budget, suffix=suffix)
         self._strict = strict
 
     def _offers_null(self, tool: types.Tool) -> bool:
@@ -149,7 +165,7 @@ class OpenAIResponsesTools(_OpenAIFormat):
 
     @property
     def definitions(self) -> list[Any]:
-        return [{"type": "function", **self._function(tool)} for tool in self.tools]
+        return [{"type": "function", **self._function(tool)} for tool in self.offered]
 
     def calls(self, reply: Any) -> list[ToolCall]:
         items = self._listed(_get(reply, "output"), "a whole response, with its `status`")
@@ -186,7 +202,7 @@ class OpenAIChatTools(_OpenAIFormat):
 
     @property
     def definitions(self) -> list[Any]:
-        return [{"type": "function", "function": self._function(tool)} for tool in self.tools]
+        return [{"type": "function", "function": self._function(tool)} for tool in self.offered]
 
     def calls(self, reply: Any) -> list[ToolCall]:
         message = _get(choices[0], "message") if (choices := _get(reply, "choices")) else reply
@@ -229,7 +245,7 @@ class GeminiTools(_Format):
     @property
     def definitions(self) -> list[Any]:
         declarations = [
-            _heading(tool) | {"parameters_json_schema": for_gemini(tool.input_schema)} for tool in self.tools
+            _heading(tool) | {"parameters_json_schema": for_gemini(tool.input_schema)} for tool in self.offered
         ]
         return [{"function_declarations": declarations}] if declarations else []
 

@@ -5,19 +5,24 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Coroutine, Iterable
+from contextvars import ContextVar
 from copy import deepcopy
 from difflib import get_close_matches
+from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from sansmcp import types
 from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, read_exactly, requests
 
-from .content import encodable
+from .budget import Budget, as_result, is_always_offered, is_exceeded, own_tools, search_answer
+from .content import Media, MediaLimits, encodable, model_content
 from .json_text import with_json_text_read
+from .pages import KeptResults, fits, paged
 from .schemas import Json, portable, usable, without_added_nulls
+from .search import SearchIndex
 
 if TYPE_CHECKING:
     from sansmcp import Client, ClientGroup, SyncClient, SyncClientGroup
@@ -26,6 +31,8 @@ TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # Gemini's first charac
 ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # Anthropic's rule
 NOT_RUN = "The tool was not run."
 MAY_HAVE_RUN = "The tool may have run: check its effects before you call it again."
+# A loop makes a new toolbox for each turn. What lasts for its conversation, and no longer, is the task that runs it.
+_KEPT_BY_TASK: ContextVar[KeptResults | None] = ContextVar("sansmcp_kept_results", default=None)
 
 
 class RunOptions(requests.ToolOptions, total=False):
@@ -40,7 +47,8 @@ class ToolCall:
     """A call that a model wants made. `name` and `arguments` are what `call_tool` takes.
 
     If it must not be made, `problem` says why, in words for the model. `model_name` is the name that the model used.
-    `tool` is the definition that the call was built for: it is not run against another.
+    `tool` is the definition that the call was built for: it is not run against another. A search, or a request for
+    another page, is for no server: it has its `answer` already, which `run` returns.
     """
 
     id: str | None
@@ -49,6 +57,7 @@ class ToolCall:
     model_name: str
     problem: str | None = None
     tool: types.Tool | None = field(default=None, eq=False, repr=False)
+    answer: types.CallToolResult | None = field(default=None, eq=False, repr=False)
 
     def run(self, client: SyncClient | SyncClientGroup, **options: Unpack[RunOptions]) -> types.CallToolResult:
         """Make the call. A `problem`, or a failure on the way, comes back as a result with `is_error`."""
@@ -56,6 +65,8 @@ class ToolCall:
             raise UsageError(f"A {type(client).__name__} needs `await call.arun(...)`")
         if self.problem is not None:
             return _failed(f"{self.problem} {NOT_RUN}")
+        if self.answer is not None:
+            return self.answer
         try:
             options.setdefault("built_for", self.tool)
             return client.call_tool(self.name, self.arguments, **options)
@@ -78,6 +89,8 @@ class ToolCall:
             raise UsageError(f"A {type(client).__name__} needs `call.run(...)`")
         if self.problem is not None:
             return _failed(f"{self.problem} {NOT_RUN}")
+        if self.answer is not None:
+            return self.answer
         try:
             return await client.call_tool(self.name, arguments, **options)
         except (MCPError, UsageError) as error:
@@ -86,10 +99,11 @@ class ToolCall:
     def _explained(self, error: MCPError | UsageError) -> types.CallToolResult:
         if isinstance(error, RuntimeError):  # the host has closed the client, which no model can mend
             raise error
+        name = _accepted(self.name, TOOL_NAME)  # `model_name` may be that of the tool for calling others
         if isinstance(error, UsageError):
-            return _failed(f"The call of {self.model_name} is invalid: {error}\n{NOT_RUN}")
+            return _failed(f"The call of {name} is invalid: {error}\n{NOT_RUN}")
         outcome = NOT_RUN if error.may_have_run is False else MAY_HAVE_RUN
-        return _failed(f"The call of {self.model_name} failed: {error.message}\n{outcome}")
+        return _failed(f"The call of {name} failed: {error.message}\n{outcome}")
 
 
 def _failed(text: str) -> types.CallToolResult:
@@ -107,12 +121,14 @@ class _Original(NamedTuple):
 
 
 class Toolbox:
-    """The tools of one moment as a model sees them, whichever its provider. It does no I/O and never changes.
+    """The tools of one moment as a model sees them, whichever its provider. It does no I/O.
 
-    `tools` has those that are meant for a model, with names and input schemas that every provider accepts.
+    `tools` has those that are meant for a model, with names and input schemas that every provider accepts. Past the
+    `budget`, the model has to search for those that are also in `hidden`. `suffix` ends the names of the toolbox's own
+    tools, and keeps them apart where one request has several toolboxes.
     """
 
-    def __init__(self, tools: Iterable[types.Tool]) -> None:
+    def __init__(self, tools: Iterable[types.Tool], *, budget: Budget | None = None, suffix: str = "") -> None:
         self.tools: list[types.Tool] = []
         self._originals: dict[str, _Original] = {}
         if not isinstance(tools, Iterable):
@@ -136,11 +152,88 @@ class Toolbox:
                 tool.name, normalized, {new: own for own, new in shown.items()}, offered, tool
             )
             self.tools.append(offered)
+        self._budget = budget = budget or Budget()
+        while any(tool.name in self._originals for tool in own_tools(suffix)):  # a server may have such tools itself
+            suffix += "_"
+        self._own = own_tools(suffix)
+        self._shown, self.hidden = self.tools, list[types.Tool]()
+        if is_exceeded(budget, self.tools):
+            names = [name for name, each in self._originals.items() if self._is_always_offered(each)]
+            shown_names = set(names if budget.tools is None else names[: budget.tools - len(self._own)])
+            self._shown = [tool for tool in self.tools if tool.name in shown_names]
+            self.hidden = [tool for tool in self.tools if tool.name not in shown_names]
+
+    @property
+    def offered(self) -> list[types.Tool]:
+        """What to put in a request: the tools that are not hidden, then those of the toolbox's own that are needed."""
+        searching = [self._own.search, self._own.call] if self.hidden else []
+        return [*self._shown, *searching, *filter(None, [self.reader])]
+
+    @property
+    def reader(self) -> types.Tool | None:
+        """The tool for reading on in a long result, if it is on offer."""
+        kept = self._kept()
+        is_needed = self.hidden or (self.tools and kept is not None and kept.offered)
+        return self._own.read if is_needed and self._budget.result is not None else None
+
+    def search(self, query: str, limit: int = 5) -> list[types.Tool]:
+        """The best of `tools` for some words, by their names, descriptions and arguments. An exact name comes first."""
+        if not isinstance(query, str) or not isinstance(limit, int) or limit < 0:
+            raise UsageError("`search` takes a text, and a limit of 0 or more")
+        rank = self._budget.rank
+        ranked = self._index.search(query) if rank is None else rank(query, tuple(self.tools))
+        names = dict.fromkeys([query.strip(), *(tool.name for tool in ranked)])
+        return [self._originals[name].offered for name in names if name in self._originals][:limit]
+
+    def content(self, result: types.CallToolResult, media: MediaLimits | None = None) -> list[str | Media]:
+        """As `model_content`, but of a long result only the first page, with a note of how to read on."""
+        pieces = model_content(result, media)
+        if self._budget.result is None or fits(pieces, self._budget.result):
+            return pieces
+        if (kept := self._kept()) is None:
+            _KEPT_BY_TASK.set(kept := KeptResults())
+        page = kept.keep(paged(pieces, self._budget.result), self._own.read.name)
+        return [piece for piece in page if isinstance(piece, Media) or piece.strip()]
 
     def call(self, name: str, arguments: dict[str, Any] | str | None, id: str | None = None) -> ToolCall:
         """What a model's call comes to. `arguments` may be JSON text. No mistake of the model's raises."""
         name = str(name or "")  # a reply may lack it
-        original = self._originals.get(name)
+        if name == self._own.call.name:
+            return self._call_through(arguments, id)
+        if name in (self._own.search.name, self._own.read.name):
+            return self._answered(name, arguments, id)
+        return self._checked(name, self._originals.get(name), arguments, id)
+
+    def _call_through(self, arguments: Json | str | None, id: str | None) -> ToolCall:
+        """The call of the tool that is named inside, checked as if the model had made it directly."""
+        own = self._own.call
+        # The inner arguments may be absent, or JSON text. An argument beside them is a mistake that must not be lost.
+        lenient = own.input_schema | {"required": ["name"], "properties": {"name": {"type": "string"}, "arguments": {}}}
+        outer = self._checked(own.name, _Original(own.name, lenient, {}, own, own), arguments, id)
+        if outer.problem is not None:
+            return evolve(outer, tool=None)
+        name, inner = outer.arguments["name"], outer.arguments.get("arguments")
+        if name in (self._own.search.name, self._own.read.name):
+            return evolve(self._answered(name, inner, id), model_name=own.name)
+        return evolve(self._checked(name, self._originals.get(name), inner, id), model_name=own.name)
+
+    def _answered(self, name: str, arguments: Json | str | None, id: str | None) -> ToolCall:
+        own = self._own.read if name == self._own.read.name else self._own.search
+        call = evolve(self._checked(name, _Original(name, own.input_schema, {}, own, own), arguments, id), tool=None)
+        if call.problem is not None:
+            return call
+        if own is self._own.read:
+            try:
+                page = (self._kept() or KeptResults()).read(call.arguments["id"], int(call.arguments["page"]), name)
+            except LookupError as error:
+                return evolve(call, answer=_failed(str(error)))
+        elif (query := call.arguments["query"]).strip():
+            page = search_answer(self.search(query, len(self.tools)), self._own)
+        else:
+            page = ["\n".join(tool.name for tool in self.tools)]
+        return evolve(call, answer=as_result(page))
+
+    def _checked(self, name: str, original: _Original | None, arguments: Json | str | None, id: str | None) -> ToolCall:
         own_name, tool = (name, None) if original is None else (original.name, original.given)
         try:
             if isinstance(arguments, str):
@@ -160,11 +253,25 @@ class Toolbox:
             return ToolCall(id, own_name, {}, name, f"The arguments cannot be read as JSON: {error}.", tool)
         # A null that the schema forbids may mean "left out", or "where this is empty". Dropped from a filter, the
         # second would widen what the tool changes.
-        if has_stray_nulls and (_is_read_only(original.offered) or self._offers_null(original.offered)):
+        if has_stray_nulls and (_is_read_only(original.offered) or self._told_to_write_null(original.offered)):
             given, has_stray_nulls = without_nulls, False
         if (problem := _misfit(given, original.schema)) and has_stray_nulls:
             problem += ' A null is not taken for "left out".'
         return ToolCall(id, own_name, given, name, problem, tool)
+
+    @cached_property
+    def _index(self) -> SearchIndex:
+        return SearchIndex(self.tools)
+
+    def _kept(self) -> KeptResults | None:
+        return self._budget.kept or _KEPT_BY_TASK.get()
+
+    def _is_always_offered(self, tool: _Original) -> bool:
+        return is_always_offered(self._budget, tool.offered.name, tool.name, tool.given.original.name)
+
+    def _told_to_write_null(self, tool: types.Tool) -> bool:
+        """A search shows each schema as it is."""
+        return any(each is tool for each in self._shown) and self._offers_null(tool)
 
     def _offers_null(self, tool: types.Tool) -> bool:
         """Whether the tool's definition told the model to write null for an argument that it leaves out."""
@@ -174,7 +281,8 @@ class Toolbox:
         name = name[:100]
         similar = [each for each in self._originals if each.endswith(f"__{name}")]
         similar = similar or get_close_matches(name, self._originals)
-        return f"There is no tool {name!r}." + (f" Did you mean {' or '.join(similar[:3])}?" if similar else "")
+        advice = f" Did you mean {' or '.join(similar[:3])}?" if similar else ""
+        return f"There is no tool {name!r}.{advice}" + (f" Use {self._own.search.name}." if self.hidden else "")
 
 
 def _misfit(arguments: Json, schema: Json) -> str | None:
