@@ -22,7 +22,7 @@ def parts(schema):
             schema.get("additionalProperties"),
             *map(schema.get, ("not", "if", "then", "else")),
         ]
-        inner += [each for key in ("anyOf", "oneOf", "allOf", "prefixItems") for each in schema.get(key, ())]
+        inner += [each for key in ("anyOf", "any_of", "oneOf", "allOf", "prefixItems") for each in schema.get(key, ())]
         for each in (*inner, *schema.get("properties", {}).values(), *schema.get("$defs", {}).values()):
             yield from parts(each)
 

@@ -35,6 +35,7 @@ def offered(schema):
 
 @given(schemas.input_schemas, st.lists(schemas.values, min_size=6, max_size=6))
 @example(record(x={"not": NOT_A}), ["a"])
+@example(record(x={"not": record(a=False)}), [{"a": 1}])
 @example(record(x={"oneOf": [NOT_A, TEXT]}), ["a"])
 @example(record(x={"if": {"$ref": "#/$defs/D"}, "then": NUMBER}) | {"$defs": {"D": NOT_A}}, ["a"])
 @example(record(x={"contains": NOT_A, "maxContains": 1}), [["a", "b"]])

@@ -72,19 +72,19 @@ def _outline(part: Any) -> Json:
 
 def portable(normalized: Json) -> Json:
     """A schema whose top is a plain object with `properties`. It allows all that `normalized` does."""
-    root = _tidied(normalized, any(map(refused_keywords, _parts(normalized))))
+    root = _tidied(normalized, any(map(_loses_a_rule, _parts(normalized))))
     definitions = root.pop("$defs", {})
     if "#" in references(normalized):  # the top is about to change, and what refers to it must not
         definitions[ROOT] = dict(root)
     return _flattened(root, {"$defs": definitions}) | ({"$defs": definitions} if definitions else {})
 
 
-def _tidied(part: Any, has_refused: bool) -> Any:
+def _tidied(part: Any, loses_rules: bool) -> Any:
     if isinstance(part, bool):
         return part
-    if has_refused:
+    if loses_rules:
         part = _refused_in_words(part)
-    part = map_subschemas(part, lambda each: _tidied(each, has_refused))
+    part = map_subschemas(part, lambda each: _tidied(each, loses_rules))
     if part.get("$ref") == "#":
         part["$ref"] = f"#/$defs/{ROOT}"
     if "properties" in part:
@@ -94,13 +94,17 @@ def _tidied(part: Any, has_refused: bool) -> Any:
     return part
 
 
+def _loses_a_rule(part: Json) -> bool:
+    return bool(refused_keywords(part)) or False in part.get("properties", {}).values()
+
+
 def _refused_in_words(part: Json) -> Json:
     part, refused = dict(part), refused_keywords(part)
     if refused & {"enum", "const"}:
         part = _typed_by_values(part, [part["const"]] if "const" in part else part["enum"])
     if "patternProperties" in refused:
         refused.add("additionalProperties")  # on its own, it would forbid the names that the patterns allow
-    if part.keys() & {*REVERSING, "oneOf"} and any("$ref" in each or refused_keywords(each) for each in _parts(part)):
+    if part.keys() & {*REVERSING, "oneOf"} and any("$ref" in each or _loses_a_rule(each) for each in _parts(part)):
         refused.update(REVERSING)
         if "oneOf" in part and "anyOf" not in part:
             part["anyOf"] = part.pop("oneOf")
