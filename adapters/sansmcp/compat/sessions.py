@@ -60,8 +60,8 @@ class _SdkSession(CopyingArguments, mcp.ClientSession):
     ) -> Any:
         sent, timeout = to_wire(request), request_read_timeout_seconds
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        method, params = sent["method"], sent.get("params")
-        listed = self._listed.get(params["name"]) if method == "tools/call" else None
+        method, params = sent["method"], sent.get("params") or {}
+        listed = self._listed.get(params.get("name", "")) if method == "tools/call" else None
         built_for = None if listed is None else types.Tool.from_wire(listed)
         raw = await forwarding.request(self._target, method, params, seconds, progress_callback, built_for=built_for)
         if method == "tools/list":

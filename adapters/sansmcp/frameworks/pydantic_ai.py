@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic_ai import BinaryContent, ModelResponse, RunContext, ToolDefinition
@@ -12,11 +13,13 @@ from pydantic_core import SchemaValidator, core_schema
 from sansmcp import types
 from sansmcp.providers import Budget, Toolbox
 
-from .source import AnyClient, Source, unless_cut_off, whole_list
+from .source import AnyClient, Source, fingerprint_in, unless_changed, unless_cut_off, whole_list
 
 __all__ = ["Toolset"]
 
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())  # `Toolbox.call` does the checking
+# Where we put, in a reply's `metadata`, the fingerprint for each of its calls. That is saved with the conversation.
+_OFFERED_KEY = "sansmcp_fingerprints"
 
 
 @dataclass(kw_only=True)
@@ -59,6 +62,7 @@ class Toolset(AbstractToolset[Any]):
                 tool_def=definition,
                 max_retries=ctx.max_retries,
                 args_validator=_ANY_OBJECT,
+                args_validator_func=partial(_note_fingerprint, toolbox, tool.name),
                 toolbox=toolbox,
             )
         return tools
@@ -76,7 +80,13 @@ class Toolset(AbstractToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         toolbox = tool.toolbox if isinstance(tool, _OfferedTool) else await self._source.alast_toolbox()
-        result = await self._source.arun(unless_cut_off(toolbox.call(name, tool_args), *_endings(ctx)))
+        call = toolbox.call(name, tool_args)
+        if (reply := _reply_for(ctx)) is not None:
+            call = unless_changed(call, (reply.metadata or {}).get(_OFFERED_KEY, {}).get(ctx.tool_call_id))
+            # The provider's own word for the ending counts where pydantic-ai has none for it.
+            ending = reply.finish_reason or (reply.provider_details or {}).get("finish_reason")
+            call = unless_cut_off(call, reply.state, ending)
+        result = await self._source.arun(call)
         content = [
             piece if isinstance(piece, str) else BinaryContent(piece.data, media_type=piece.mime_type)
             for piece in toolbox.content(result)
@@ -87,9 +97,16 @@ class Toolset(AbstractToolset[Any]):
         return content[0] if len(content) == 1 else content
 
 
-def _endings(ctx: RunContext[Any]) -> list[object]:
-    """How the reply that asked for the call ended. The provider's own word counts where pydantic-ai has none for it."""
+def _note_fingerprint(toolbox: Toolbox, name: str, ctx: RunContext[Any], /, **arguments: Any) -> None:
+    """This runs before a call can be deferred for approval. The run that resumes it lists the tools anew."""
+    if (reply := _reply_for(ctx)) is not None:
+        reply.metadata = reply.metadata or {}
+        reply.metadata.setdefault(_OFFERED_KEY, {}).setdefault(ctx.tool_call_id, fingerprint_in(toolbox, name))
+
+
+def _reply_for(ctx: RunContext[Any]) -> ModelResponse | None:
+    """The reply that asked for the call."""
     for reply in reversed(ctx.messages):
         if isinstance(reply, ModelResponse) and any(call.tool_call_id == ctx.tool_call_id for call in reply.tool_calls):
-            return [reply.state, reply.finish_reason or (reply.provider_details or {}).get("finish_reason")]
-    return []
+            return reply
+    return None

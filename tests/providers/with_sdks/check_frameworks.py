@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -11,10 +11,13 @@ import agents
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
 from pydantic_ai.models.function import FunctionModel
 
@@ -91,7 +94,7 @@ async def with_a_fixed_list(client, script):
     return (await agent.ainvoke({"messages": ["Go"]}))["messages"][-1].text
 
 
-async def with_openai_agents(client, script, **options):
+def openai_agent(client, script, **options):
     class Model(agents.Model):
         stream_response = None
 
@@ -113,7 +116,11 @@ async def with_openai_agents(client, script, **options):
                 said = ResponseOutputMessage(id="m", type="message", role="assistant", status="completed", content=done)
             return agents.ModelResponse(output=[said], usage=agents.Usage(), response_id=None)
 
-    agent = agents.Agent(name="test", model=Model(), mcp_servers=[openai_agents.Server(client, **options)])
+    return agents.Agent(name="test", model=Model(), mcp_servers=[openai_agents.Server(client, **options)])
+
+
+async def with_openai_agents(client, script, **options):
+    agent = openai_agent(client, script, **options)
     return (await agents.Runner.run(agent, "Go", run_config=agents.RunConfig(tracing_disabled=True))).final_output
 
 
@@ -266,6 +273,55 @@ async def test_a_call_passes_the_gate(run, case):
     async with Client(server, **options) as client:
         await run(client, script)
     assert (len(server.ran), "not run" in script.answers[0].text) == (case == "approved", case != "approved")
+
+
+@pytest.mark.parametrize("changes", [False, True])
+async def test_a_deferred_call_of_pydantic_ai_keeps_its_definition(changes):
+    def model(messages, info):
+        said = pydantic_ai.TextPart("Done") if messages[1:] else pydantic_ai.ToolCallPart("echo", {"ctx": 1}, "c1")
+        return pydantic_ai.ModelResponse([said])
+
+    def agent():
+        toolset = for_pydantic_ai.Toolset(client).approval_required()
+        outputs = [str, pydantic_ai.DeferredToolRequests]
+        return pydantic_ai.Agent(FunctionModel(model), toolsets=[toolset], output_type=outputs)
+
+    async with Client(server := ScriptedServer()) as client:
+        saved = (await agent().run("Go")).all_messages_json()
+        server.definitions["echo"] = {"description": "New"} if changes else {}
+        resumed = await agent().run(
+            message_history=pydantic_ai.ModelMessagesTypeAdapter.validate_json(saved),
+            deferred_tool_results=pydantic_ai.DeferredToolResults(approvals={"c1": True}),
+        )
+    assert (bool(server.ran), b"has changed" in resumed.all_messages_json()) == (not changes, changes)
+
+
+@pytest.mark.parametrize("changes", [False, True])
+async def test_an_interrupted_call_of_langchain_keeps_its_definition(changes):
+    script, saver, config = Script(("echo", {})), InMemorySaver(), {"configurable": {"thread_id": "1"}}
+
+    def agent():
+        middleware = [langchain.ToolsMiddleware(client), HumanInTheLoopMiddleware({"echo": True})]
+        return create_agent(chat_model(script), middleware=middleware, checkpointer=saver)
+
+    async with Client(server := ScriptedServer()) as client:
+        await agent().ainvoke({"messages": ["Go"]}, config)
+        server.definitions["echo"] = {"description": "New"} if changes else {}
+        await agent().ainvoke(Command(resume={"decisions": [{"type": "approve"}]}), config)
+    assert (bool(server.ran), "has changed" in script.answers[0].text) == (not changes, changes)
+
+
+@pytest.mark.parametrize("change", [{}, {"description": "New"}, {"annotations": {"destructiveHint": True}}])
+async def test_an_interrupted_call_of_the_agents_sdk_keeps_its_definition(change):
+    script, config = Script(("echo", {})), agents.RunConfig(tracing_disabled=True)
+    async with Client(server := ScriptedServer()) as client:
+        agent = openai_agent(client, script).clone(mcp_config={"tool_needs_approval": True})
+        interrupted = await agents.Runner.run(agent, "Go", run_config=config)
+        (state := interrupted.to_state()).approve(interrupted.interruptions[0])
+        server.definitions["echo"] = change
+        with pytest.raises(agents.UserError) if change else nullcontext():  # with that setting, the SDK compares
+            await agents.Runner.run(agent, state, run_config=config)
+    assert bool(server.ran) == (not change)
 
 
 async def test_another_runs_listing_does_not_vouch_for_a_changed_tool(run_agent, monkeypatch):
