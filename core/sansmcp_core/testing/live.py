@@ -258,10 +258,10 @@ class LivePipes(LiveFaults):
 class LivePort(LiveFaults):
     """TCP connections, whose requests go to `responder`."""
 
-    def __init__(self, schedule: Sequence[Fault], responder: HttpResponder, max_body_bytes: int) -> None:
+    def __init__(self, schedule: Sequence[Fault], responder: HttpResponder) -> None:
         super().__init__(schedule)
         self._responder = responder
-        self._largest_request = max_body_bytes + MIB
+        self._largest_request = responder.options.max_body_bytes + MIB
         self._unserved: dict[int, int] = {}  # bytes by channel, since a request is gathered before it is looked at
         self._interceptions: deque[faults.Redirect | faults.Status] = deque()
         self._responses: dict[IncomingRequest, ResponseWriter] = {}

@@ -40,7 +40,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
         self, options: ServingOptions, new_id: Callable[[], str], schema_of: SchemaOf = lambda name: None
     ) -> None:
         super().__init__(Config())
-        self._options, self._new_id, self._schema_of = options, new_id, schema_of
+        self.options, self._new_id, self._schema_of = options, new_id, schema_of
         self._requests: dict[IncomingRequest, HttpCaller | None] = {}
         self._sessions: dict[str, HttpCaller] = {}
         self._body_bytes = 0
@@ -76,7 +76,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
         request.quiet.set(self._port.now + (KEEP_ALIVE_SECONDS if last else STALL_SECONDS))
         try:
             self._check_size(len(request.body))
-            if self._body_bytes > BODIES_AT_ONCE * self._options.max_body_bytes:
+            if self._body_bytes > BODIES_AT_ONCE * self.options.max_body_bytes:
                 raise HttpRefusal(503, "Too many large bodies are arriving at once", INTERNAL_ERROR, TRY_AGAIN)
             if last:
                 self._serve(request, self._take_body(request))
@@ -121,7 +121,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
     # Requests
 
     def _admit(self, request: IncomingRequest, path: str, peer: str | None) -> None:
-        options, headers = self._options, request.headers
+        options, headers = self.options, request.headers
         access.check_source(options, headers, peer)
         request.response_headers |= (cors := access.cors_headers(options, request.method, headers))
         if cors and request.method == "OPTIONS":  # a browser sends no token with this
@@ -148,8 +148,8 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
             raise HttpRefusal(406, f"Accept must have {EVENTS}")
 
     def _check_size(self, size: float) -> None:
-        if size > self._options.max_body_bytes:
-            raise HttpRefusal(413, f"The body is over the limit of {self._options.max_body_bytes:,} bytes")
+        if size > self.options.max_body_bytes:
+            raise HttpRefusal(413, f"The body is over the limit of {self.options.max_body_bytes:,} bytes")
 
     def _take_body(self, request: IncomingRequest) -> bytearray:
         body, request.body = request.body or bytearray(), None
@@ -186,7 +186,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
         self._join(request, HttpCaller(self._port, None, lambda caller: None)).post(request, [message])
 
     def _open_session(self, request: IncomingRequest) -> None:
-        if len(self._sessions) >= self._options.max_sessions:
+        if len(self._sessions) >= self.options.max_sessions:
             # Many clients never end their sessions, and must not keep others out until those expire.
             idle = [each for each in self._sessions.values() if not each.requests and not each.running]
             if not idle:
@@ -209,7 +209,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
             raise HttpRefusal(400, "A request with this id is still open")
         if ids and session.revision is None:
             raise HttpRefusal(400, "Wait for the answer to initialize")
-        if len(session.running) + len(ids) > self._options.max_requests:
+        if len(session.running) + len(ids) > self.options.max_requests:
             raise HttpRefusal(503, "The session has too many requests running", INTERNAL_ERROR, TRY_AGAIN)
         self._join(request, session).post(request, messages)
 
@@ -238,7 +238,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
 
     def _renew(self, caller: HttpCaller) -> None:
         if not caller.requests and not caller.ended:
-            caller.idle.set(self._port.now + self._options.idle_seconds)
+            caller.idle.set(self._port.now + self.options.idle_seconds)
 
     def _end_callers(self, reason: str) -> None:
         for caller in [*self._sessions.values(), *filter(None, self._requests.values())]:
