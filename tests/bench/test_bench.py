@@ -70,6 +70,11 @@ def test_many_users_stay_within_the_pool_and_make_one_request_a_call():
     assert (users, requests) == ("40", "1") and 1 < int(connections) <= 20
 
 
+def test_a_search_over_2000_tools_has_small_definitions():
+    tools, _, kilobytes, *_ = run("search.py", "1", "2000").splitlines()[1].strip("| ").split(" | ")
+    assert tools == "2,000" and float(kilobytes) < 10
+
+
 def test_both_clients_finish_an_instant_task():
     referees.installed("fastmcp-tasks")
     assert [line.partition(":")[0] for line in run("instant_task.py", "1", "1").splitlines()] == [

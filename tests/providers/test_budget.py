@@ -76,6 +76,7 @@ TOOLS = [
         ("colours", ["paint"]),
         ("crimson", ["paint"]),
         ("INBOX", ["read"]),
+        ("in box", ["read"]),
         ("天气", ["weather"]),
         ("meteo", ["weather"]),
         ('NEAR(" inbox* AND -name:', ["read"]),

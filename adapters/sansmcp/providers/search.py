@@ -4,6 +4,7 @@ import re
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from sansmcp import types
@@ -38,6 +39,7 @@ class SearchIndex:
         words = list(dict.fromkeys(word.lower() for word in _words(query)))[:MOST_WORDS]
         if not words:
             return []
+        words += [first + second for first, second in pairwise(words)]  # "check out" finds "checkout"
         any_word = " OR ".join(f'"{word}"' for word in words)  # in quotes, none is taken for an operator
         with self._lock:
             return [self._tools[place] for (place,) in self._database.execute(SELECT, [any_word])]
