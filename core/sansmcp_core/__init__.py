@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .bindings.streamable.sse import Fallback as Fallback, Sse as Sse
     from .client.features.pages import Pages as Pages
     from .client.session import Session as Session
+    from .hosting.lazy_start import LazySupervisor as LazySupervisor
     from .hosting.supervisor import Supervisor as Supervisor
     from .http.bearer import Bearer as Bearer
     from .http.cookies import Cookies as Cookies
@@ -146,6 +147,7 @@ else:
             ".inspection.judge": "Judge",
             ".inspection.rules": "Violation",
             ".client.session": "Session",
+            ".hosting.lazy_start": "LazySupervisor",
             ".hosting.supervisor": "Supervisor",
             ".machine.binding": "Binding Envelope Owner Port",
             ".machine.events": "Event Changed Closed Finished Listening Notified Progressed Question Ready StateLost"

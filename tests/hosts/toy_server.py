@@ -1,6 +1,7 @@
 """A stdio server that misbehaves on request, and starts in milliseconds.
 
 With GATE set it answers nothing until that file exists. While the file BROKEN exists it dies as it starts.
+It writes SAY to its standard error as it starts, and describes each tool with the text of the file ABOUT.
 It is of the handshake era unless LISTEN says what to do with a subscription: "end", "ignore", "refuse" or "die".
 """
 
@@ -31,6 +32,9 @@ def call(name, arguments):
     return {"content": [{"type": "text", "text": str(os.getpid()) if name == "pid" else name}]}
 
 
+print(os.environ.get("SAY", ""), end="", file=sys.stderr, flush=True)
+with open(os.environ.get("ABOUT", os.devnull)) as file:
+    about = {"description": said} if (said := file.read()) else {}
 if os.path.exists(os.environ.get("BROKEN", "")):
     sys.exit(f"bad key {os.environ.get('KEY')}")
 while "GATE" in os.environ and not os.path.exists(os.environ["GATE"]):
@@ -53,8 +57,9 @@ for line in sys.stdin:
     elif method == "initialize":  # like many, it does not admit to announcing changes
         info = {"name": "toy", "version": "1"}
         result = {"protocolVersion": "2025-06-18", "capabilities": {} if bare else {"tools": {}}, "serverInfo": info}
+        result["instructions"] = "Play nicely."
     elif method == "tools/list" and bare != "refuse":
-        result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in tools]}
+        result = {"tools": [{"name": name, "inputSchema": {"type": "object"}, **about} for name in tools]}
         if "RESTLESS" in os.environ:
             send(method="notifications/tools/list_changed")
     elif method == "tools/call":

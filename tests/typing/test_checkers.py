@@ -110,4 +110,11 @@ def test_a_checker_knows_each_option_that_a_group_passes_on():
     module = ast.parse(text_of(ROOT / "adapters/sansmcp/clients/signatures.py"))  # which only checkers can load
     [options] = [node for node in module.body if getattr(node, "name", None) == "GroupOptions"]
     declared = {node.target.id for node in options.body if isinstance(node, ast.AnnAssign)}
-    assert declared == passed_on | {"include_tools", "exclude_tools"}
+    assert declared == passed_on | {
+        "include_tools",
+        "exclude_tools",
+        "lazy",
+        "idle_seconds",
+        "catalogue_folder",
+        "errlog",
+    }

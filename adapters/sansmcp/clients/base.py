@@ -183,12 +183,13 @@ class BaseClient(Generic[RT]):
         return ready
 
     @shortage_as(ConnectError)
-    def _start(self, runtime: RT, log: Log = logger) -> Engine[RT]:  # type: ignore[misc]
+    def _start(self, runtime: RT, log: Log = logger, adapt: Callable[[Route], Route] | None = None) -> Engine[RT]:  # type: ignore[misc]
         """A new connection on `reactor`, not yet opened."""
         if self._engine is not None and not self._engine.closing:
             raise RuntimeError(f"This {type(self).__name__} is already entered")
         shakes_hands = self._config.mode in ("legacy", *LEGACY)
         route = route_to(self._server, runtime, blocking=not self._HAS_ASYNC_LOOP, shakes_hands=shakes_hands)
+        route = adapt(route) if adapt else route
         self._name_in_file = route.entry.name
         self._engine = Engine(route, self._config_for(route), self._callbacks, runtime, weakref.ref(self), log)
         return self._engine

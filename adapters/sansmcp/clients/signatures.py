@@ -1,8 +1,10 @@
 """The types of a client's callbacks and of a group's options. Only type checkers load this module."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
+from sansmcp.links.process.starting import ErrLog
 from sansmcp.runtime.callbacks import ProposedCall, RequestContext
 from sansmcp.transports.built_in import HttpClient
 from sansmcp_core import Extension, Limits, Ready, Redactor, Retry, StateLost, Timeouts, Warned, models
@@ -27,10 +29,14 @@ EventHandler: TypeAlias = Callable[[Ready | StateLost | Warned], object]
 
 
 class GroupOptions(TypedDict, total=False):
-    """The filters, and each option of `BaseClient` but `reactor`, which is the group's own."""
+    """The options of a group's server, and each option of `BaseClient` but `reactor`, which is the group's own."""
 
     include_tools: Iterable[str] | None
     exclude_tools: Iterable[str] | None
+    lazy: bool
+    idle_seconds: float | None
+    catalogue_folder: str | PathLike[str] | None
+    errlog: ErrLog
     mode: str
     client_info: models.Implementation | None
     read_timeout_seconds: float | None

@@ -55,6 +55,12 @@ class ToolRules:
                 kept.append((pattern, verdict))
         return cls(server + separator, tuple(kept))
 
+    def without_others(self) -> ToolRules:
+        """Without the patterns that can only match another server's tools."""
+        starts = {pattern: re.split(r"[*?[]", pattern)[0] for pattern, _ in self.rules}
+        kept = [rule for rule in self.rules if self.prefix.startswith(starts[rule[0]][: len(self.prefix)])]
+        return evolve(self, rules=tuple(kept))
+
     def verdict(self, tool: str) -> Verdict:
         name = self.prefix + _plain(tool)
         return next((verdict for pattern, verdict in reversed(self.rules) if fnmatchcase(name, pattern)), "allow")
@@ -112,6 +118,11 @@ class ServerConfig:
         """None at all where nothing is restricted, so that calls need no gate."""
         restricts = any(verdict != "allow" for each in self._tool_rules for _, verdict in each.rules)
         return (self.verdict,) if restricts or self.exclude_tools or self.include_tools is not None else ()
+
+    def _essence(self) -> ServerConfig:
+        """What a reload compares. It leaves out what is not acted on, and what depends on the file's other entries."""
+        rules = (each.without_others() for each in self._tool_rules)
+        return evolve(self, extras={}, shares_url=False, tool_rules=tuple(each for each in rules if each.rules))
 
     def updated(
         self, *, env: Mapping[str, str] | None = None, headers: Mapping[str, str] | None = None, **http: Any

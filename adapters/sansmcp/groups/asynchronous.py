@@ -10,10 +10,10 @@ from sansmcp.clients.calling import awaited
 from sansmcp.clients.eager import copying_arguments
 from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.loops.tasks import TaskRuntime
-from sansmcp_core import UsageError, requests
+from sansmcp_core import ToolRefusedError, UsageError, requests
 
 from .base import BORROWED, BaseGroup, Operation, with_group_uris
-from .member import ServerStatus
+from .member import Member, ServerStatus
 
 if TYPE_CHECKING:
     from sansmcp.clients.signatures import GroupOptions
@@ -60,11 +60,21 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         progress_callback: requests.ProgressCallback | None = None,
         **options: Unpack[requests.ToolOptions],
     ) -> models.CallToolResult:
-        """As `Client.call_tool`, given a name from `tools`. Any other raises `UnsupportedError`."""
+        """As `Client.call_tool`, given a name from `tools`. Any other raises `UnsupportedError`.
+
+        It starts a server that is idle, and waits for one that is still connecting.
+        """
+        if (wait := self._awaiting(name, "tool")) is not None:
+            await self._run(wait)
         member, own = self._route(name)
-        return await awaited(
-            member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
-        )
+        try:
+            return await awaited(
+                member.client.call_tool(own, arguments, read_timeout_seconds, progress_callback, **options)
+            )
+        except ToolRefusedError as error:
+            if error.reason == "changed":  # so that `tools` has the new definition when the caller looks for it
+                await self._run(self._settling(member, Member.refresh))
+            raise
 
     async def list_prompts(self) -> list[models.Prompt]:
         """The prompts on offer now. The first call waits for them as entering does; then they are kept current."""
@@ -87,12 +97,16 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     ) -> models.GetPromptResult:
         """As `Client.get_prompt`, given a name from `list_prompts`. Any other raises `UnsupportedError`."""
         await self._run(self._following("prompts"))
+        if (wait := self._awaiting(name, "prompt")) is not None:
+            await self._run(wait)
         member, own = self._route(name, "prompt")
         return await awaited(member.client.get_prompt(own, arguments, **options))
 
     @copying_arguments
     async def read_resource(self, uri: str, **options: Unpack[requests.ReadOptions]) -> models.ReadResourceResult:
         """As `Client.read_resource`, given one of the group's URIs. The contents bear the group's URIs too."""
+        if (wait := self._awaiting(uri, "resource")) is not None:
+            await self._run(wait)
         member, own = self._route(uri, "resource")
         return with_group_uris(member.name, await awaited(member.client.read_resource(own, **options)))
 
@@ -103,6 +117,15 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     async def remove(self, name: str) -> None:
         """Withdraw a server's tools, fail its pending calls and close it. A callback does not wait for the last."""
         await self._run_shielded(self._removing(name))
+
+    async def reload(self, servers: Mapping[str, Any]) -> dict[str, ServerStatus]:
+        """Have these servers from now on, in this order. Those whose settings are the same keep running.
+
+        The others are removed and added, and waited for as by `remove` and `add`. Servers that `add` brought stay.
+        """
+        while not await self._run(self._reloading(servers)):
+            pass
+        return self.servers
 
     async def refresh(self, name: str) -> ServerStatus:
         """List a server's offers anew or, if it has failed, try it now. It waits as `add` does."""

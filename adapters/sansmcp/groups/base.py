@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import inf
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, Unpack
 
 from sansmcp.runtime.callbacks import inside_callback
@@ -13,8 +14,8 @@ from sansmcp.runtime.runtime import simulation_among
 from sansmcp_core import ConnectError, UnsupportedError, UsageError
 
 from .member import C, Followed, Member, ServerStatus, renamed
-from .names import SCHEME, exposed_uri
-from .options import check_filters, combine
+from .names import SCHEME, exposed_uri, may_be_of
+from .options import check_options, combine
 from .roster import Roster
 
 if TYPE_CHECKING:
@@ -47,15 +48,14 @@ class BaseGroup(Generic[C, RT]):
 
         Entering waits up to `wait_seconds` for them; one that is slower joins later. `options` go to every client,
         and `options_for(name)` gives one server's own, which may include `include_tools` and `exclude_tools`.
+        With `lazy=True`, a server whose catalogue is stored starts at its first call.
         """
-        if not isinstance(servers, Mapping | None):
-            raise UsageError("A group takes a mapping of names to servers, such as load_config(path) returns")
-        self._servers = dict(servers or {})
+        self._servers = _check_servers({} if servers is None else servers)
         self._wait_seconds = _check_seconds("wait_seconds", wait_seconds)
         self._on_change = on_change
         self._given_reactor = check_reactor_type(reactor) or simulation_among(self._servers.values())
         self._options_for = options_for
-        self._options = check_filters(options)
+        self._options = check_options(options)
         self._roster: Roster[C, RT] | None = None
 
     @property
@@ -100,7 +100,44 @@ class BaseGroup(Generic[C, RT]):
         return start
 
     def _adding(self, name: str, server: Any, options: Mapping[str, Any]) -> Operation:
-        return self._settling(self._member(name, server, options), self._open().add)
+        member = self._member(name, server, options)
+        member.was_added = True
+        return self._settling(member, self._open().add)
+
+    def _reloading(self, servers: Mapping[str, Any]) -> Operation:
+        """A mistake is raised here, before anything has changed. The outcome is False if it must be tried again."""
+        roster, servers = self._open(), _check_servers(servers)
+        own_options = {name: member.own_options for name, member in roster.members.copy().items()}
+        plan = roster.plan(servers)
+        new = {name: self._member(name, servers[name], own_options.get(name, {})) for name in plan.start}
+        hasty = inside_callback(roster.runtime)  # closing waits for the callback
+
+        def start(then: Then) -> Cancel | None:
+            if roster.plan(servers) != plan:  # another thread has changed the group meanwhile
+                then(False)
+                return None
+            self._servers = servers
+            for name in servers.keys() & roster.members.keys():
+                roster.members[name].was_added = False
+            cancel = roster.reload(plan, new, self._wait_seconds, lambda: None if hasty else then(True))
+            if hasty:
+                then(True)
+            return cancel
+
+        return start
+
+    def _awaiting(self, name: str, kind: str) -> Operation | None:
+        """The wait for the servers that are still connecting and may turn out to have `name`, if there are any."""
+        roster = self._open()
+        if not isinstance(name, str) or (kind == "tool" and name in roster.routes):
+            return None
+        members = [
+            member
+            for server, member in roster.members.copy().items()
+            if member.status.state == "connecting"
+            and (name.startswith(exposed_uri(server, "")) if kind == "resource" else may_be_of(server, name))
+        ]
+        return partial(roster.when_settled, members, inf) if members else None  # starting has its own timeouts
 
     def _refreshing(self, name: str) -> Operation:
         return self._settling(self._open().find(name), Member.refresh)
@@ -110,7 +147,7 @@ class BaseGroup(Generic[C, RT]):
 
         def start(then: Then) -> Cancel:
             stir(member)
-            return roster.when_settled(member, self._wait_seconds, lambda _: then(member.status))
+            return roster.when_settled([member], self._wait_seconds, lambda _: then(member.status))
 
         return start
 
@@ -136,11 +173,15 @@ class BaseGroup(Generic[C, RT]):
         return [item for status in self.servers.values() for item in getattr(status, name)]
 
     def _member(self, name: str, server: Any, options: Mapping[str, Any]) -> Member[C]:
-        own = self._options_for(name) if self._options_for else None
-        given = combine(self._options, check_filters(own or {}), check_filters(options))
+        own = check_options((self._options_for(name) if self._options_for else None) or {})
+        options = check_options(options)
+        given = combine(self._options, own, options)
         if "reactor" in given:
             raise UsageError("A group's servers share one reactor: give `reactor` to the group itself")
-        return Member(name, server, given, self._client_class)
+        has_own_log = given.get("errlog") is not None and ("errlog" in own or "errlog" in options)
+        member = Member(name, server, given, self._client_class, has_own_log=has_own_log)
+        member.own_options = options
+        return member
 
     def _entered(self) -> Roster[C, RT]:
         if self._roster is None:
@@ -191,6 +232,12 @@ _FINDERS: dict[str, Callable[[Roster[Any, Any], str], tuple[Member[Any], str] | 
 }
 
 
+def _check_servers(servers: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(servers, Mapping):
+        raise UsageError("A group takes a mapping of names to servers, such as load_config(path) returns")
+    return dict(servers)
+
+
 def _check_seconds(name: str, value: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
         raise UsageError(f"{name} must be a number of seconds, 0 or more, not {value!r}")
@@ -202,7 +249,7 @@ def _hint(roster: Roster[Any, Any], name: str, kind: str) -> str:
     if kind == "resource":
         return f". Its URIs have the form {SCHEME}SERVER/URI"
     member = roster.members.get(name.partition("__")[0])
-    if member is not None and member.status.state != "ready":
+    if member is not None and member.status.state not in ("idle", "ready"):
         return f". {member.status}"
     meant = [each for each, (_, own) in roster.routes.copy().items() if own == name and kind == "tool"]
     return f"; did you mean {' or '.join(meant[:3])}?" if meant else ""

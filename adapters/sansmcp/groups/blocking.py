@@ -73,6 +73,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     read_resource = _blocking(ClientGroup.read_resource)
     add = _blocking(ClientGroup.add)
     remove = _blocking(ClientGroup.remove)
+    reload = _blocking(ClientGroup.reload)
     refresh = _blocking(ClientGroup.refresh)
     wait = _blocking(ClientGroup.wait)
 

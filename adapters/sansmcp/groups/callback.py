@@ -72,6 +72,7 @@ class CallbackClientGroup(BaseGroup[CallbackClient, SteppedRuntime]):
     read_resource = _starting(ClientGroup.read_resource)
     add = _starting(ClientGroup.add)
     remove = _starting(ClientGroup.remove)
+    reload = _starting(ClientGroup.reload)
     refresh = _starting(ClientGroup.refresh)
     wait = _starting(ClientGroup.wait)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from math import inf
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from attrs import evolve, field, frozen
@@ -15,15 +16,17 @@ from sansmcp.runtime.callbacks import SharedInbox
 from sansmcp.runtime.engine import Engine
 from sansmcp.runtime.reactor import Callback, Cancel
 from sansmcp.runtime.reporting import logger
+from sansmcp.runtime.route import Route
 from sansmcp.runtime.runtime import Runtime
+from sansmcp.transports.built_in import StdioServerParameters, stdio_client
 from sansmcp_core import Call, ConnectError, LimitError, MCPError, Supervised, Supervisor, UsageError, models
 from sansmcp_core.protocol.tool_rules import Verdict
 
 from .names import exposed_name, exposed_uri
-from .options import client_arguments
+from .options import client_arguments, settings_of
 
 C = TypeVar("C", bound=BaseClient[Any])
-MemberState: TypeAlias = Literal["connecting", "ready", "reconnecting", "failed", "disabled", "closed"]
+MemberState: TypeAlias = Literal["connecting", "idle", "ready", "reconnecting", "failed", "disabled", "closed"]
 Followed: TypeAlias = Literal["prompts", "resources"]
 M = TypeVar("M", bound="models.Model")
 SHORTAGE_RETRY = 1.0  # seconds
@@ -54,6 +57,7 @@ class ServerStatus:
     prompts: tuple[models.Prompt, ...] = field(default=(), hash=False, repr=_counted)
     resources: tuple[models.Resource, ...] = field(default=(), hash=False, repr=_counted)
     resource_templates: tuple[models.ResourceTemplate, ...] = field(default=(), hash=False, repr=_counted)
+    instructions: str | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"The server {self.name!r} {'has' if self.state == 'failed' else 'is'} {self.state}" + (
@@ -64,10 +68,15 @@ class ServerStatus:
 class Member(Generic[C]):
     """Made on any thread, and then used on the reactor's. Others may read `status`, which is replaced whole."""
 
-    def __init__(self, name: str, server: Any, options: dict[str, Any], make_client: Callable[..., C]) -> None:
+    def __init__(
+        self, name: str, server: Any, options: dict[str, Any], make_client: Callable[..., C], *, has_own_log: bool
+    ) -> None:
         if not isinstance(name, str):
             raise UsageError(f"A server's name must be a string, not {type(name).__name__}")
         self.name = name
+        self.settings = settings_of(server)
+        self.was_added = False  # by `add`, and not among the servers that the group was given
+        self.own_options: Mapping[str, Any] = {}  # those that `add` was given, which outlast a reload
         self.status = ServerStatus(name, "connecting")
         self.originals: dict[str, str] = {}  # the group's name: the server's own. It outlasts a failure
         self.prompt_originals: dict[str, str] = {}  # the same for prompts
@@ -80,11 +89,25 @@ class Member(Generic[C]):
             self.status = ServerStatus(name, "disabled" if entry.disabled else "failed", entry.error)
         if self._filter.include_tools is not None or self._filter.exclude_tools:
             options["tool_rules"] = (*options.get("tool_rules", ()), self._verdict)
+        lazy, folder = options.pop("lazy", False), options.pop("catalogue_folder", None)
+        idle_seconds, errlog = options.pop("idle_seconds", None), options.pop("errlog", None)
         target, options = client_arguments(server, options)
+        self._supervisor = Supervisor()
+        self._adapt_route: Callable[[Route], Route] | None = None
+        if lazy or idle_seconds is not None:
+            from sansmcp_core import LazySupervisor
+
+            from .catalogues import CatalogueFolder, entry_text
+
+            text = entry_text(server, target, options) if lazy else None
+            self._supervisor = LazySupervisor(text, idle_seconds=idle_seconds or inf)
+            self._adapt_route = None if text is None else CatalogueFolder(folder).serving
+        if isinstance(target, StdioServerParameters):
+            target = stdio_client(target, errlog, label=None if has_own_log else name)
         self.client = make_client(target, **options)
         self.client._name_in_group = name
         self._active = self.status.state == "connecting"
-        self._supervisor = Supervisor()
+        self._until_start: list[Callback] | None = []  # who waits for it while it has yet to be started
         self._is_supervised = False
         self._followed: list[Followed] = []
         self._cancel_retry: Cancel = lambda: None
@@ -93,21 +116,28 @@ class Member(Generic[C]):
         """That of the group's filters. A user may well have copied a name to exclude from the group's `tools`."""
         return "deny" if exposed_name(self.name, tool) in self._filter.exclude_tools else self._filter.verdict(tool)
 
-    def start(self, runtime: Runtime, on_news: Callable[[Member[C]], None]) -> None:
+    def join(self, runtime: Runtime, on_news: Callable[[Member[C]], None]) -> None:
         self._runtime, self._on_news = runtime, on_news
         on_news(self)
-        self.refresh()
+
+    def start(self) -> None:
+        """After `join`. It does nothing the second time."""
+        waiting, self._until_start = self._until_start, None
+        if waiting is not None:
+            self.refresh()
+            for then in waiting:
+                self.when_caught_up(then)
 
     def refresh(self) -> None:
         """List everything anew, and if the server has failed, try it now."""
-        if not self._active:
+        if not self._active or self._until_start is not None:
             return
         self._cancel_retry()
         if self.engine is not None and self._is_supervised:
             self.engine.submit(self._supervisor.refresh(), lambda: None)
             return
         try:
-            self.engine = self.engine or self.client._start(self._runtime, _MemberLog(self.name))
+            self.engine = self.engine or self.client._start(self._runtime, _MemberLog(self.name), self._adapt_route)
         except Exception as error:  # a bad target fails its own server alone
             self._fail_unsupervised(error)
         else:
@@ -147,6 +177,9 @@ class Member(Generic[C]):
 
     def when_caught_up(self, then: Callback) -> Cancel:
         """Call `then` once `status` accounts for all that has been heard so far, or the wait is cancelled."""
+        if self._active and self._until_start is not None:
+            self._until_start.append(then)
+            return lambda: None
         if not self._active or self.engine is None:
             then()
             return lambda: None
@@ -156,6 +189,7 @@ class Member(Generic[C]):
         self._active, self.originals, self.prompt_originals = False, {}, {}
         self._cancel_retry()
         self._become("closed")
+        self.start()  # only lets those go on who waited for that
         if self.engine is None:
             then()
         else:
@@ -163,10 +197,11 @@ class Member(Generic[C]):
 
     def _take(self, inbox: SharedInbox) -> None:
         while self._active and (event := inbox.get()) is not None:
-            if event.state == "ready":
+            if event.state in ("idle", "ready"):
                 self._offer(event)
             elif event.state == "reconnecting":
-                self._become(event.state, event.error, **{name: getattr(self.status, name) for name in LISTS})
+                lists = {name: getattr(self.status, name) for name in LISTS}
+                self._become(event.state, event.error, instructions=self.status.instructions, **lists)
             else:
                 self._become(event.state, event.error)
 
@@ -176,17 +211,19 @@ class Member(Generic[C]):
         self.originals = {name: tool.name for name, tool in named.items()}
         self.prompt_originals = {exposed_name(self.name, prompt.name): prompt.name for prompt in event.prompts}
         tools = tuple(renamed(tool, name=name) for name, tool in named.items())
-        self._become("ready", None, tools=tools, **{name: self._exposed(event, name) for name in RENAMED})
+        lists = {name: self._exposed(event, name) for name in RENAMED}
+        server = self.engine.server if self.engine else None
+        self._become(event.state, None, tools=tools, instructions=server and server.instructions, **lists)
 
     def _exposed(self, event: Supervised, list_name: str) -> tuple[Any, ...]:
         key, expose = RENAMED[list_name]
         named = {expose(self.name, getattr(item, key)): item for item in getattr(event, list_name)}
         return tuple(renamed(item, **{key: name}) for name, item in named.items())
 
-    def _become(self, state: MemberState, error: Exception | None = None, **lists: tuple[Any, ...]) -> None:
+    def _become(self, state: MemberState, error: Exception | None = None, **offered: Any) -> None:
         if isinstance(error, MCPError):
             error = self._entry._redactor().hide_error(error)  # it may have come before there was a session to do so
-        new = ServerStatus(self.name, state, error, **lists)
+        new = ServerStatus(self.name, state, error, **offered)
         if str(error) != str(self.status.error) or evolve(self.status, error=error) != new:
             self.status = new
             if error is not None:

@@ -13,6 +13,7 @@ from urllib.parse import quote
 SCHEME = "group://"
 LONGEST = 64
 DIGEST = 12  # characters, which is 60 bits: too many for a server to find a name that shadows another's tool
+SERVER_KEPT = 12  # characters of a server's name that a long tool's name never pushes out
 _PLAIN_SERVER = re.compile(r"[A-Za-z0-9-]+(?:_[A-Za-z0-9-]+)*")
 _PLAIN_TOOL = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -25,8 +26,16 @@ def exposed_name(server: str, tool: str) -> str:
     digest = b32encode(sha256(json.dumps([server, tool]).encode()).digest()).decode().lower()[:DIGEST]
     # The tool's name tells a model more than the server's, so the server's is cut first.
     room = LONGEST - DIGEST - 2
-    tail = _words(tool)[: room - min(len(_words(server)), 12)]
+    tail = _words(tool)[: room - min(len(_words(server)), SERVER_KEPT)]
     return _words(f"{_words(server)[: room - len(tail)]}_{tail}_{digest}")
+
+
+def may_be_of(server: str, name: str) -> bool:
+    """Whether `name` could be the group's name for one of that server's tools or prompts."""
+    if "__" in name:
+        return name.partition("__")[0] == server
+    has_digest = re.search(f"(^|_)[a-z2-7]{{{DIGEST}}}$", name) is not None
+    return has_digest and name.startswith(_words(server)[:SERVER_KEPT].rstrip("_"))
 
 
 def exposed_uri(server: str, uri: str) -> str:

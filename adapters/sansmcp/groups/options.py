@@ -1,19 +1,29 @@
 """How the options of a group, of one server and of its file make one client's arguments."""
 
 from collections.abc import Mapping
+from os import PathLike
 from typing import Any
 
 from attrs import asdict, evolve
 
 from sansmcp.configs.server import ServerConfig
 from sansmcp.links.options import HttpOptions
-from sansmcp.transports.built_in import StdioServerParameters, is_binding
+from sansmcp.transports.built_in import StdioServerParameters, check_errlog, is_binding
 from sansmcp_core import UsageError
+from sansmcp_core.protocol.checks import check_positive
 
 
-def check_filters(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy whose filters can be read once for each server."""
+def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks those that no client will. Returns a copy whose filters can be read once for each server."""
     checked = dict(options)
+    if not isinstance(options.get("lazy", False), bool):
+        raise UsageError("lazy must be True or False; to say where catalogues are stored, give catalogue_folder")
+    if not isinstance(options.get("catalogue_folder"), str | PathLike | None):
+        raise UsageError("catalogue_folder must be the path of a folder")
+    if options.get("idle_seconds") is not None:
+        check_positive("idle_seconds", options["idle_seconds"])
+    if "errlog" in options:
+        check_errlog(options["errlog"])
     for option in "include_tools", "exclude_tools":
         if (names := options.get(option)) is not None:
             checked[option] = tuple(names)
@@ -32,6 +42,13 @@ def combine(*layers: Mapping[str, Any]) -> dict[str, Any]:
         if len(lists := [layer[option] for layer in layers if option in layer]) > 1:
             options[option] = [each for given in lists for each in given]
     return options
+
+
+def settings_of(server: Any) -> object:
+    """What must stay equal for a reload to leave the server running."""
+    if isinstance(server, ServerConfig):
+        return server._essence()
+    return (server, server._entry) if isinstance(server, StdioServerParameters) else server
 
 
 def client_arguments(server: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

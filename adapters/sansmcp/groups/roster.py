@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import inf
 from typing import Any, Generic
@@ -13,8 +13,10 @@ from sansmcp.runtime.engine import RT
 from sansmcp.runtime.reactor import Callback, Cancel
 from sansmcp.runtime.reporting import guarded
 from sansmcp_core import Limits, Timeouts, UsageError
+from sansmcp_core.hosting.reloading import ReloadPlan, plan_reload
 
 from .member import C, Followed, Member, ServerStatus
+from .options import settings_of
 
 
 class Roster(Generic[C, RT]):
@@ -40,10 +42,46 @@ class Roster(Generic[C, RT]):
         if member.name in self.members:
             raise UsageError(f"The group already has a server {member.name!r}: remove it first")
         self.members[member.name] = member
+        self._admit(member)
+
+    def plan(self, servers: Mapping[str, Any]) -> ReloadPlan:
+        """What it takes for the group to have these servers. Any thread may ask."""
+        members = self.members.copy()
+        present = {name: member.settings for name, member in members.items()}
+        added = {name for name, member in members.items() if member.was_added}
+        return plan_reload(present, {name: settings_of(server) for name, server in servers.items()}, added)
+
+    def reload(self, plan: ReloadPlan, new: Mapping[str, Member[C]], seconds: float, then: Callback) -> Cancel | None:
+        """Call `then` when the servers that go have closed, and the `new` have settled or had their time."""
+        self.check_open()
+        before = self.members
+        self.members = {name: new.get(name) or before[name] for name in plan.order}
+        pending = len(plan.stop) + 1
+
+        def one_ended(*_: object) -> None:
+            nonlocal pending
+            pending -= 1
+            if not pending:
+                then()
+
+        for name in plan.stop:
+            self._dismiss(before[name], one_ended)
+        for member in new.values():
+            self._admit(member)
+        return self.when_settled(list(new.values()), seconds, one_ended)
+
+    def _admit(self, member: Member[C]) -> None:
         self._known[member] = None, {}
         for capability in self.followed:
             member.follow(capability)
-        member.start(self.runtime, self._hear)
+        member.join(self.runtime, self._hear)
+        self._start_if_alone(member.name)
+
+    def _start_if_alone(self, name: str) -> None:
+        """A server waits for the last of its name to end, which may hold a port or a lock that it needs."""
+        namesakes = [member for member in self._known if member.name == name]
+        if namesakes == [self.members.get(name)] and not self.closing:
+            namesakes[0].start()
 
     def follow(self, capability: Followed, seconds: float, then: Callback) -> Cancel | None:
         """Have every server keep that list current. Only the first listing is waited for, as with the tools."""
@@ -74,12 +112,12 @@ class Roster(Generic[C, RT]):
         if self.closing:
             raise ClientClosedError("The group is closed")
 
-    def when_settled(self, member: Member[C] | None, seconds: float, then: Callable[[bool], object]) -> Cancel:
-        """Call `then(True)` when that server, or each, has caught up or failed; or `then(False)` after `seconds`.
+    def when_settled(self, members: list[Member[C]] | None, seconds: float, then: Callable[[bool], object]) -> Cancel:
+        """Call `then(True)` when those servers, or all, have caught up or failed; or `then(False)` after `seconds`.
 
         Later news does not count, so a server that changes without end holds nobody up.
         """
-        awaited = set(self.members.values() if member is None else [member])
+        awaited = set(self.members.values() if members is None else members)
         cancels: list[Cancel] = []
         waiting = True
 
@@ -129,6 +167,7 @@ class Roster(Generic[C, RT]):
     def _dismiss(self, member: Member[C], then: Callback) -> None:
         def gone() -> None:
             del self._known[member]
+            self._start_if_alone(member.name)
             then()
             if self._when_closed and not self._known:
                 self._finish()

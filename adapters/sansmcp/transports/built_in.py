@@ -78,8 +78,14 @@ class StdioServerParameters:
 class BuiltInTransport:
     """Give it to a client, or enter it for `(read, write)` streams of JSON-RPC dicts."""
 
-    def __init__(self, route: Callable[[bool], Route]) -> None:
+    def __init__(
+        self,
+        route: Callable[[bool], Route],
+        address: str | StdioServerParameters | None = None,
+        http_client: HttpClient = None,
+    ) -> None:
         self._route = route  # given whether the driver is the blocking one
+        self._address, self._http_client = address, http_client  # what it was made of, by which a group knows it again
         self._entered: RelayedStreams | None = None
 
     async def __aenter__(self) -> Streams:
@@ -100,23 +106,29 @@ class BuiltInTransport:
             await entered.leave()
 
 
-def stdio_client(server: StdioServerParameters, errlog: ErrLog = None) -> BuiltInTransport:
-    """Start `server` as a child. Its standard error goes to `errlog`, by default to ours."""
+def check_errlog(errlog: object) -> None:
     from subprocess import DEVNULL
 
     if not (errlog in (None, DEVNULL) or hasattr(errlog, "write") or (isinstance(errlog, int) and errlog >= 0)):
         raise UsageError("`errlog` must be an open file, a descriptor or subprocess.DEVNULL")
+
+
+def stdio_client(server: StdioServerParameters, errlog: ErrLog = None, *, label: str | None = None) -> BuiltInTransport:
+    """Start `server` as a child. Its standard error goes to `errlog`, by default to ours.
+
+    With a `label`, each line is written whole, and starts with that in brackets.
+    """
+    check_errlog(errlog)
 
     def route(blocking: bool) -> Route:
         from sansmcp.links.process.environment import describe
         from sansmcp_core import Stdio
 
         process = describe(server.command, server.args, server.env, server.cwd and os.fspath(server.cwd))
-        return Route(
-            Stdio(process), process_opener(errlog), transport="pipe", secrets=server._secrets, entry=server._entry
-        )
+        opener = process_opener(errlog, label)
+        return Route(Stdio(process), opener, transport="pipe", secrets=server._secrets, entry=server._entry)
 
-    return BuiltInTransport(route)
+    return BuiltInTransport(route, server)
 
 
 def streamable_http_client(
@@ -148,7 +160,7 @@ def _by_scheme(url: str, find: Callable[[str], schemes.Connector], http_client: 
 
         return route_by_scheme(url, find(url), options, blocking)
 
-    return BuiltInTransport(route)
+    return BuiltInTransport(route, url, options)
 
 
 def is_binding(target: object) -> bool:
@@ -178,7 +190,7 @@ def of_entry(transport: BuiltInTransport, entry: FileEntry, secrets: Mapping[str
         found = transport._route(blocking)
         return found._replace(entry=entry, secrets={**dict.fromkeys(found.secrets, ""), **secrets})
 
-    return BuiltInTransport(route)
+    return BuiltInTransport(route, transport._address, transport._http_client)
 
 
 def with_settings(server: object, settings: HttpClient) -> BuiltInTransport:
@@ -224,4 +236,4 @@ def _over_http(url: str, http_client: HttpClient, bind: Callable[..., Binding]) 
             signs_in=oauth is not None,
         )
 
-    return BuiltInTransport(route)
+    return BuiltInTransport(route, str(url), http_client)

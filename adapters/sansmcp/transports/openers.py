@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sansmcp.links.process.starting import ErrLog
 
 
-def process_opener(errlog: ErrLog) -> Opener:
+def process_opener(errlog: ErrLog, label: str | None = None) -> Opener:
     if sys.platform == "emscripten":
         return partial(_refuse, "Pyodide cannot start a process, so stdio cannot work there; use an http(s) URL")
     if sys.platform == "win32":
@@ -23,7 +23,7 @@ def process_opener(errlog: ErrLog) -> Opener:
     else:
         from sansmcp.links.process.posix import open_process
 
-    return partial(open_process, errlog=errlog)
+    return partial(open_process, errlog=errlog, label=label)
 
 
 def plain_options(http_client: object) -> HttpOptions:

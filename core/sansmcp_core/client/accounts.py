@@ -95,6 +95,10 @@ class Accounts:
                     raise
                 call._restarts += 1
 
+    def in_progress(self) -> list[Runner[Any]]:
+        """The calls of every account."""
+        return [run for each in (*self._closed, *self._open) for run in each.runners.in_progress()]
+
     def abort_all(self, error: MCPError, reason: str) -> None:
         for conversation in (*self._closed, *self._open):
             conversation.runners.abort_all(error, reason)

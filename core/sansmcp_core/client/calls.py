@@ -25,7 +25,8 @@ from .version_gating.sending import encode_params, gate
 def steps_of(procedure: Any, run: Runner[Any], shared: Shared) -> Steps[Any]:
     """The generator that a request's `procedure` stands for."""
     config = run.port.config
-    if config.tool_rules or config.approval or run.request.built_for is not None:
+    expects_definition = run.request.built_for is not None or shared.runners.totals.unconfirmed_tools
+    if config.tool_rules or config.approval or expects_definition:
         from .features.tool_gate import ToolGate
 
         run.admit = ToolGate(run, shared).admit

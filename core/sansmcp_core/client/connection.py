@@ -72,6 +72,8 @@ class Connection:
         self.log_level = self.config.log_level  # the last that was asked for
         self.agreed = False  # a revision has been agreed
         self.ready = False  # what was lost has been restored too, so calls may be sent
+        self.is_resting = False  # from `rest` until the next start has succeeded or failed
+        self.on_wake: Callable[[], None] | None = None  # called as that start begins
         self._failures = 0  # losses and failed starts since a call last succeeded
         self._waiters: dict[Waiter, None] = {}
         self._negotiator: Negotiator | None = None
@@ -128,6 +130,24 @@ class Connection:
         error.message += f"; {why}"
         return error
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether nobody has asked for a connection, ever or since `rest`."""
+        return not self._is_open and self._start_timer.when == inf and (self._last_error or self._ended) is None
+
+    def rest(self, server: Ready, on_wake: Callable[[], None]) -> None:
+        """Do without a connection until a call needs one. That is no failure. Meanwhile `server` describes the server.
+
+        The connection must be unused, or ready with no call in progress.
+        """
+        self.server, self.is_resting, self.on_wake = server, True, on_wake
+        if self._is_open:
+            self._is_open = self.agreed = self.ready = False
+            self._failures, self._last_error, self._lost_at = 0, None, -inf
+            self.binding.close()
+            self.router.reset()
+            self._hooks.state_lost(ConnectionClosedError("The server was stopped, since it was idle"))
+
     def assume(self, extension: Extension) -> None:
         """The server evidently has this extension, whatever it declared."""
         self.lacking = {method: id for method, id in self.lacking.items() if id != extension.id}
@@ -159,7 +179,7 @@ class Connection:
     def release(self) -> None:
         """Let the calls that wait for the connection be sent."""
         assert self.server is not None
-        self.ready = True
+        self.ready, self.is_resting = True, False
         self._announce(self.server)
         waiters, self._waiters = self._waiters, {}
         for waiter in waiters:
@@ -224,6 +244,8 @@ class Connection:
         slot = self._cache.slot("server/discover", self._modern_meta, self.account) if may_share else None
         known = self._cache.get(slot) if slot else None
         self._discovery_slot = slot if known is None else None
+        if self.is_resting and self.on_wake is not None:
+            self.on_wake()
         self._negotiator.start(is_open=is_open, was_legacy=was_legacy, known=known)
 
     def _negotiated(self, outcome: Ready | MCPError) -> None:
@@ -264,7 +286,7 @@ class Connection:
         was_agreed, was_ready = self.agreed, self.ready
         steady = was_agreed and self.port.now - self._agreed_at >= STEADY_SECONDS
         self._failures = 1 if steady else self._failures + 1
-        self.agreed = self.ready = False
+        self.agreed = self.ready = self.is_resting = False
         self._last_error, self._lost_at = error, self.port.now
         self._start_timer.cancel()
         waiters, self._waiters = self._waiters, {}

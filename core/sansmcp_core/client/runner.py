@@ -263,12 +263,22 @@ class Runner(Generic[R]):
         while not connection.ready:
             connection.add_waiter(self)
             try:
-                yield
+                yield from self._wait_for_start()
             except MCPError as error:
                 if not ((self.follows_retry or is_entering) and (yield from self.wait_to_retry(error))):
                     raise
             finally:
                 connection.remove_waiter(self)
+
+    def _wait_for_start(self) -> Steps[None]:
+        """A server that was idle has `Timeouts.startup` to start, however short the call's own timeout is."""
+        if was_resting := self.connection.is_resting:
+            self.deadline.pause()
+        try:
+            yield
+        finally:
+            if was_resting:
+                self.deadline.unpause()
 
     @property
     def follows_retry(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sansmcp_core.machine.events import Question
 from sansmcp_core.machine.port import FullPort
@@ -14,6 +14,9 @@ from sansmcp_core.protocol.jsonrpc import as_number
 from .connection import Connection
 from .deadline import SharedAlarm
 from .runner import Runner, RunnersCall
+
+if TYPE_CHECKING:
+    from sansmcp_core.models import Tool
 
 R = TypeVar("R")
 HOUSEKEEPING_TIMEOUT = 10.0  # seconds of silence for a request that the client makes of its own accord
@@ -27,6 +30,8 @@ class SessionTotals:
         self.alarm = SharedAlarm(port)
         # For each question of the server's that names no call: how many calls had begun when it came.
         self.calls_before: dict[Question, int] = {}
+        # By name, the tools that were on offer while the server was not running, and that it may no longer define so.
+        self.unconfirmed_tools: dict[str, Tool] = {}
 
 
 class Runners:

@@ -51,6 +51,11 @@ class ServerRequests:
         self._reported: dict[Any, float] = {}  # by the progress token of each, how far the application has got
         self._elicitations: dict[str, None] = {}  # URL steps that the server may yet call complete
 
+    @property
+    def are_open(self) -> bool:
+        """Whether the server waits for a reply to any."""
+        return bool(self._open)
+
     def forget(self) -> None:
         """Withdraw the open questions, since the server that asked them is gone."""
         for id in list(self._open):

@@ -21,7 +21,7 @@ from sansmcp_core.protocol.revisions import MODERN
 from .watch import LONGEST_RETRY, Watch
 
 R = TypeVar("R")
-AttemptState: TypeAlias = Literal["ready", "reconnecting", "failed"]
+AttemptState: TypeAlias = Literal["idle", "ready", "reconnecting", "failed"]
 FIRST_RETRY = 0.5  # seconds
 LISTING_PAUSE = 0.1  # seconds between listings, or a server that announces a change after each would keep us spinning
 
@@ -66,6 +66,15 @@ class Attempts:
 
     def _observe(self, event: object) -> None:
         raise NotImplementedError
+
+    @property
+    def is_listing(self) -> bool:
+        """Whether an attempt is under way, or someone has asked for one."""
+        return self._attempting or self._asked
+
+    def stop_listening(self) -> None:
+        """Until the next attempt that finds the server running."""
+        self._watch.stop()
 
     # Those who wait for it
 

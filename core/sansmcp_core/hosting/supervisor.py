@@ -19,6 +19,7 @@ from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.errors import MCPError, TransportError, UnsupportedError, UsageError
 from sansmcp_core.protocol.retry import is_final
+from sansmcp_core.protocol.tool_rules import verdict_on
 
 from .attempts import FIRST_RETRY, Attempts, AttemptState
 from .follower import FOLLOWED, Follower
@@ -54,11 +55,14 @@ class Supervisor:
     def _run(self, run: Runner[None], accounts: Accounts) -> Steps[None]:
         if self._supervision is not None:
             raise UsageError("This Supervisor is already running")
-        self._supervision = _Supervision(run, accounts)
+        self._supervision = self._begin(run, accounts)
         try:
             yield from self._supervision.steps()
         finally:
             self._supervision = None
+
+    def _begin(self, run: Runner[None], accounts: Accounts) -> _Supervision:
+        return _Supervision(run, accounts)
 
     def _wait(self, run: Runner[None], accounts: Accounts, *, refresh: bool, follow: str | None = None) -> Steps[None]:
         if self._supervision is None or self._supervision.port is not run.port:
@@ -149,7 +153,7 @@ class _Supervision(Attempts):
     def _attempt(self) -> Steps[None]:
         self._attempting, self._stale = True, False
         try:
-            tools = yield from self._accounts.perform(self._run, self._connect_and_list)
+            tools = yield from self._accounts.perform(self._run, self._allowed_tools)
         except (MCPError, UsageError) as error:
             self._end_attempt()
             if isinstance(error, MCPError) and not is_final(error) and self.port.config.max_restarts > 0:
@@ -157,18 +161,25 @@ class _Supervision(Attempts):
             self._become("failed", error, ())
         else:
             self._end_attempt()
-            self._listed_at = self.port.now
-            if self._state != "ready":
-                self._ready_at = self.port.now
-                for follower in self._followers.values():
-                    follower.list_soon()
-            self._become("ready", None, tools)
-            if self._stale:
-                self._outdated()
+            self._listed(tools)
 
-    def _connect_and_list(self, shared: Shared) -> Steps[tuple[models.Tool, ...]]:
+    def _listed(self, tools: tuple[models.Tool, ...]) -> None:
+        self._listed_at = self.port.now
+        if self._state != "ready":
+            self._ready_at = self.port.now
+            for follower in self._followers.values():
+                follower.list_soon()
+        self._become("ready", None, tools)
+        if self._stale:
+            self._outdated()
+
+    def _allowed_tools(self, shared: Shared) -> Steps[tuple[models.Tool, ...]]:
         if shared.runners is not self._shared.runners:
             self._move_to(shared)
+        tools = yield from self._connect_and_list()
+        return tuple(tool for tool in tools if verdict_on(tool.name, self.port.config.tool_rules) != "deny")
+
+    def _connect_and_list(self) -> Steps[tuple[models.Tool, ...]]:
         yield from self._run.connected()
         declares_tools = self._run.connection.offers("tools")
         yield from self._listen()

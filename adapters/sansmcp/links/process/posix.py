@@ -29,8 +29,10 @@ REAP_WAIT = 0.5  # seconds for a killed process to go
 _unattended: dict[subprocess.Popen[bytes], tuple[int, Watchdog]] = {}
 
 
-def open_process(reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog) -> Link:
-    link = _PosixChild(reactor, channel, report, StderrTail(errlog))
+def open_process(
+    reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog, label: str | None = None
+) -> Link:
+    link = _PosixChild(reactor, channel, report, StderrTail(errlog, label))
     link.start(target)
     return link
 

@@ -18,6 +18,7 @@ ErrLog: TypeAlias = IO[Any] | int | None  # None is `sys.stderr`, and `subproces
 TAIL_BYTES = 4096
 MAX_UNWRITTEN = 8 << 20  # bytes that may wait for a log that takes none
 BYTES_PER_WRITE = 256  # what holding one costs, however short it is
+LONGEST_LINE = 1 << 16  # bytes of a labelled line that wait for its end, before they are written as a line of their own
 LINGER = 1.0  # seconds; many servers log a line for each call, which is not worth a new thread
 LAST_WORDS_WAIT = 0.5  # seconds for the log to take what a server that has ended wrote
 LAST_WORDS_POLL = 0.002
@@ -45,8 +46,10 @@ class StderrTail:
     A log that is stuck, closed, full or absent stops neither the server nor the reactor.
     """
 
-    def __init__(self, errlog: ErrLog) -> None:
+    def __init__(self, errlog: ErrLog, label: str | None = None) -> None:
         self._errlog = errlog
+        self._label = None if label is None else f"[{printable(label)}] ".encode(errors="replace")
+        self._unfinished = b""  # the start of a line; written sooner, another server's line could land inside it
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._tail = b""
         self._spool = Spool(MAX_UNWRITTEN, LINGER)
@@ -58,6 +61,23 @@ class StderrTail:
 
     def take(self, data: bytes) -> None:
         self._tail = (self._tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+        if self._label is not None:
+            lines, newline, self._unfinished = (self._unfinished + data).rpartition(b"\n")
+            data = self._labelled(lines) if newline else b""
+        self._pass_on(data)
+        if len(self._unfinished) >= LONGEST_LINE:
+            self._end_line()
+
+    def _labelled(self, lines: bytes) -> bytes:
+        assert self._label is not None
+        return self._label + lines.replace(b"\n", b"\n" + self._label) + b"\n"
+
+    def _end_line(self) -> None:
+        line, self._unfinished = self._unfinished, b""
+        if line:
+            self._pass_on(self._labelled(line))
+
+    def _pass_on(self, data: bytes) -> None:
         errlog: Any = sys.stderr if self._errlog is None else self._errlog
         if not data or errlog is None or errlog == DEVNULL:
             return
@@ -78,6 +98,7 @@ class StderrTail:
             else:
                 reactor.call_at(reactor.now() + LAST_WORDS_POLL, look)
 
+        self._end_line()
         self._spool.finish()
         look()
 
@@ -106,4 +127,5 @@ def _write_all(fd: int, data: bytes) -> None:
             room.register(fd, select.POLLOUT)
             room.poll()
             piece = rest[: select.PIPE_BUF]  # a pipe with any room has this much
+            piece = piece[: bytes(piece).rfind(b"\n") + 1 or None]  # whole lines, as other servers may write between
         rest = rest[os.write(fd, piece) :]

@@ -103,9 +103,16 @@ def _launch(target: Process) -> tuple["Popen[bytes]", Callable[[], object]]:
 
 
 def open_process(
-    reactor: Reactor, channel: int, target: Process, report: Report, *, errlog: ErrLog, launch: Launcher = _launch
+    reactor: Reactor,
+    channel: int,
+    target: Process,
+    report: Report,
+    *,
+    errlog: ErrLog,
+    label: str | None = None,
+    launch: Launcher = _launch,
 ) -> Link:
-    link = _WindowsChild(reactor, channel, report, StderrTail(errlog))
+    link = _WindowsChild(reactor, channel, report, StderrTail(errlog, label))
     link.start(target, launch)
     return link
 

@@ -9,7 +9,8 @@ So it judges what middleware has made of a call, and judges again after a restar
         the one that the server lists
     is put to the application, which does not answer True               "unapproved"
 
-A call with no rules, no approval and no `built_for` is given no gate at all.
+A call without `built_for` counts as built for what a `LazySupervisor` had on offer when it began, unless the server had
+confirmed that. A call with none of these, no rules and no approval is given no gate at all.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ class ToolGate:
     def __init__(self, run: Runner[Any], shared: Shared) -> None:
         self._call_run = run
         self._shared = shared
+        self._unconfirmed = dict(shared.runners.totals.unconfirmed_tools)
         # By name and arguments, since an extension's procedure may call several tools.
         self._approved: dict[tuple[str, str], models.Tool] = {}
 
@@ -47,7 +49,7 @@ class ToolGate:
         if (refusal := refusal_of(name, verdict, can_ask=config.approval)) is not None:
             raise refusal
         expected: models.Tool | None = None
-        if (built_for := self._call_run.request.built_for) is not None:
+        if (built_for := self._call_run.request.built_for or self._unconfirmed.get(name)) is not None:
             expected = built_for.original.model_copy(update={"name": name})
         if config.approval:
             arguments = params.get("arguments") or {}
@@ -72,6 +74,9 @@ class ToolGate:
         if self._hears_of_changes(run) and (known := read_tool(catalogue.definition(name))) and fits(known):
             return known
         listed = yield from catalogue.list_named(run, name)
+        self._shared.runners.totals.unconfirmed_tools.pop(
+            name, None
+        )  # it holds, or the caller now hears that it does not
         for tool in filter(fits, listed):  # a server may list one name twice
             return tool
         if listed:

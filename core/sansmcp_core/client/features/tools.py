@@ -28,7 +28,10 @@ def list_tools(run: Runner[Any], shared: Shared) -> Steps[Any]:
     method = gate(run)
     changes = shared.catalogue.changes
     page = yield from fetch(run, shared, method, encode_params(run, method))
-    return read_result(run, method, without_denied(shared.catalogue.take(page, changes), run.port.config.tool_rules))
+    rules = (
+        () if run.internal else run.port.config.tool_rules
+    )  # a supervisor stores the whole list, and filters it itself
+    return read_result(run, method, without_denied(shared.catalogue.take(page, changes), rules))
 
 
 @BuiltIn
