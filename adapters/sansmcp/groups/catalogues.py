@@ -22,7 +22,7 @@ from sansmcp.configs.server import ServerConfig
 from sansmcp.links.options import HttpOptions
 from sansmcp.runtime.route import Route
 from sansmcp.transports.built_in import BuiltInTransport, StdioServerParameters
-from sansmcp_core import OAuthSettings, Question
+from sansmcp_core import Question
 
 MAX_AGE = 7 * 24 * 3600  # seconds; so that even a server which nobody calls has its new tools found
 MAX_BYTES = 64 << 20  # a longer file is cut, and so counts as damaged
@@ -83,9 +83,11 @@ def entry_text(server: Any, target: Any, options: dict[str, Any]) -> str | None:
 
     `target` and `options` are the client's arguments that were made of `server`.
     """
-    http = options.get("http_client") or HttpOptions(auth=options.get("auth"))
+    http = options.get("http_client")
     if isinstance(target, BuiltInTransport):
-        target, http = target._address, target._http_client or HttpOptions()
+        target, http = target._address, target._http_client
+    if isinstance(target, str) and http is None:
+        http = HttpOptions(auth=options.get("auth"))
     parts: list[Any]
     if isinstance(target, StdioServerParameters):
         parts = [target.command, target.args, dict(target.env or {}), os.path.abspath(target.cwd or ".")]
@@ -101,6 +103,8 @@ def entry_text(server: Any, target: Any, options: dict[str, Any]) -> str | None:
 
 def _shows_who_calls(http: HttpOptions) -> bool:
     """The core knows the account of an `OAuth` or a token function. An `SSLContext` may hold anyone's certificate."""
+    from sansmcp_core import OAuthSettings  # not sooner: a group of commands starts quicker without it
+
     is_foreign_auth = hasattr(http.auth, "attach") and not isinstance(http.auth, OAuthSettings)
     return not is_foreign_auth and isinstance(http.verify, bool | str | os.PathLike)
 
