@@ -1,17 +1,34 @@
 """The providers' real SDKs and the real frameworks, which live in an environment of their own and not in ours."""
 
 import ast
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
 
 from tests import referees
+from tests.providers.schemas import input_schemas
 
 ROOT = Path(__file__).parents[2]
 CHECKS = Path(__file__).with_name("with_sdks")
+
+
+def draw_schemas(path):
+    """The other environment has no Hypothesis. An infinity would not reach it through a server."""
+    drawn = []
+
+    @settings(max_examples=50)
+    @given(input_schemas)
+    def keep(schema):
+        drawn.append(schema)
+
+    keep()
+    path.write_text(json.dumps(drawn).replace("Infinity", "1e300"), "utf-8")
+    return path
 
 
 @pytest.mark.timeout(600)
@@ -21,6 +38,7 @@ def test_the_checks_that_need_them(tmp_path):
     # Nothing is inherited that could hold a key or a provider's address, or switch tracing on.
     env = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CACHE_HOME") if name in os.environ}
     env["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("core", "adapters"))
+    env["DRAWN_SCHEMAS"] = str(draw_schemas(tmp_path / "schemas.json"))
     options = ["--confcutdir", CHECKS, "--basetemp", tmp_path / "checks", "-p", "no:cacheprovider", "-q"]
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     argv = [python, "-m", "pytest", "-p", "anyio", "-p", "timeout", *options, *sorted(CHECKS.glob("check_*.py"))]

@@ -12,33 +12,39 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel
 
 from sansmcp import SyncClient, SyncClientGroup, types
-from sansmcp.providers import Budget, KeptResults, Media, Toolbox, ToolCall
+from sansmcp.providers import Budget, KeptResults, MediaLimits, Toolbox, ToolCall, plain_schema
 
+from .langchain_messages import content_block, endings, reply_metadata, wants_only_text, with_media_placed
 from .source import AnyClient, Source, fingerprint_in, offered_name, unless_changed, unless_cut_off, whole_list
 
 __all__ = ["ToolsMiddleware", "aget_tools", "get_tools"]
 
 T = TypeVar("T")
-# Where LangChain's integrations put, in `response_metadata`, the provider's word for how a reply ended.
-_ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 # Where we put the fingerprints of the tools that a reply calls. They are saved with it, and so outlast an interrupt.
 _OFFERED_KEY = "sansmcp_fingerprints"
 # Where we put, by a call's id, the name of the calling tool that the model made it through.
 _THROUGH_KEY = "sansmcp_called_through"
 
 
-def get_tools(client: SyncClient | SyncClientGroup, *, budget: Budget | None = None) -> list[BaseTool]:
-    """All the tools on offer now, then one for reading on in long results. The caller enters and closes `client`."""
+def get_tools(
+    client: SyncClient | SyncClientGroup, *, budget: Budget | None = None, media: MediaLimits | None = None
+) -> list[BaseTool]:
+    """All the tools on offer now, then one for reading on in long results. The caller enters and closes `client`.
+
+    `media` is as for `model_content`. By default, media is described to a model that takes only text from a tool.
+    """
     source = _fixed_source(client, budget)
     toolbox = source.toolbox()
-    return [_ServerTool(source, toolbox, tool) for tool in whole_list(toolbox)]
+    return [_ServerTool(source, toolbox, tool, media) for tool in whole_list(toolbox)]
 
 
-async def aget_tools(client: AnyClient, *, budget: Budget | None = None) -> list[BaseTool]:
+async def aget_tools(
+    client: AnyClient, *, budget: Budget | None = None, media: MediaLimits | None = None
+) -> list[BaseTool]:
     """As `get_tools`. The tools of an async client can only be awaited."""
     source = _fixed_source(client, budget)
     toolbox = await source.atoolbox()
-    return [_ServerTool(source, toolbox, tool) for tool in whole_list(toolbox)]
+    return [_ServerTool(source, toolbox, tool, media) for tool in whole_list(toolbox)]
 
 
 def _fixed_source(client: AnyClient, budget: Budget | None) -> Source:
@@ -54,10 +60,18 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     that other middleware, such as `HumanInTheLoopMiddleware`, knows it by name. The model is shown what it wrote.
     """
 
-    def __init__(self, client: AnyClient, *, name: str = "sansmcp", budget: Budget | None = None) -> None:
-        """LangChain wants another `name` for each middleware of one agent."""
+    def __init__(
+        self,
+        client: AnyClient,
+        *,
+        name: str = "sansmcp",
+        budget: Budget | None = None,
+        media: MediaLimits | None = None,
+    ) -> None:
+        """LangChain wants another `name` for each middleware of one agent. `media` is as for `model_content`."""
         self._source = Source(client).within(budget, name)
         self._name = name
+        self._media = media
 
     @property
     def name(self) -> str:
@@ -81,18 +95,21 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
 
     def _offering(self, request: ModelRequest[Any], toolbox: Toolbox) -> ModelRequest[Any]:
         taken = _names_in(request)
-        added = [_ServerTool(self._source, toolbox, tool) for tool in toolbox.offered if tool.name not in taken]
-        messages = _as_written(request.messages, {tool.name for tool in added})
+        added = [self._tool(toolbox, tool) for tool in toolbox.offered if tool.name not in taken]
+        messages = with_media_placed(_as_written(request.messages, {tool.name for tool in added}), request.model)
         return request.override(tools=[*request.tools, *added], messages=messages)
+
+    def _tool(self, toolbox: Toolbox, tool: types.Tool) -> BaseTool:
+        return _ServerTool(self._source, toolbox, tool, self._media, in_middleware=True)
 
     def _routed(self, request: ToolCallRequest, toolbox: Toolbox) -> ToolCallRequest:
         id, offered = request.tool_call["id"], toolbox.offered
-        through = _reply_metadata(request.state, id).get(_THROUGH_KEY, {}).get(id)
+        through = reply_metadata(request.state, id).get(_THROUGH_KEY, {}).get(id)
         if through is not None and through != f"call_tool{self._source.suffix}":
             return request  # another middleware's, which may have a tool of the same name
         for tool in [*offered, *toolbox.hidden]:
             if request.tool is None and tool.name == request.tool_call["name"]:
-                return request.override(tool=_ServerTool(self._source, toolbox, tool))
+                return request.override(tool=self._tool(toolbox, tool))
         return request
 
 
@@ -141,31 +158,27 @@ def _as_written(messages: list[AnyMessage], offered: set[str]) -> list[AnyMessag
     return written
 
 
-def _reply_metadata(state: Any, call_id: str | None) -> dict[str, Any]:
-    """That of the reply that asked for the call."""
-    messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", ())
-    for reply in reversed(messages):
-        if isinstance(reply, AIMessage) and any(call["id"] == call_id for call in reply.tool_calls):
-            return reply.response_metadata
-    return {}
-
-
 class _ServerTool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
     reply_metadata: Mapping[str, Any] = {}  # of the reply that asked for the call
 
-    def __init__(self, source: Source, toolbox: Toolbox, tool: types.Tool) -> None:
+    def __init__(
+        self, source: Source, toolbox: Toolbox, tool: types.Tool, media: MediaLimits | None, in_middleware: bool = False
+    ) -> None:
+        """`in_middleware` says that the middleware will put the media where the model takes it."""
         super().__init__(
             name=tool.name,
-            description=tool.description or "",
-            args_schema=tool.input_schema,
+            description=tool.description or tool.name,  # LangChain would send an empty one, which some services refuse
+            args_schema=plain_schema(tool.input_schema),  # any model may be given it, Gemini too
             metadata={"meta": tool.meta, "annotations": tool.annotations and tool.annotations.to_wire()},
             response_format="content_and_artifact",
             handle_tool_error=True,
         )
         self._source = source
         self._toolbox = toolbox
+        self._media = media
+        self._in_middleware = in_middleware
         self._offered_name = tool.name  # a program may change `name`
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
@@ -185,7 +198,7 @@ class _ServerTool(BaseTool):
         if not (isinstance(call, dict) and call.get("type") == "tool_call" and "sansmcp_state" in call["args"]):
             return self, call
         arguments = dict(call["args"])
-        metadata = _reply_metadata(arguments.pop("sansmcp_state"), call["id"])
+        metadata = reply_metadata(arguments.pop("sansmcp_state"), call["id"])
         return self.model_copy(update={"reply_metadata": metadata}), call | {"args": arguments}
 
     def _call(self, arguments: dict[str, Any]) -> ToolCall:
@@ -193,27 +206,19 @@ class _ServerTool(BaseTool):
         call = unless_changed(self._toolbox.call(name, arguments), metadata.get(_OFFERED_KEY, {}).get(name))
         if call.problem is None and call.tool is not None and (meant := offered_name(call.tool)) != name:
             call = evolve(call, problem=f"{meant} cannot be called now.")  # no middleware has seen it under that name
-        # LangChain completes JSON that was cut off, and says nothing.
-        return unless_cut_off(call, *map(metadata.get, _ENDING_KEYS))
+        return unless_cut_off(call, *endings(metadata))
 
     def _run(self, /, **arguments: Any) -> Any:
-        return _output(self._toolbox, self._source.run(self._call(arguments)))
+        return self._output(self._source.run(self._call(arguments)))
 
     async def _arun(self, /, **arguments: Any) -> Any:
-        return _output(self._toolbox, await self._source.arun(self._call(arguments)))
+        return self._output(await self._source.arun(self._call(arguments)))
 
-
-def _output(toolbox: Toolbox, result: types.CallToolResult) -> tuple[list[dict[str, str]], Any]:
-    """A message's content, which the model sees, and its artifact, which is for the program."""
-    pieces = toolbox.content(result)
-    if result.is_error:
-        raise ToolException("\n".join(map(str, pieces)))
-    structured = result.structured_content
-    return [_block(piece) for piece in pieces], None if structured is None else {"structured_content": structured}
-
-
-def _block(piece: str | Media) -> dict[str, str]:
-    if isinstance(piece, str):
-        return {"type": "text", "text": piece}
-    kind = "image" if piece.mime_type.startswith("image/") else "file"
-    return {"type": kind, "base64": piece.base64, "mime_type": piece.mime_type}
+    def _output(self, result: types.CallToolResult) -> tuple[list[dict[str, Any]], Any]:
+        """A message's content, which the model sees, and its artifact, which is for the program."""
+        has_no_place = self._media is None and not self._in_middleware and wants_only_text(self.reply_metadata)
+        pieces = self._toolbox.content(result, {} if has_no_place else self._media)
+        if result.is_error:  # the message's `status` reaches neither OpenAI nor Gemini
+            raise ToolException("Error: " + "\n".join(map(str, pieces)))
+        structured = result.structured_content
+        return [*map(content_block, pieces)], None if structured is None else {"structured_content": structured}

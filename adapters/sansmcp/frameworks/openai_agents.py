@@ -11,32 +11,48 @@ from agents import (
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
     ToolInputGuardrailData,
+    ToolOutputGuardrail,
+    ToolOutputGuardrailData,
     UserError,
 )
 from agents.mcp import MCPServer
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from attrs import evolve
 from mcp import types as official
 
 from sansmcp import Client, SyncClient
-from sansmcp.providers import Budget, Media, Toolbox
+from sansmcp.providers import Budget, ImageLimit, Media, MediaLimits, Toolbox
 
 from .source import CHANGED, AnyClient, Source, fingerprint_in, in_thread, offered_name, whole_list
 
 __all__ = ["Server"]
 
 # The SDK passes on images, and would give the model any other media as base64 in text. OpenAI takes 20 MB of base64.
-_IMAGES = dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), 15_000_000)
-_CUT_OFF = "Error: The call has no arguments, not even {}, so it may be cut off. The tool was not run."
+_IMAGES = dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), ImageLimit(15_000_000, max_side=65_535))
+_NO_IMAGE = "[An image is left out: that type cannot be shown here.]"
 
 
 class Server(MCPServer):
     """For `Agent(mcp_servers=[...])`. The tools are listed before each turn. The caller enters and closes `client`."""
 
     def __init__(
-        self, client: AnyClient, *, name: str = "sansmcp", budget: Budget | None = None, **options: Any
+        self,
+        client: AnyClient,
+        *,
+        name: str = "sansmcp",
+        budget: Budget | None = None,
+        media: MediaLimits | None = None,
+        **options: Any,
     ) -> None:
-        """`options` are those of the SDK's `MCPServer`, such as `require_approval`."""
+        """`options` are those of the SDK's `MCPServer`, such as `require_approval`.
+
+        `media` is as for `model_content`, but only images count. By default they go only to the Responses API.
+        """
         self._name = name
+        self._media = _IMAGES if media is None else {kind: media[kind] for kind in media if kind.startswith("image/")}
+        own_for_output = options.get("tool_output_guardrails") or ()
+        if media is None:
+            options["tool_output_guardrails"] = [*own_for_output, ToolOutputGuardrail(_describe_images)]
         own = options.pop("tool_input_guardrails", None) or ()
         guardrails = [ToolInputGuardrail(self._refuse_cut_off), ToolInputGuardrail(self._refuse_changed), *own]
         self._offered: dict[int, Toolbox] = {}  # to each run, by the id of its `usage`, which all its contexts share
@@ -48,7 +64,7 @@ class Server(MCPServer):
         by_name = _asks_by_name(self._approval) if isinstance(self._approval, dict) else {}
         self._asks = {name for name, asks in by_name.items() if asks}
         is_known = isinstance(self._approval, dict) or self._approval in (None, False, "never")
-        self._needs_whole_list = bool(own or options.get("tool_output_guardrails") or not is_known)
+        self._needs_whole_list = bool(own or own_for_output or not is_known)
         budget = budget or Budget()
         self._source = Source(client).within(evolve(budget, always=[*budget.always, *self._asks]), name)
 
@@ -73,7 +89,8 @@ class Server(MCPServer):
             self._offered[run] = toolbox
         has_rules = self._needs_whole_list or (agent is not None and agent.mcp_config.get("tool_needs_approval"))
         tools = whole_list(toolbox) if has_rules else toolbox.offered
-        return [official.Tool.model_validate(tool.to_wire()) for tool in tools]
+        # For a missing description the SDK sends an empty one, which some services refuse.
+        return [official.Tool.model_validate({"description": tool.name} | tool.to_wire()) for tool in tools]
 
     async def call_tool(
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
@@ -83,8 +100,8 @@ class Server(MCPServer):
         if call.tool is not None and (name := offered_name(call.tool)) != tool_name:
             if self._asks & {name, call.tool.name, call.tool.original.name}:
                 call = evolve(call, problem=f"{name} needs approval, so it has to be called directly.")
-        result = await self._source.arun(call, meta)
-        pieces = toolbox.content(result, _IMAGES)
+        result = await self._source.arun(call, _own_meta(meta, toolbox, tool_name))
+        pieces = toolbox.content(result, self._media)
         if result.is_error:  # the SDK does not show the model the flag
             pieces = ["Error: " + "\n".join(map(str, pieces))]
         return official.CallToolResult.model_validate(result.to_wire() | {"content": [*map(_block, pieces)]})
@@ -120,11 +137,17 @@ class Server(MCPServer):
         return ToolGuardrailFunctionOutput.allow()
 
     async def _refuse_cut_off(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        """The SDK reads no text at all as `{}`, but that is also what a reply leaves that ends after a tool's name."""
+        """From Chat Completions the SDK passes on no `finish_reason`, so this goes by the other signs."""
+        if getattr(data.context.tool_call, "status", None) == "incomplete":
+            return _cut_off("The call is incomplete")
+        settings = data.agent.model_settings.resolve(getattr(data.context.run_config, "model_settings", None))
+        if any(last.output_tokens == settings.max_tokens for last in data.context.usage.request_usage_entries[-1:]):
+            return _cut_off("The reply used up all its tokens")
+        # The SDK reads no text at all as `{}`, but that is also what a reply leaves that ends after a tool's name.
         if not data.context.tool_arguments:
             tools = (await self._source.alast_toolbox()).tools
             if not any(tool.name == data.context.tool_name and not tool.input_schema["properties"] for tool in tools):
-                return ToolGuardrailFunctionOutput.reject_content(_CUT_OFF)
+                return _cut_off("The call has no arguments, not even {}")
         return ToolGuardrailFunctionOutput.allow()
 
     async def list_prompts(self) -> official.ListPromptsResult:
@@ -149,6 +172,25 @@ class Server(MCPServer):
             raise UserError(f"A group offers only tools. For {verb}, use Server(group.client(name))")
         ask = partial(getattr(client, verb), *args, **options)
         return (await (ask() if isinstance(client, Client) else in_thread(ask))).to_wire()
+
+
+def _cut_off(sign: str) -> ToolGuardrailFunctionOutput:
+    return ToolGuardrailFunctionOutput.reject_content(f"Error: {sign}, so it may be cut off. The tool was not run.")
+
+
+def _own_meta(meta: dict[str, Any] | None, toolbox: Toolbox, name: str) -> dict[str, Any] | None:
+    """The program's part of `meta`. The SDK adds the tool's own `_meta`, which describes the tool and not a call."""
+    listed = next((tool.meta for tool in toolbox.tools if tool.name == name), None) or {}
+    return {key: value for key, value in (meta or {}).items() if key not in listed or listed[key] != value} or None
+
+
+def _describe_images(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
+    """Outside the Responses API, the SDK drops a tool's image without a word, or sends it where only text may go."""
+    parts = data.output if isinstance(data.output, list) else [data.output]
+    has_image = any(isinstance(part, dict) and part.get("type") == "image" for part in parts)
+    if has_image and getattr(data.context.tool_call, "id", None) == FAKE_RESPONSES_ID:
+        return ToolGuardrailFunctionOutput.reject_content("\n".join(part.get("text", _NO_IMAGE) for part in parts))
+    return ToolGuardrailFunctionOutput.allow()
 
 
 def _asks_by_name(setting: dict[str, Any]) -> dict[str, bool]:

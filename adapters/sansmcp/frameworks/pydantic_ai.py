@@ -11,7 +11,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
 from sansmcp import types
-from sansmcp.providers import Budget, Toolbox
+from sansmcp.providers import Budget, MediaLimits, Toolbox
 
 from .source import AnyClient, Source, fingerprint_in, unless_changed, unless_cut_off, whole_list
 
@@ -34,10 +34,19 @@ class Toolset(AbstractToolset[Any]):
     them past the program's filters and approvals, which go by each tool's name.
     """
 
-    def __init__(self, client: AnyClient, *, id: str | None = None, budget: Budget | None = None) -> None:
+    def __init__(
+        self,
+        client: AnyClient,
+        *,
+        id: str | None = None,
+        budget: Budget | None = None,
+        media: MediaLimits | None = None,
+    ) -> None:
+        """`media` is as for `model_content`."""
         self._source = Source(client).within(budget, id)
         self._searched = Budget(rank=budget and budget.rank)
         self._id = id
+        self._media = media
 
     @property
     def id(self) -> str | None:
@@ -52,9 +61,11 @@ class Toolset(AbstractToolset[Any]):
         for tool in whole_list(toolbox):
             definition = ToolDefinition(
                 name=tool.name,
-                description=tool.description,
+                description=tool.description or tool.name,  # or it sends an empty one, which some services refuse
                 defer_loading=tool.name in deferred,
                 parameters_json_schema=tool.input_schema,
+                # Left to choose, it closes free-form objects, and makes strict what OpenAI then refuses.
+                strict=False,
                 metadata={"meta": tool.meta, "annotations": tool.annotations and tool.annotations.to_wire()},
             )
             tools[tool.name] = _OfferedTool(
@@ -89,7 +100,7 @@ class Toolset(AbstractToolset[Any]):
         result = await self._source.arun(call)
         content = [
             piece if isinstance(piece, str) else BinaryContent(piece.data, media_type=piece.mime_type)
-            for piece in toolbox.content(result)
+            for piece in toolbox.content(result, self._media)
         ]
         if result.is_error:
             # ModelRetry would tell the model to try again, even where the tool may have run.

@@ -1,7 +1,7 @@
 """A server's tools in the formats of the models' providers, and the way back. No provider's SDK is needed."""
 
 from .budget import Budget
-from .content import Media, model_content
+from .content import Media, MediaLimits, model_content
 from .formats import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools
 from .images import ImageLimit
 from .pages import KeptResults
@@ -15,6 +15,7 @@ __all__ = [
     "ImageLimit",
     "KeptResults",
     "Media",
+    "MediaLimits",
     "OpenAIChatTools",
     "OpenAIResponsesTools",
     "ToolCall",

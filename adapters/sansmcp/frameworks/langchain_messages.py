@@ -1,0 +1,82 @@
+"""What LangChain's messages say of a model's reply, and where in them a tool's media may go."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+
+from sansmcp.providers import Media
+
+# Where LangChain's integrations put, in `response_metadata`, the provider's word for how a reply ended.
+ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+# These always give one, so a reply of theirs that has none is a stream that broke off.
+ALWAYS_END = ("openai", "anthropic", "google_genai")
+# These speak Chat Completions or a copy of it, where a tool's message holds only text. Each name is that of a package,
+# `langchain_NAME`, and is the `model_provider` of its replies.
+TEXT_ONLY = {"openai", "deepseek", "fireworks", "groq", "mistralai", "ollama", "openrouter", "together", "xai"}
+
+
+def reply_metadata(state: Any, call_id: str | None) -> dict[str, Any]:
+    """That of the reply that asked for the call. A graph's state is a list of messages, or has one under any name."""
+    members = state if isinstance(state, dict) else getattr(state, "__dict__", {"messages": state})
+    for messages in members.values():
+        for reply in reversed(messages) if isinstance(messages, list | tuple) else ():
+            if isinstance(reply, AIMessage) and any(call["id"] == call_id for call in reply.tool_calls):
+                return reply.response_metadata
+    return {}
+
+
+def endings(metadata: Mapping[str, Any]) -> list[object]:
+    """Each word for how a reply ended. LangChain completes JSON that was cut off, and says nothing else of it."""
+    found = [metadata[key] for key in ENDING_KEYS if metadata.get(key)]
+    return found or (["no stated reason"] if metadata.get("model_provider") in ALWAYS_END else [])
+
+
+def wants_only_text(metadata: Mapping[str, Any]) -> bool:
+    """Whether the API that a reply came from takes only text from a tool. OpenAI's Responses API takes more."""
+    return metadata.get("model_provider") in TEXT_ONLY and metadata.get("object") != "response"
+
+
+def content_block(piece: str | Media) -> dict[str, Any]:
+    if isinstance(piece, str):
+        return {"type": "text", "text": piece}
+    data = {"base64": piece.base64, "mime_type": piece.mime_type}
+    kind = piece.mime_type.partition("/")[0]
+    if kind in ("image", "audio", "video"):
+        return {"type": kind, **data}
+    name = "result.pdf" if piece.mime_type == "application/pdf" else "result"
+    return {"type": "file", **data, "extras": {"filename": name}}  # OpenAI wants a name
+
+
+def with_media_placed(messages: Sequence[AnyMessage], model: object) -> list[AnyMessage]:
+    """The messages for one request. Unless the model takes media from a tool, that follows in a user message."""
+    if _takes_media_from_tools(model):
+        return list(messages)
+    placed: list[AnyMessage] = []
+    # No other message may come between the answers to one reply.
+    for _, neighbours in groupby(messages, lambda message: isinstance(message, ToolMessage)):
+        moved: list[Any] = []
+        for message in neighbours:
+            if isinstance(message, ToolMessage) and (media := list(filter(_is_media, message.content))):
+                moved += [content_block(f"[From the tool call {message.tool_call_id}, not from the user:]"), *media]
+                message = message.model_copy(update={"content": list(map(_as_text, message.content))})
+            placed.append(message)
+        placed += [HumanMessage(moved)] if moved else []
+    return placed
+
+
+def _takes_media_from_tools(model: object) -> bool:
+    if not isinstance(model, BaseChatModel):  # it stands for one that is chosen later
+        return False
+    packages = {kind.__module__.partition(".")[0].removeprefix("langchain_") for kind in type(model).__mro__}
+    return packages.isdisjoint(TEXT_ONLY) or getattr(model, "use_responses_api", None) is True
+
+
+def _is_media(block: Any) -> bool:
+    return isinstance(block, dict) and "base64" in block and "mime_type" in block
+
+
+def _as_text(block: Any) -> Any:
+    return content_block(f"[{block['mime_type']}: in the next user message]") if _is_media(block) else block
