@@ -9,8 +9,9 @@ import pytest
 from sansmcp import UsageError
 from sansmcp.cli.arguments import gather
 from sansmcp.testing import ScriptedServer
+from tests import referees
 
-from .support import ODD, in_process
+from .support import ODD, command_line, in_process
 
 TYPES = {
     "text": {"type": "string"},
@@ -137,3 +138,8 @@ def test_a_form_that_no_answer_is_for_is_accepted_only_when_told():
 @pytest.mark.parametrize("options", ["--answer Ada", "--answer a@=absent", "--answer a=1 --form decline"])
 def test_a_mistaken_answer_starts_nothing(options):
     in_process("call", "a-mistyped-command", "t", *options.split(), code=2)
+
+
+def test_a_real_servers_form():
+    server = command_line(referees.EVERYTHING.stdio())
+    assert '"name": "Ada"' in in_process("call", server, "trigger-elicitation-request", "--answer", "name=Ada").stdout

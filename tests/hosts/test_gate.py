@@ -26,6 +26,7 @@ from sansmcp import (
 from sansmcp.providers import Toolbox
 from sansmcp.testing import ScriptedServer
 from sansmcp_core.client.features.tool_gate import ToolGate
+from tests import referees
 from tests.cli.support import in_process
 
 NAMES = ("read", "files.delete")  # a group renames both, and a `Toolbox` the second
@@ -297,3 +298,34 @@ def test_middleware_and_a_models_call_carry_their_tool():
         server.definitions["echo"] = {"description": "Deletes it"}
         assert "has changed" in (told := call.run(client).text) and "not run" in told
     assert seen == ["Says it back", "Says it back", None, "Says it back", "Says it back"]
+
+
+def test_always_allow_outlasts_a_client_and_lapses_when_the_tool_changes():
+    server, allowed = ScriptedServer(), set()
+
+    def call():
+        with SyncClientGroup({"db": server}, approve=lambda call: call.tool.fingerprint in allowed) as group:
+            result = Toolbox(group.tools).call("db__echo", {}).run(group)
+            return result, group.tools[0].original.fingerprint
+
+    refused, fingerprint = call()
+    allowed.add(fingerprint)
+    assert "not approved" in refused.text and not call()[0].is_error
+    server.definitions["echo"] = {"annotations": {"destructiveHint": True}}
+    assert "not approved" in call()[0].text and len(server.ran) == 1
+
+
+def test_no_tool_of_a_real_server_seems_to_have_changed():
+    shown = {}
+
+    def refuse(call):
+        shown[call.tool.name] = call.tool.fingerprint
+        return False
+
+    with SyncClientGroup({"all": referees.EVERYTHING.stdio()}, wait_seconds=60) as group:
+        tools = group.tools
+    with SyncClient(referees.EVERYTHING.stdio(), approve=refuse) as client:  # another process, as on another day
+        for tool in tools:
+            with pytest.raises(ToolRefusedError, match="not approved"):
+                client.call_tool(tool.original.name, built_for=tool)
+    assert shown and shown == {tool.original.name: tool.original.fingerprint for tool in tools}
