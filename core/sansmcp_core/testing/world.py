@@ -260,6 +260,7 @@ class World:
         return self.failure(f"The run has not ended after {self.max_steps:,} steps (max_steps)")
 
     def failure(self, what: str) -> AssertionError:
+        """An error that says `what`, and shows the end of the log."""
         return AssertionError(f"{what}. The log ends:\n{self.transcript(12)}")
 
     def _arrive(self, input: Input) -> None:
@@ -373,9 +374,11 @@ class World:
             self.advance(FAULTS_LAST)
 
     def note_waiting(self) -> None:
+        """Announce the event "waiting"."""
         self._network.announce("waiting", None, None)
 
     def new_record(self, name: str) -> ClientRecord:
+        """Begin to watch a client, for `check`."""
         self._referee.clients.append(record := ClientRecord(self._referee, name))
         return record
 

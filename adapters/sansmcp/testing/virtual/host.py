@@ -117,8 +117,13 @@ class Host:
     @contextmanager
     def _on_trio(self, trio: Any) -> Iterator[None]:
         broken_before: list[int] = []
+
+        def strike() -> None:
+            broken_before.append(self._clock().broken_waits)
+            scope.cancel()
+
         with trio.CancelScope() as scope:
-            self._strike = lambda: (broken_before.append(self._clock().broken_waits), scope.cancel())
+            self._strike = strike
             yield
             # If it struck a shielded wait, as in closing, and none followed, the host never heard of it.
             if broken_before and self._clock().broken_waits > broken_before[0]:

@@ -17,7 +17,7 @@ from anyio.abc import ByteStream
 
 from sansmcp.links.stream_types import Transport
 from sansmcp.links.streams import StreamsInThread
-from sansmcp.runtime.reactor import Link, Report
+from sansmcp.runtime.reactor import Done, Link, Report
 from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import KILL, Ended, Input, Received, Writable
 
@@ -45,7 +45,7 @@ class VirtualStreams(StreamsInThread):
     def _new_loop(self) -> asyncio.AbstractEventLoop:
         return _VirtualLoop(self._clock)
 
-    def _spawn(self, run: Callable[[], None], ended: Callable[[object, BaseException | None], None]) -> None:
+    def _spawn(self, run: Callable[[], None], ended: Done) -> None:
         # In an empty context: that of a client on trio may say that this thread's loop is trio too.
         spawn_on_thread(self._runtime, self._clock, run, ended, Context())
 

@@ -48,9 +48,11 @@ def check_under_faults(
     def run(revision: str, split: Sequence[int] = (), schedule: Sequence[faults.Fault] = ()) -> _Run:
         return _Run(World(ScriptedServer(revision), faults=[faults.Split(split), *schedule], **options), split)
 
+    unchecked = list(hypothesis.HealthCheck)
+
     @hypothesis.settings(
-        settings, deadline=None, database=None, report_multiple_bugs=False, suppress_health_check=hypothesis.HealthCheck
-    )  # type: ignore[arg-type]
+        settings, deadline=None, database=None, report_multiple_bugs=False, suppress_health_check=unchecked
+    )
     @hypothesis.given(
         revision=st.sampled_from(revisions),
         calls=st.lists(st.tuples(st.sampled_from([0, 0.5, 40]), strategies.behaviours(max_steps=2)), max_size=4),

@@ -5,13 +5,12 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any, TypeVar
 
-import sansmcp
 from sansmcp_core import Call, Close, Open, Question, Ready, Request, Session, Write
 from sansmcp_core.testing.invariants import ClientRecord
 
 R = TypeVar("R")
 _NOT_THE_HOSTS = (
-    str(Path(sansmcp.__file__).parent),
+    str(Path(__file__).parents[2]),  # the package sansmcp
     str(Path(walk_stack.__code__.co_filename).with_name("contextlib")),
 )
 
