@@ -1,7 +1,7 @@
 """How soon a host has its tools, with and without `lazy=True`: `lazy_start.py [ROUNDS [SERVERS]]`.
 
-It needs `.ci/install-referees bench`, unless SERVERS is 4 or less. Each start is a fresh process, timed from before it
-imports sansmcp until it has every server's tools. No tool is called, so no browser starts.
+It needs `.ci/install-referees bench`, unless SERVERS is 4 or less. Each start is a fresh process, timed from
+`load_config` until it has every server's tools. Its CPU includes the servers'. No tool is called, so no browser starts.
 """
 
 import json
@@ -48,18 +48,25 @@ def resident(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+def cpu_seconds(pid):
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]  # with its ended children's
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
 def host(folder, lazy):
     began = perf_counter()
     from sansmcp import SyncClientGroup, load_config
 
+    imported = perf_counter()
     servers = load_config(f"{folder}/mcp.json", workspace=folder)
     options = {"catalogue_folder": f"{folder}/catalogues", "errlog": subprocess.DEVNULL, "wait_seconds": 300}
     with SyncClientGroup(servers, lazy=lazy, **options) as group:
-        tools, seconds = group.tools, perf_counter() - began
+        tools, offered = group.tools, perf_counter()
         if failed := [str(each) for each in group.servers.values() if not each.tools]:
             sys.exit("\n".join(failed))
         children = descendants()
-        figures = [seconds, len(tools), len(children), sum(map(resident, children)) / 1e6]
+        times = [offered - imported, offered - began, sum(map(cpu_seconds, ["self", *children]))]
+        figures = [*times, len(tools), len(children), sum(map(resident, children)) / 1e6]
         print(json.dumps([figures, [tool.fingerprint for tool in tools]]))
 
 
@@ -81,10 +88,12 @@ def main(rounds=5, count=10):
                 sys.exit(f"The {how} start offered other tools than the first")
             runs[how].append(figures)
     medians = {how: [median(column) for column in zip(*each, strict=True)] for how, each in runs.items()}
-    print(f"| {len(servers)} servers | Seconds | Tools | Child processes | Their memory, MB |")
-    for how, (seconds, tools, children, megabytes) in medians.items():
-        print(f"| {how} | {seconds:.3f} | {tools:.0f} | {children:.0f} | {megabytes:.0f} |")
-    print(f"The tools were on offer {medians['eager'][0] / medians['lazy'][0]:.1f} times sooner")
+    print(f"| {len(servers)} servers | Seconds | With the import | CPU seconds | Tools | Children | Their MB |")
+    for how, row in medians.items():
+        cells = [how, *(f"{each:.2f}" for each in row[:3]), *(f"{each:.0f}" for each in row[3:])]
+        print(f"| {' | '.join(cells)} |")
+    sooner = [medians["eager"][column] / medians["lazy"][column] for column in range(2)]
+    print(f"The tools were on offer {sooner[0]:.1f} times sooner, or {sooner[1]:.1f} counting the import")
 
 
 if __name__ == "__main__":

@@ -75,6 +75,12 @@ def test_a_search_over_2000_tools_has_small_definitions():
     assert tools == "2,000" and float(kilobytes) < 10
 
 
+def test_a_lazy_start_offers_the_same_tools_with_no_child():
+    referees.installed("servers")
+    eager, lazy = (row.strip("| ").split(" | ") for row in run("lazy_start.py", "1", "2").splitlines()[1:3])
+    assert eager[4] == lazy[4] != "0" and eager[5] != lazy[5] == "0"
+
+
 def test_both_clients_finish_an_instant_task():
     referees.installed("fastmcp-tasks")
     assert [line.partition(":")[0] for line in run("instant_task.py", "1", "1").splitlines()] == [

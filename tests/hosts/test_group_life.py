@@ -16,10 +16,12 @@ from sansmcp import (
     HttpOptions,
     MCPServer,
     SyncClientGroup,
+    Timeouts,
     ToolRefusedError,
     UnsupportedError,
     UsageError,
     load_config,
+    stdio_client,
     streamable_http_client,
 )
 from sansmcp.groups import catalogues
@@ -27,6 +29,9 @@ from sansmcp.groups.names import exposed_name
 from sansmcp.groups.options import client_arguments
 from sansmcp.links.process.starting import LONGEST_LINE
 from sansmcp.providers import Toolbox
+from sansmcp.testing import World
+from sansmcp_core import Open
+from sansmcp_core.testing import faults
 from tests.hosts.test_group import is_running, names, shop, states, text, until
 
 pytestmark = pytest.mark.anyio
@@ -187,6 +192,15 @@ async def test_a_reload_touches_only_what_changed(make_group, saved, tmp_path):
         assert list(group.servers) == list(edited)
 
 
+def test_a_changed_server_starts_only_when_its_last_run_has_ended():
+    old, new = World(faults=faults.Linger()), World()
+    with SyncClientGroup({"a": old}) as group:
+        began = old.now
+        assert group.reload({"a": new})["a"].state == "ready"
+    [started] = [when for when, entry in new.log if type(entry) is Open]
+    assert started >= began + Timeouts().shutdown
+
+
 def test_a_reload_with_a_mistake_changes_nothing():
     options = {"b": {"read_timeout_seconds": -1}}
     with SyncClientGroup({"a": shop("a", "buy")}, options_for=options.get) as group:
@@ -236,7 +250,8 @@ def test_the_callback_group_starts_lazily_and_reloads(saved, lazily):
 
 async def test_lines_carry_their_servers_name_unless_the_log_is_its_own(make_group, toy, saved, capfd):
     own = io.StringIO()
-    servers = {"a\x1b": toy(SAY="one\n\ntwo é"), **saved(b={"env": {"SAY": "three\n"}}, c={"env": {"SAY": "four"}})}
+    servers = saved(b={"env": {"SAY": "three\n"}}, c={"env": {"SAY": "four"}})
+    servers["a\x1b"] = stdio_client(toy(SAY="one\n\ntwo é"))
     async with make_group(servers, options_for={"c": {"errlog": own}}.get):
         pass
     lines = sorted(capfd.readouterr().err.splitlines())

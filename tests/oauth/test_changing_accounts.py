@@ -2,7 +2,7 @@
 
 import pytest
 
-from sansmcp_core import AuthError, Notified, Supervised, Supervisor, requests
+from sansmcp_core import AuthError, LazySupervisor, Notified, Supervised, Supervisor, requests
 from sansmcp_core.oauth import forget_tokens
 from sansmcp_core.testing import steps
 from tests.oauth.hosted import ECHO, URL, Hosted, Program, header
@@ -122,6 +122,28 @@ def test_a_supervision_drops_its_lists_and_makes_them_anew(revision):
     lists = [[tool.name for tool in each.tools] for each in program.events[seen:] if isinstance(each, Supervised)]
     assert lists[0] == [] and lists[-1] == ["echo", "theirs"] and not supervision.done
     program.finish()
+
+
+@BOTH_ERAS
+def test_a_stored_catalogue_is_offered_only_to_the_sign_in_that_it_was_listed_for(revision):
+    hosted, tokens, catalogues = Hosted(), {}, {}
+
+    def begin():
+        program = Program(hosted, tokens, transport="http", revision=revision)
+        program.replies["catalogue-load"] = lambda question: catalogues.get(question.params, False)
+        program.replies["catalogue-save"] = lambda question: catalogues.update([question.params]) or True
+        supervisor = LazySupervisor("entry")
+        program.submit(supervisor.run()), program.call(supervisor.catch_up())
+        program.advance(100)
+        state = [each for each in program.events if isinstance(each, Supervised)][-1].state
+        was_contacted = bool(program.requests)
+        program.echo().finish()
+        return state, was_contacted
+
+    assert [begin(), begin()] == [("ready", True), ("idle", False)]
+    forget_tokens(URL)(tokens)
+    assert [begin(), begin()] == [("ready", True), ("idle", False)]
+    assert len(catalogues) == len(hosted.sign_ins) == 2
 
 
 @BOTH_ERAS

@@ -200,7 +200,7 @@ def test_a_retry_timer_that_outlives_its_post_is_caught(monkeypatch):
     ("owner", "name", "broken", "complaint"),
     [
         (supervisor, "is_final", lambda error: True, "the server was left failed"),
-        (supervisor._Supervision, "_outdated", lambda self: None, "the tools are out of date"),
+        (supervisor.Supervision, "_outdated", lambda self: None, "the tools are out of date"),
         (watch.Watch, "stop", lambda self: None, "a timer outlived Closed"),
     ],
     ids=["never retries", "ignores changes", "leaves a timer"],

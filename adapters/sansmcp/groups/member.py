@@ -18,7 +18,7 @@ from sansmcp.runtime.reactor import Callback, Cancel
 from sansmcp.runtime.reporting import logger
 from sansmcp.runtime.route import Route
 from sansmcp.runtime.runtime import Runtime
-from sansmcp.transports.built_in import StdioServerParameters, stdio_client
+from sansmcp.transports.built_in import BuiltInTransport, StdioServerParameters, stdio_client
 from sansmcp_core import Call, ConnectError, LimitError, MCPError, Supervised, Supervisor, UsageError, models
 from sansmcp_core.protocol.tool_rules import Verdict
 
@@ -102,6 +102,8 @@ class Member(Generic[C]):
             text = entry_text(server, target, options) if lazy else None
             self._supervisor = LazySupervisor(text, idle_seconds=idle_seconds or inf)
             self._adapt_route = None if text is None else CatalogueFolder(folder).serving
+        if isinstance(target, BuiltInTransport) and target._is_bare_command:
+            target = target._address
         if isinstance(target, StdioServerParameters):
             target = stdio_client(target, errlog, label=None if has_own_log else name)
         self.client = make_client(target, **options)

@@ -86,6 +86,7 @@ class BuiltInTransport:
     ) -> None:
         self._route = route  # given whether the driver is the blocking one
         self._address, self._http_client = address, http_client  # what it was made of, by which a group knows it again
+        self._is_bare_command = False  # it says no more than `_address` does, so a group may choose its log
         self._entered: RelayedStreams | None = None
 
     async def __aenter__(self) -> Streams:
@@ -128,7 +129,9 @@ def stdio_client(server: StdioServerParameters, errlog: ErrLog = None, *, label:
         opener = process_opener(errlog, label)
         return Route(Stdio(process), opener, transport="pipe", secrets=server._secrets, entry=server._entry)
 
-    return BuiltInTransport(route, server)
+    transport = BuiltInTransport(route, server)
+    transport._is_bare_command = errlog is None and label is None
+    return transport
 
 
 def streamable_http_client(

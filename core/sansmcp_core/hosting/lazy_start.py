@@ -25,7 +25,7 @@ from sansmcp_core.protocol.checks import check_positive
 from sansmcp_core.protocol.errors import InputRequiredError, excerpt
 
 from .stored import StoredCatalogue, key_of
-from .supervisor import Supervisor, _Supervision
+from .supervisor import Supervision, Supervisor
 
 LOAD_WAIT = 5.0  # seconds for the store to answer, after which it is quicker to start the server
 BUSY_WAIT = 1.0  # seconds until another try at stopping a server that was in the middle of a listing or a ping
@@ -45,11 +45,11 @@ class LazySupervisor(Supervisor):
         check_positive("idle_seconds", idle_seconds)
         self._entry, self._idle_seconds = entry, idle_seconds
 
-    def _begin(self, run: Runner[None], accounts: Accounts) -> _Supervision:
+    def _begin(self, run: Runner[None], accounts: Accounts) -> Supervision:
         return LazySupervision(run, accounts, self._entry, self._idle_seconds)
 
 
-class LazySupervision(_Supervision):
+class LazySupervision(Supervision):
     """Each attempt first asks whether the server can stay as it is: not running."""
 
     def __init__(self, run: Runner[None], accounts: Accounts, entry: str | None, idle_seconds: float) -> None:

@@ -30,7 +30,7 @@ class Supervisor:
     """Keeps a session's server connected and its tools current. Each method builds a `Request` to submit."""
 
     def __init__(self) -> None:
-        self._supervision: _Supervision | None = None
+        self._supervision: Supervision | None = None
 
     def run(self) -> Request[None]:
         """A call that brings `Supervised` events until it is cancelled or the session closes."""
@@ -61,8 +61,8 @@ class Supervisor:
         finally:
             self._supervision = None
 
-    def _begin(self, run: Runner[None], accounts: Accounts) -> _Supervision:
-        return _Supervision(run, accounts)
+    def _begin(self, run: Runner[None], accounts: Accounts) -> Supervision:
+        return Supervision(run, accounts)
 
     def _wait(self, run: Runner[None], accounts: Accounts, *, refresh: bool, follow: str | None = None) -> Steps[None]:
         if self._supervision is None or self._supervision.port is not run.port:
@@ -72,7 +72,7 @@ class Supervisor:
         yield from self._supervision.wait(run, refresh=refresh)
 
 
-class _Supervision(Attempts):
+class Supervision(Attempts):
     """The state of one `Supervisor.run` call."""
 
     def __init__(self, run: Runner[None], accounts: Accounts) -> None:
