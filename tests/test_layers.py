@@ -21,6 +21,7 @@ LAYERS = {
         "client requests",
         "hosting inspection",
         "server",
+        "bridge",
         "testing",
     ],
     "sansmcp": [
@@ -36,6 +37,7 @@ LAYERS = {
         "frameworks",
         "compat",
         "check testing",
+        "serve",
         "cli __main__",
     ],
 }
@@ -66,7 +68,7 @@ CONFINED = {
         "sansmcp.transports",
         "sansmcp.testing",
     ),
-    "asyncio": ("sansmcp.runtime.loops",),
+    "asyncio": ("sansmcp.runtime.loops", "sansmcp.cli.serve"),
     "trio": ("sansmcp.runtime.loops.on_trio",),
     "click": ("sansmcp.cli",),
     "rich": ("sansmcp.cli",),

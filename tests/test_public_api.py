@@ -22,6 +22,7 @@ MODULES = [
     "sansmcp.oauth",
     "sansmcp.oauth.redis",
     "sansmcp.providers",
+    "sansmcp.serve",
     "sansmcp.server",
     "sansmcp.skills",
     "sansmcp.testing",

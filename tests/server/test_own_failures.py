@@ -31,7 +31,7 @@ def reported(monkeypatch):
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 @pytest.mark.parametrize(
     "place",
-    ["sansmcp_core.server.responder.admit", "sansmcp.server.serving.Context", "sansmcp_core.server.responder.result"],
+    ["sansmcp_core.server.answering.admit", "sansmcp.server.serving.Context", "sansmcp_core.server.responder.result"],
 )
 def test_a_bug_answers_its_call_and_is_reported(mode, place, reported):
     bug = KeyError("planted")
@@ -64,7 +64,7 @@ def test_a_bug_that_belongs_to_no_request_answers_those_that_are_open(monkeypatc
 
 def test_a_shortage_is_named_and_is_no_bug(monkeypatch, reported, caplog):
     with SyncClient(shop.build()) as client:
-        monkeypatch.setattr("sansmcp_core.server.responder.admit", raising(OSError(errno.EMFILE, "Too many")))
+        monkeypatch.setattr("sansmcp_core.server.answering.admit", raising(OSError(errno.EMFILE, "Too many")))
         with pytest.raises(MCPError, match=r"The server could not answer: .*(descriptors|files)"):
             client.call_tool(*ECHO)
     assert reported == [] and "The server could not answer" in caplog.text

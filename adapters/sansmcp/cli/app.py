@@ -22,6 +22,7 @@ MODULES = {
     "skills": "skills",
     "doctor": "doctor",
     "check": "check",
+    "serve": "serve",
     "login": "accounts",
     "logout": "accounts",
     "demo": "app",

@@ -17,6 +17,7 @@ from sansmcp import (
     HttpOptions,
     MCPError,
     OAuth,
+    ServerConfig,
     StdioServerParameters,
     SyncClient,
     Timeouts,
@@ -133,14 +134,15 @@ class ChosenServer:
                 if hooks:
                     options["trace"] = lambda direction, message: [hook(direction, message) for hook in hooks]
                 options["errlog"] = stack.enter_context(ServerLog(self.hide)) if self._settings.verbose else None
-                yield self._target(auth), options
+                yield self.signed_in(auth).target(), options
         except (MCPError, UsageError) as error:
             raise self.failure(error, signing_in=auth is not None) from error
 
     def failure(self, error: MCPError | UsageError, *, signing_in: bool = False) -> Failure:
         return Failure(self.hide(self._explain(error, signing_in=signing_in)), exit_code(error))
 
-    def _target(self, auth: OAuth | None) -> Any:
+    def signed_in(self, auth: OAuth | None = None) -> ServerConfig:
+        """The server with `auth` or else, unless it has other credentials, with any sign-in that is stored for it."""
         server = self.server
         if auth is None and server.url is not None and not self._has_credentials():
             stored = server._as_its_account(OAuth(interactive=False))
@@ -148,7 +150,7 @@ class ChosenServer:
                 auth = stored if stored.has_tokens(server.url) else None
             except AuthError as error:  # this server may need no sign-in
                 screen.say(f"sansmcp: warning: {error}")
-        return (server if server.url is None else server.updated(auth=auth)).target()
+        return server if server.url is None else server.updated(auth=auth)
 
     def _has_credentials(self) -> bool:
         in_url = self.server.url is not None and server_url(self.server.url).user

@@ -16,7 +16,7 @@ from .context import Context
 class Handler:
     """A user's function, with what its signature says of the arguments that it takes and the value that it gives."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, has_schema: bool = False) -> None:
         self._function = inner = function
         while isinstance(inner, partial):
             inner = inner.func
@@ -26,9 +26,18 @@ class Handler:
         self.is_async = inspect.iscoroutinefunction(routine)
         self._hints = get_type_hints(routine, include_extras=True)
         bare = get_type_hints(routine)
-        parameters = inspect.signature(function).parameters
-        for name, each in parameters.items():
-            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+        parameters = dict(inspect.signature(function).parameters)
+        self._takes_any = False  # it has `**arguments`
+        for name, each in list(parameters.items()):
+            if each.kind is each.VAR_KEYWORD and has_schema:
+                self._takes_any = True
+                del parameters[name]
+            elif each.kind is each.VAR_KEYWORD:
+                raise UsageError(
+                    f"{self.name} must take each argument by a name of its own, which {name} is not, "
+                    "unless it is a tool that is given an input_schema"
+                )
+            elif each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise UsageError(f"{self.name} must take each argument by a name of its own, which {name} is not")
         self._contexts = [name for name in parameters if Context in (hint := self._hint(name), *get_args(hint))]
         self._parameters = {name: each for name, each in parameters.items() if name not in self._contexts}
@@ -66,7 +75,7 @@ class Handler:
         return self._returned(await self._function(**self._keywords(arguments, context)))
 
     def _keywords(self, arguments: Json, context: Context) -> Json:
-        keywords = {name: value for name, value in arguments.items() if name in self._parameters}
+        keywords = {name: value for name, value in arguments.items() if self._takes_any or name in self._parameters}
         for name in self._loaded.keys() & keywords.keys():
             try:
                 keywords[name] = hints.load(keywords[name], self._loaded[name])

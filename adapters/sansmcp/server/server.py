@@ -111,7 +111,7 @@ class MCPServer:
             raise UsageError("The decorator needs its parentheses, as in @server.tool()")
 
         def register(function: F) -> F:
-            handler = Handler(function)
+            handler = Handler(function, has_schema="input_schema" in fields)
             item = describe(handler, {"name": name or handler.name, "description": handler.description, **fields})
             if unknown := item.extra.keys() - fields.get("extra", ()):
                 raise UsageError(f"A {type(item).__name__} has no field {min(unknown)}; your own go in extra={{...}}")

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from sansmcp.runtime.loops.on_thread import ThreadReactor
 from sansmcp.runtime.reactor import Reactor, Report
+from sansmcp.runtime.runtime import Opener
 from sansmcp_core import Ended, How, Peer, Received, Stdio, Writable
 from sansmcp_core.server import Offer, Responder
 
@@ -17,9 +19,8 @@ from .serving import Serving
 
 
 def serve(offer: Offer, servings: set[Serving]) -> None:
-    with _private(0, os.devnull) as source, _private(1, 2) as sink, redirect_stdout(sys.stderr):
+    with standard_streams(lambda: serving.post(Responder.finish)) as opener:
         runtime, closed = ThreadReactor(), threading.Event()
-        opener = partial(_StandardStreams, source, sink, lambda: serving.post(Responder.finish))
         serving: Serving = Serving(offer, servings, Stdio(Peer()), runtime, opener, closed.set)
         serving.post(Responder.connect)
         with suppress(KeyboardInterrupt):
@@ -27,6 +28,25 @@ def serve(offer: Offer, servings: set[Serving]) -> None:
                 pass
         serving.post(Responder.close)
         runtime.stop()
+
+
+@contextmanager
+def standard_streams(at_end: Callable[[], None]) -> Iterator[Opener]:
+    """Opens a channel on standard input and output. `at_end` is called on the reactor when the input ends."""
+    with _private(0, os.devnull) as source, _private(1, 2) as sink, redirect_stdout(sys.stderr):
+        yield partial(_StandardStreams, source, sink, at_end)
+
+
+def interrupt_write(frame: FrameType | None) -> None:
+    """For a signal handler. Python would resume a write that it has interrupted, and wait for the reader again."""
+    if frame is not None and frame.f_code is _write_all.__code__:
+        raise InterruptedError
+
+
+def _write_all(sink: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(sink, rest) :]
 
 
 @contextmanager
@@ -51,20 +71,21 @@ class _StandardStreams:
         self._sink, self._channel, self._report = sink, channel, report
 
         def read() -> None:
+            last = b"\n"
             with suppress(OSError), open(source, "rb", buffering=0, closefd=False) as stream:
                 while data := stream.read(1 << 16):
                     reactor.call_soon(partial(report, Received(channel, data)))
-            reactor.call_soon(partial(report, Received(channel, b"\n")))  # the last line may lack its own
+                    last = data[-1:]
+            if last != b"\n":
+                reactor.call_soon(partial(report, Received(channel, b"\n")))
             reactor.call_soon(at_end)
 
         report(Writable(channel))
         threading.Thread(target=read, name="sansmcp-stdin", daemon=True).start()
 
     def write(self, data: bytes) -> None:
-        rest = memoryview(data)
         try:
-            while rest:
-                rest = rest[os.write(self._sink, rest) :]
+            _write_all(self._sink, data)
         except OSError:
             self._report(Ended(self._channel))
 

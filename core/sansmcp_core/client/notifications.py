@@ -13,6 +13,7 @@ from sansmcp_core.protocol.jsonrpc import quote
 from sansmcp_core.protocol.methods import SERVER_NOTIFICATIONS
 
 from .connection import Connection
+from .runner import Runner
 from .shared import Shared
 
 # notification: the methods whose cached results it voids
@@ -52,9 +53,10 @@ class Notifications:
                 raise
             connection.port.warn("extension", f"An extension's type for {name} cannot be read: {error}", error)
             return
-        params = params or {}
+        params, call = params or {}, via.call if via else None
         if name == "notifications/progress":
-            notification = self._progress(notification)
+            run = shared.runners.with_token(notification.params.progress_token)
+            notification, call = _report_progress(run, notification), run.call if run else None
         elif name == "notifications/cancelled":
             if not shared.server_requests.cancel(id := params.get("requestId")):
                 shared.subscriptions.cancelled(id)
@@ -71,17 +73,18 @@ class Notifications:
             shared.subscriptions.changed(name, params, via)
         elif name == "notifications/message" and self._is_too_verbose(params["level"]):
             return
-        connection.port.emit(Notified(notification, notification.params if name == "notifications/message" else None))
+        log = notification.params if name == "notifications/message" else None
+        connection.port.emit(Notified(notification, log, call))
 
     def _is_too_verbose(self, level: str) -> bool:
         """An older server may log without offering `logging`, and then it is never told the level."""
         wanted = self._connection.log_level
         return bool(wanted and not self._connection.modern and level in LOG_LEVELS[: LOG_LEVELS.index(wanted)])
 
-    def _progress(self, notification: Any) -> Any:
-        """Report it to its call, and return it with the token that the caller knows."""
-        params = notification.params
-        run = self._shared.runners.with_token(params.progress_token)
-        if run is None or (token := run.report_progress(params.progress, params.total, params.message)) is None:
-            return notification
-        return notification.model_copy(update={"params": params.model_copy(update={"progress_token": token})})
+
+def _report_progress(run: Runner[Any] | None, notification: Any) -> Any:
+    """Report it to its call, and return it with the token that the caller knows."""
+    params = notification.params
+    if run is None or (token := run.report_progress(params.progress, params.total, params.message)) is None:
+        return notification
+    return notification.model_copy(update={"params": params.model_copy(update={"progress_token": token})})

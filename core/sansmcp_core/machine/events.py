@@ -61,6 +61,7 @@ class Notified:
 
     notification: Any
     log: Any = None
+    call: Call[Any] | None = field(default=None, eq=False, repr=False)  # that it is about, where that is known
 
 
 @define(eq=False)

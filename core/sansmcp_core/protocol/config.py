@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from attrs import Attribute, field, frozen
@@ -78,6 +78,7 @@ class Config:
     sampling: SamplingCapability | bool = False
     elicitation: ElicitationCapability | bool = False
     roots: bool = False
+    declares: Mapping[str, Any] | None = None  # a bridge's: its own client's capabilities, in place of those three
     input_required_max_rounds: int = field(default=10, validator=_whole(0))
     validate_tool_results: bool = True
     cache: bool = True

@@ -14,7 +14,7 @@ from sansmcp_core.protocol.errors import (
     excerpt,
 )
 from sansmcp_core.protocol.jsonrpc import Json, quote
-from sansmcp_core.protocol.methods import CLIENT_REQUESTS
+from sansmcp_core.protocol.methods import CLIENT_REQUESTS, Method
 from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, LEGACY, MODERN, PROTOCOL_VERSION_KEY
 
 from .invocation import OpenRequest
@@ -31,12 +31,10 @@ def admit(
     """Hold a request to its revision. Raises `MCPError`, or `ShapeError` for its params."""
     meta = codec.structure(params, models.RequestParams).meta or {}
     revision, capabilities = _terms(name, params, meta, spoken, agreed)
-    if name not in served or revision not in (method := CLIENT_REQUESTS[name]).span:
+    method = CLIENT_REQUESTS.get(name) or Method(name, params=models.RequestParams)
+    if name not in served or revision not in method.span:
         raise MCPError(METHOD_NOT_FOUND, f"Method not found: {excerpt(name)}")
-    exchange = OpenRequest(id, method, codec.structure(params, method.params_type), revision, capabilities, meta)
-    if method.takes_input and revision in MODERN:
-        exchange.answers = _earlier_answers(params.get("requestState")) | (params.get("inputResponses") or {})
-    return exchange
+    return OpenRequest(id, method, codec.structure(params, method.params_type), params, revision, capabilities, meta)
 
 
 def _terms(name: str, params: Json, meta: Json, spoken: Sequence[str], agreed: Terms | None) -> Terms:
@@ -67,8 +65,9 @@ def _unsupported(wanted: Any, spoken: Sequence[str]) -> MCPError:
     return MCPError(UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", data)
 
 
-def _earlier_answers(state: str | None) -> Json:
+def earlier_answers(params: Json) -> Json:
+    """What a modern request brings: the answers of the latest round, and in its state those of the rounds before."""
     try:
-        return dict(json.loads(state or "{}").items())
+        return dict(json.loads(params.get("requestState") or "{}").items()) | dict(params.get("inputResponses") or {})
     except (ValueError, AttributeError, RecursionError):
         raise codec.ShapeError("requestState is not one that this server gave") from None

@@ -56,6 +56,7 @@ class OpenRequest:
     id: str | int
     method: Method
     params: Any = field(repr=False)
+    raw: Json = field(repr=False)  # the params as they came
     revision: str
     capabilities: Json
     meta: Json = field(repr=False)

@@ -15,19 +15,17 @@ from sansmcp_core.protocol.changes import LISTS, URIS, Change, ResourceUpdated, 
 from sansmcp_core.protocol.checks import check_choice
 from sansmcp_core.protocol.config import LOG_LEVELS, Config
 from sansmcp_core.protocol.errors import (
-    INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
     MCPError,
-    UnsupportedError,
     excerpt,
-    shortage_in,
 )
-from sansmcp_core.protocol.jsonrpc import Json, quote, server_error
+from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.methods import SERVER_NOTIFICATIONS
-from sansmcp_core.protocol.revisions import BATCHING, LOG_LEVEL_KEY, MODERN, SERVER_INFO_KEY, SUBSCRIPTION_ID_KEY
+from sansmcp_core.protocol.revisions import LOG_LEVEL_KEY, MODERN, SERVER_INFO_KEY, SUBSCRIPTION_ID_KEY
 
-from .admission import Terms, admit
+from .admission import Terms, earlier_answers
+from .answering import Answering, OneClientOwner, RequestId
 from .invocation import Abandoned, InputNeeded, Invoke, OpenRequest, Returned, failure, result, tool_error
 from .offer import Offer, Offered
 
@@ -41,12 +39,13 @@ CAPABILITIES = {
 UNSENDABLE = (ValueError, TypeError, RecursionError, MCPError)  # what JSON, the codec or a schema refuses
 
 
-class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
+class Responder(Machine[Invoke | Abandoned | Warned | Closed], Answering, OneClientOwner):
     """Serves one client over `Messages` or `Stdio`. Its events are `Invoke`, `Abandoned`, `Warned` and `Closed`."""
 
     def __init__(self, binding: Binding, offer: Offer, config: Config | None = None) -> None:
         super().__init__(config or Config())
         self._binding, self._offer = guarded(binding), offer
+        self._revisions, self._served = offer.revisions, SERVED
         self._modern = [each for each in offer.revisions if each in MODERN]
         self._stamps = {each: {SERVER_INFO_KEY: codec.unstructure(offer.info, each)} for each in self._modern}
         self._open: dict[str | int, OpenRequest] = {}
@@ -54,7 +53,6 @@ class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
         self._started = self._finishing = False
         self._finish_timer = self._port.timer(self._close)
         # The rest is the handshake era's state.
-        self._agreed: Terms | None = None
         self._level = LOG_LEVELS[0]
         self._watched: set[str] = set()
         self._asking: dict[int, OpenRequest] = {}
@@ -124,16 +122,6 @@ class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
         self._settle(now)
         return invoke.exchange.invoke is invoke
 
-    def _fail(self, error: Exception, *ids: str | int) -> None:
-        """Answer the requests that an exception of our own has stopped. `poll` then raises it, if it is a bug."""
-        self._port.blame(error)
-        reason = shortage_in(error) or f"a bug in sansmcp ({type(error).__name__}: {excerpt(str(error))})"
-        refusal = MCPError(INTERNAL_ERROR, f"The server could not answer: {reason}")
-        self._port.warn("failure", refusal.message, error)
-        for id in ids:
-            self._cancel(id)
-            self._refuse(id, refusal)
-
     def _survive(self, error: Exception) -> None:
         self._fail(error, *self._open, *self._listens)  # there is no telling which of them it has stopped
 
@@ -150,13 +138,7 @@ class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
     # What the binding reports
 
     def deliver(self, message: Any, via: Envelope | None = None) -> None:
-        is_batch = type(message) is list and message and self._agreed and self._agreed.revision == BATCHING
-        for each in message if is_batch else [message]:
-            self._route(each)
-
-    def broke_rule(self, kind: str, text: str, id: Any = None) -> None:
-        """No reply: it could name no request, and what can be saved from the line is still delivered."""
-        self._port.warn(kind, "The client sent a line that is not one plain JSON-RPC message within the limits")
+        self._take(message)
 
     def failed(self, id: Any, error: MCPError) -> None:
         self._answered(id, MCPError(INVALID_PARAMS, "The client's answer could not be read"))
@@ -164,52 +146,18 @@ class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
     def lost(self, error: MCPError) -> None:
         self._close()
 
-    def connected(self) -> None:
-        """The client speaks first."""
-
-    def awaited(self) -> tuple[Envelope, ...]:
-        return ()
-
-    def expired(self, error: MCPError) -> None:
-        """Only an HTTP client's binding says so."""
-
-    def missed(self, reason: str) -> None:
-        """Only an HTTP client's binding says so."""
-
     # Receiving
 
-    def _route(self, message: Any) -> None:
-        fields = message if type(message) is dict else {}
-        id, name, params = fields.get("id"), fields.get("method"), fields.get("params")
-        usable = type(id) in (str, int)
-        if name is None and ("result" in fields or "error" in fields):
-            self._answered(id, server_error(fields["error"]) if "error" in fields else fields["result"])
-        elif fields.get("jsonrpc") != "2.0" or type(name) is not str or ("id" in fields and not usable):
-            self._refuse(id if usable else None, MCPError(INVALID_REQUEST, f"Invalid request: {quote(message)}"))
-        elif id is None:
-            if name == "notifications/cancelled" and type(params) is dict:
-                self._cancel(params.get("requestId"))
-        elif id in self._open or id in self._listens:
-            self._refuse(id, MCPError(INVALID_REQUEST, "A request with this id is still open"))
-        else:
-            try:
-                exchange = admit(
-                    id, name, {} if params is None else params, self._offer.revisions, self._agreed, SERVED
-                )
-                if (outcome := SERVED[name](self, exchange)) is not None:
-                    self._end(exchange, outcome)
-            except codec.ShapeError as flaw:
-                self._refuse(id, MCPError(INVALID_PARAMS, f"Invalid params for {name}: {flaw}"))
-            except UnsupportedError as error:
-                self._refuse(id, MCPError(INTERNAL_ERROR, error.message))
-            except MCPError as error:
-                self._refuse(id, error)
-            except Exception as error:
-                self._fail(error, id)
+    def _serve(self, request: OpenRequest) -> None:
+        if request.method.takes_input and request.revision in MODERN:
+            request.answers = earlier_answers(request.raw)
+        if (outcome := SERVED[request.method.name](self, request)) is not None:
+            self._end(request, outcome)
 
-    def _cancel(self, id: Any) -> None:
-        if type(id) not in (str, int):
-            return
+    def _is_open(self, id: RequestId) -> bool:
+        return id in self._open or id in self._listens
+
+    def _cancel(self, id: RequestId) -> None:
         self._listens.pop(id, None)
         if (exchange := self._open.pop(id, None)) is not None:
             if exchange.invoke is not None and not exchange.asking:
@@ -328,15 +276,11 @@ class Responder(Machine[Invoke | Abandoned | Warned | Closed]):
         if self._finishing and not self._open:
             self._close()
 
-    def _refuse(self, id: str | int | None, error: MCPError) -> None:
-        data = {} if error.data is None else {"data": error.data}
-        self._send({"id": id, "error": {"code": error.code, "message": error.message, **data}})
-
     def _notify(self, name: str, params: Json, revision: str) -> None:
         wire = codec.unstructure(params, revision, as_type=SERVER_NOTIFICATIONS[name].params_type)
         self._send({"method": name, "params": wire})
 
-    def _send(self, message: Json) -> None:
+    def _send(self, message: Json, about: RequestId | None = None) -> None:
         self._binding.send(Envelope({"jsonrpc": "2.0", **message}))
 
 

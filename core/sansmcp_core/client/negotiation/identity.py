@@ -1,5 +1,6 @@
 """What this client says of itself: its name and its capabilities, in the words of each revision."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sansmcp_core import models
@@ -33,6 +34,22 @@ def capabilities(config: Config, extensions: tuple[Extension, ...], revision: st
     return declared
 
 
+def declared_capabilities(config: Config, extensions: tuple[Extension, ...], revision: str) -> dict[str, Any]:
+    """What the server is told."""
+    own = capabilities(config, extensions, revision)
+    return own if config.declares is None else on_behalf_of(config.declares, own, revision)
+
+
+def on_behalf_of(client: Mapping[str, Any], own: Mapping[str, Any], revision: str) -> dict[str, Any]:
+    """The capabilities of a bridge's client, with the extensions that the bridge itself serves."""
+    declared = dict(client)
+    if "roots" in declared and revision in MODERN:
+        declared["roots"] = {key: value for key, value in declared["roots"].items() if key != "listChanged"}
+    if "extensions" in own:
+        declared["extensions"] = declared.get("extensions", {}) | own["extensions"]
+    return declared
+
+
 def _info(config: Config, revision: str) -> dict[str, Any]:
     if config.client_info is None:
         return {"name": "sansmcp", "version": __version__}
@@ -44,7 +61,7 @@ def request_meta(config: Config, extensions: tuple[Extension, ...], revision: st
     return {
         PROTOCOL_VERSION_KEY: revision,
         CLIENT_INFO_KEY: _info(config, revision),
-        CLIENT_CAPABILITIES_KEY: capabilities(config, extensions, revision),
+        CLIENT_CAPABILITIES_KEY: declared_capabilities(config, extensions, revision),
     }
 
 
@@ -52,7 +69,7 @@ def handshake_params(
     config: Config, extensions: tuple[Extension, ...], revision: str = LATEST_LEGACY, *, plain: bool = False
 ) -> dict[str, Any]:
     """`plain` leaves out the details of capabilities, as every revision before 2025-11-25 does."""
-    declared = capabilities(config, () if plain else extensions, LATEST_LEGACY)
+    declared = declared_capabilities(config, () if plain else extensions, LATEST_LEGACY)
     if plain or revision not in SINCE_2025_11:
         if "sampling" in declared:
             declared["sampling"] = {}

@@ -1,0 +1,174 @@
+"""A whole group behind a bridge, as one server. Each connection to it is a `ClientGroup`, with servers of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import partial
+from itertools import count
+from typing import Any
+
+from sansmcp.configs.server import ServerConfig
+from sansmcp.groups.asynchronous import ClientGroup
+from sansmcp.groups.member import ServerStatus
+from sansmcp.runtime.callbacks import ProposedCall
+from sansmcp.runtime.loops.tasks import TaskRuntime
+from sansmcp.runtime.reactor import Callback, Cancel
+from sansmcp_core import (
+    Approval,
+    CallCancelledError,
+    Changed,
+    Config,
+    Notified,
+    Question,
+    Request,
+    ServerError,
+    Traced,
+    Withdrawn,
+    models,
+)
+from sansmcp_core.bridge.procedures import Forwarded
+
+from .group_methods import GroupMethods
+from .one_server import checked, lends
+from .stand_ins import OwnCall
+
+# A group runs a callback in the context of the call that it is for, if the server has said which that is.
+_serving: ContextVar[OwnCall | None] = ContextVar("sansmcp_bridged_call", default=None)
+
+
+class ServedGroup:
+    """The arguments of a `ClientGroup`, from which one is made for each connection."""
+
+    def __init__(self, servers: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+        self.options = checked(options)
+        self.reactor = ClientGroup(servers, **self.options)._given_reactor  # which also refuses what is no group
+        self.servers = dict(servers)
+        self.lends = any(lends(server, self.options_of(name)) for name, server in self.servers.items())
+        # For the bridge's own use: how long closing may take, and how long a call may be silent.
+        silences = [self.options_of(name).get("read_timeout_seconds") for name in self.servers]
+        silences += [server.timeout for server in self.servers.values() if isinstance(server, ServerConfig)]
+        self.config = Config(
+            timeouts=self.options.get("timeouts", Config().timeouts),
+            read_timeout_seconds=max([Config().read_timeout_seconds, *filter(None, silences)]),
+        )
+
+    def options_of(self, name: str) -> dict[str, Any]:
+        options_for = self.options.get("options_for")
+        return self.options | dict((options_for(name) if options_for else None) or {})
+
+    def connect(self, config: Config, runtime: TaskRuntime, report: Callable[[Any], None]) -> RunningGroup:
+        return RunningGroup(self, config, runtime, report)
+
+
+class RunningGroup:
+    """Does with a group what a `Session` does with a server: each request is a task, and its callbacks give events."""
+
+    def __init__(
+        self, served: ServedGroup, config: Config, runtime: TaskRuntime, report: Callable[[Any], None]
+    ) -> None:
+        self._served, self._runtime, self._report = served, runtime, report
+        self._calls: dict[Request[Any], tuple[OwnCall, Cancel]] = {}
+        self._questions: dict[Question, Callable[[Any], None]] = {}
+        self._ids = count(1)
+        options = {"client_info": config.client_info, "log_level": "debug", "cache": False} | served.options
+        options |= self._answering(config.declares or {})
+        options |= {"logging_callback": self._log, "on_change": self._changed, "options_for": self._options_for}
+        self._group = ClientGroup(served.servers, **options)
+        self._methods = GroupMethods(self._group, runtime)
+        self._cancel_start = runtime.call_back(self._group.__aenter__, lambda _, error: self._methods.started(error))
+
+    def submit(self, request: Request[Any]) -> None:
+        call, id = OwnCall(request), next(self._ids)
+
+        def done(value: Any, error: BaseException | None) -> None:
+            del self._calls[request]
+            if error is None or isinstance(error, ServerError):
+                self._report(Traced("received", {"id": id}))
+            self._report(call.finish(value, error))
+
+        # The bridge keeps count of what the servers may be working on, and to it they are all one.
+        self._calls[request] = call, self._runtime.call_back(partial(self._perform, call), done)
+        if isinstance(request, Forwarded):
+            self._report(Traced("sent", {"id": id, "method": request.method}, call))
+
+    def cancel(self, request: Request[Any]) -> None:
+        if request in self._calls:
+            call, cancel = self._calls.pop(request)
+            cancel()
+            self._report(call.finish(None, CallCancelledError("The call was cancelled")))
+
+    def answer(self, question: Question, reply: Any) -> None:
+        if (give := self._questions.pop(question, None)) is not None:
+            give(reply)
+
+    def close(self, then: Callback) -> None:
+        self._cancel_start()
+        for request in list(self._calls):
+            self.cancel(request)
+        self._runtime.call_back(self._group.aclose, lambda *_: then())
+
+    async def _perform(self, call: OwnCall) -> Any:
+        _serving.set(call)
+        if call.request.method == "subscriptions/listen":
+            return await self._methods.listen(call.request.params, lambda change: self._tell(Changed(call, change)))
+        return await self._methods.perform(call.request, partial(self._progress, call))
+
+    def _tell(self, event: Changed | Notified) -> None:
+        if event.call is None or not event.call.done:
+            self._report(event)
+
+    # The group's callbacks
+
+    def _answering(self, declared: Mapping[str, Any]) -> dict[str, Any]:
+        """The options by which each server is told what the real client can answer."""
+        options: dict[str, Any] = {}
+        if "roots" in declared:
+            options["list_roots_callback"] = lambda _: self._ask("roots", models.RequestParams())
+        for kind, model in ("sampling", models.SamplingCapability), ("elicitation", models.ElicitationCapability):
+            if kind in declared:
+                options[f"{kind}_callback"] = lambda _, params, kind=kind: self._ask(kind, params)
+                options[f"{kind}_capabilities"] = model.from_wire(declared[kind])
+        return options
+
+    def _options_for(self, name: str) -> dict[str, Any]:
+        """With no `approve`, the real client's user is asked about a tool that a rule marks "ask"."""
+        options_for, server = self._served.options.get("options_for"), self._served.servers[name]
+        own, given = dict((options_for(name) if options_for else None) or {}), self._served.options_of(name)
+        has_rules = given.get("tool_rules") or (isinstance(server, ServerConfig) and server._tool_rules)
+        return own | {"approve": self._approve} if has_rules and given.get("approve") is None else own
+
+    def _approve(self, call: ProposedCall) -> Any:
+        tool = call.tool.model_copy(update={"name": f"{call.tool.name} of the server {call.server}"})
+        return self._ask("approval", Approval(tool, call.arguments, True)) if call.must_ask else True
+
+    async def _ask(self, kind: str, params: Any) -> Any:
+        question, waker, replies = Question(kind, params, _serving.get()), self._runtime.waker(), list[Any]()
+
+        def give(reply: Any) -> None:
+            replies.append(reply)
+            waker.wake()
+
+        self._questions[question] = give
+        try:
+            self._report(question)
+            while not replies:
+                await waker.wait()
+        finally:
+            if self._questions.pop(question, None) is not None:
+                self._report(Withdrawn(question))
+        if isinstance(replies[0], BaseException):
+            raise replies[0]
+        return replies[0]
+
+    def _progress(self, call: OwnCall, progress: float, total: float | None, message: str | None) -> None:
+        params = models.ProgressNotificationParams(progress_token=0, progress=progress, total=total, message=message)
+        self._tell(Notified(models.ProgressNotification(params=params), call=call))
+
+    def _log(self, params: models.LoggingMessageNotificationParams) -> Any:
+        self._tell(Notified(models.LoggingMessageNotification(params=params), params))
+        return (own := self._served.options.get("logging_callback")) and own(params)
+
+    def _changed(self, status: ServerStatus) -> Any:
+        self._methods.changed(status)
+        return (own := self._served.options.get("on_change")) and own(status)

@@ -1,0 +1,194 @@
+"""The protocol's methods, carried out by a group under its own names and URIs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from sansmcp.groups.asynchronous import ClientGroup
+from sansmcp.groups.member import ServerStatus
+from sansmcp.runtime.loops.tasks import TaskRuntime, Waker
+from sansmcp_core import (
+    Change,
+    Gap,
+    Listening,
+    MCPError,
+    PromptsListChanged,
+    Request,
+    ResourcesListChanged,
+    ResourceUpdated,
+    ServerError,
+    ToolsListChanged,
+    UnsupportedError,
+    models,
+)
+from sansmcp_core.protocol.changes import LISTS, URIS
+from sansmcp_core.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, excerpt
+from sansmcp_core.protocol.jsonrpc import Json
+
+CAPABILITIES = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+# a list of a server's status: the news when it changes
+NEWS: dict[str, Change] = {
+    "tools": ToolsListChanged(),
+    "prompts": PromptsListChanged(),
+    "resources": ResourcesListChanged(),
+    "resource_templates": ResourcesListChanged(),
+}
+Tell = Callable[[Listening | Change], None]
+
+
+class GroupMethods:
+    """Each waits until `started` has been called."""
+
+    def __init__(self, group: ClientGroup, runtime: TaskRuntime) -> None:
+        self._group, self._runtime = group, runtime
+        self._start: list[BaseException | None] = []  # how entering the group has ended
+        self._waiting: set[Waker] = set()
+        self._statuses: dict[str, ServerStatus] = {}
+        self._listeners: dict[Tell, list[Change]] = {}  # each with the news of lists that it wants
+
+    def started(self, error: BaseException | None) -> None:
+        self._start.append(error)
+        self._statuses = {} if error else self._group.servers
+        for waker in self._waiting:
+            waker.wake()
+
+    def changed(self, status: ServerStatus) -> None:
+        if not self._start:
+            return
+        status = self._group.servers.get(status.name, status)  # a later one, if this has waited in a queue
+        before, self._statuses[status.name] = self._statuses.get(status.name, status), status
+        for news in dict.fromkeys(NEWS[name] for name in NEWS if getattr(before, name) != getattr(status, name)):
+            for tell in [tell for tell, wanted in self._listeners.items() if news in wanted]:
+                tell(news)
+
+    async def perform(self, request: Request[Any], on_progress: Callable[..., None]) -> Json:
+        """The result for the wire."""
+        await self._until_started()
+        group, method, params = self._group, request.method, request.params or {}
+        options: Json = {"meta": params.get("_meta")} | ({"progress_callback": on_progress} if request.meta else {})
+        match method:
+            case "":
+                return self._introduction()
+            case "tools/list":
+                return _page("tools", group.tools, params)
+            case "prompts/list":
+                return _page("prompts", await group.list_prompts(), params)
+            case "resources/list":
+                return _page("resources", await group.list_resources(), params)
+            case "resources/templates/list":
+                return _page("resourceTemplates", await group.list_resource_templates(), params)
+            case "tools/call":
+                server, _ = self._resolve(params["name"], "tool")
+                result = (await group.call_tool(params["name"], params.get("arguments"), **options)).to_wire()
+                return result | {"content": [self._linked(server, block) for block in result.get("content") or ()]}
+            case "prompts/get":
+                await group.list_prompts()
+                server, _ = self._resolve(params["name"], "prompt")
+                result = (await group.get_prompt(params["name"], params.get("arguments"), **options)).to_wire()
+                messages = [each | {"content": self._linked(server, each["content"])} for each in result["messages"]]
+                return result | {"messages": messages}
+            case "resources/read":
+                self._resolve(params["uri"], "resource")
+                return (await group.read_resource(params["uri"], **options)).to_wire()
+            case "completion/complete":
+                return await self._complete(params)
+            case "logging/setLevel":  # the servers are asked for everything, and the bridge leaves out the rest
+                return {}
+            case "notifications/roots/list_changed":
+                for name in group.servers:
+                    with suppress(MCPError):  # it is not connected, or asks for the roots whenever it needs them
+                        await group.client(name).send_roots_list_changed()
+                return {}
+        raise ServerError(METHOD_NOT_FOUND, f"Method not found: {excerpt(method)}")
+
+    async def listen(self, wanted: Json, tell: Tell) -> None:
+        """Tell of changes until it is cancelled."""
+        await self._until_started()
+        with ExitStack() as stack:
+            uris = [uri for uri in wanted.get(URIS, ()) if await self._watch(uri, tell, stack)]
+            self._listeners[tell] = [news for key, _, news in LISTS.values() if wanted.get(key)]
+            stack.callback(self._listeners.pop, tell)
+            honored = {key: True for key in wanted if key != URIS} | ({URIS: uris} if uris else {})
+            tell(Listening(models.SubscriptionFilter.from_wire(honored)))
+            await self._runtime.waker().wait()
+
+    async def _watch(self, uri: str, tell: Tell, stack: ExitStack) -> bool:
+        """Follow one resource until `stack` is left. False if its server will not tell of it."""
+        waker, outcome = self._runtime.waker(), list[bool]()
+
+        def settle(stands: bool) -> None:
+            outcome.append(stands)
+            waker.wake()
+
+        async def follow() -> None:
+            server, own = self._group.resolve(uri, "resource")
+            async with self._group.client(server).listen(resource_subscriptions=[own]) as changes:
+                settle(bool(changes.honored.resource_subscriptions))
+                async for change in changes:
+                    if isinstance(change, ResourceUpdated):
+                        tell(ResourceUpdated(self._group.resource_uri(server, change.uri)))
+                    elif isinstance(change, Gap):
+                        tell(ResourceUpdated(uri))
+
+        stack.callback(self._runtime.call_back(follow, lambda *_: settle(False)))
+        await waker.wait()
+        return outcome[0]
+
+    async def _until_started(self) -> None:
+        if not self._start:
+            self._waiting.add(waker := self._runtime.waker())
+            try:
+                await waker.wait()
+            finally:
+                self._waiting.remove(waker)
+        if self._start[0] is not None:
+            raise self._start[0]
+
+    def _introduction(self) -> Json:
+        parts = []
+        for name in self._group.servers:
+            with suppress(MCPError):  # it is not connected
+                if instructions := self._group.client(name).instructions:
+                    parts.append(f"About the server {name}:\n{instructions}")
+        return {"capabilities": CAPABILITIES} | ({"instructions": "\n\n".join(parts)} if parts else {})
+
+    def _resolve(self, name: str, kind: Any) -> tuple[str, str]:
+        try:
+            return self._group.resolve(name, kind)
+        except UnsupportedError as error:
+            raise ServerError(INVALID_PARAMS, error.message, {"uri": name} if kind == "resource" else None) from None
+
+    def _linked(self, server: str, block: Json) -> Json:
+        """A resource that a block names can be read only under the group's URI for it."""
+        if block.get("type") == "resource_link" and not block["uri"].startswith(("http://", "https://")):
+            return block | {"uri": self._group.resource_uri(server, block["uri"])}
+        return block
+
+    async def _complete(self, params: Json) -> Json:
+        ref = params["ref"]
+        key, kind = ("name", "prompt") if ref["type"] == "ref/prompt" else ("uri", "resource")
+        if kind == "prompt":
+            await self._group.list_prompts()
+        server, own = self._resolve(ref[key], kind)
+        client = self._group.client(server)
+        context = (params.get("context") or {}).get("arguments")
+        try:
+            return (await client.complete(ref | {key: own}, params["argument"], context)).to_wire()
+        except ServerError as error:
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            return {"completion": {"values": []}}  # the group has declared completions, though this server has none
+
+
+def _page(key: str, items: list[Any], params: Json) -> Json:
+    if params.get("cursor") is not None:
+        raise ServerError(INVALID_PARAMS, "Invalid cursor: this list has one page")
+    return {key: [item.to_wire() for item in items]}

@@ -1,0 +1,70 @@
+"""What the bridge's machine gives out: messages for its callers, and commands for its sessions with the server."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from attrs import define, field
+
+from sansmcp_core.machine.events import Closed, Question, Warned
+from sansmcp_core.protocol.call import Request
+from sansmcp_core.protocol.config import Config
+from sansmcp_core.protocol.jsonrpc import Json
+
+
+@define
+class Outgoing:
+    """A message for a caller. `request_id` is the caller's request that it belongs to, if there is one."""
+
+    caller: object
+    message: Json = field(repr=False)
+    request_id: str | int | None
+
+
+@define
+class CallerClosed:
+    """Nothing more is sent to this caller."""
+
+    caller: object
+
+
+@define(eq=False)
+class Connect:
+    """Make a `Session` with this config, and pass each of its events to `heard`. This object is the session's name."""
+
+    config: Config = field(repr=False)
+
+
+@define
+class Submit:
+    """Submit the request to the session."""
+
+    session: Connect
+    request: Request[Any]
+
+
+@define
+class Cancel:
+    """Cancel the call of a request that was submitted, unless it has finished."""
+
+    session: Connect
+    request: Request[Any]
+
+
+@define
+class Reply:
+    """Give the session the answer to its question."""
+
+    session: Connect
+    question: Question
+    answer: Any = field(repr=False)
+
+
+@define
+class Disconnect:
+    """Close the session."""
+
+    session: Connect
+
+
+BridgeOutput: TypeAlias = Outgoing | CallerClosed | Connect | Submit | Cancel | Reply | Disconnect | Warned | Closed
