@@ -68,7 +68,7 @@ CONFINED = {
         "sansmcp.transports",
         "sansmcp.testing",
     ),
-    "asyncio": ("sansmcp.runtime.loops", "sansmcp.cli.serve"),
+    "asyncio": ("sansmcp.runtime.loops", "sansmcp.cli.serve", "sansmcp.testing.virtual"),
     "trio": ("sansmcp.runtime.loops.on_trio",),
     "click": ("sansmcp.cli",),
     "rich": ("sansmcp.cli",),

@@ -61,8 +61,8 @@ SEAMS = {
     "Responder": AS_OWNER,
     "Revocation": "start",
     "ScriptedServer": "open_peer",
-    "World": "another_binding awake_from carry_out endless_error forget_client move_to"
-    " next_time step stuck_error time_after",
+    "World": "another_binding awake_from carry_out endless_error failure forget_client move_to"
+    " new_record next_time note_waiting step stuck_error time_after",
 }
 
 
