@@ -20,8 +20,9 @@ from agents.models.fake_id import FAKE_RESPONSES_ID
 from attrs import evolve
 from mcp import types as official
 
-from sansmcp import Client, SyncClient
-from sansmcp.providers import Budget, ImageLimit, Media, MediaLimits, Toolbox
+from sansmcp import Client, SyncClient, types
+from sansmcp.providers import Budget, ImageLimit, Media, MediaLimits, OpenAIChatTools, Toolbox
+from sansmcp_core import map_subschemas
 
 from .source import CHANGED, AnyClient, Source, fingerprint_in, in_thread, offered_name, whole_list
 
@@ -53,13 +54,15 @@ class Server(MCPServer):
         own_for_output = options.get("tool_output_guardrails") or ()
         if media is None:
             options["tool_output_guardrails"] = [*own_for_output, ToolOutputGuardrail(_describe_images)]
-        own = options.pop("tool_input_guardrails", None) or ()
-        guardrails = [ToolInputGuardrail(self._refuse_cut_off), ToolInputGuardrail(self._refuse_changed), *own]
+        own = options.get("tool_input_guardrails") or ()
+        ours = map(ToolInputGuardrail[Any], (self._refuse_cut_off, self._refuse_changed))
+        options["tool_input_guardrails"] = [*ours, *own]
         self._offered: dict[int, Toolbox] = {}  # to each run, by the id of its `usage`, which all its contexts share
         self._approval: Any = options.get("require_approval")
-        super().__init__(tool_input_guardrails=guardrails, **options)  # which refuses a malformed `require_approval`
+        super().__init__(**options)  # which refuses a malformed `require_approval`
         if isinstance(self._approval, dict) or callable(self._approval):
-            super().__init__(tool_input_guardrails=guardrails, **options | {"require_approval": self._needs_approval})
+            options["require_approval"] = self._needs_approval
+            super().__init__(**options)
         # The SDK's rules go by the name that the model calls, so they would miss a tool that is called through another.
         by_name = _asks_by_name(self._approval) if isinstance(self._approval, dict) else {}
         self._asks = {name for name, asks in by_name.items() if asks}
@@ -89,6 +92,8 @@ class Server(MCPServer):
             self._offered[run] = toolbox
         has_rules = self._needs_whole_list or (agent is not None and agent.mcp_config.get("tool_needs_approval"))
         tools = whole_list(toolbox) if has_rules else toolbox.offered
+        if agent is not None and agent.mcp_config.get("convert_schemas_to_strict"):
+            tools = [*map(_for_strict_conversion, tools)]
         # For a missing description the SDK sends an empty one, which some services refuse.
         return [official.Tool.model_validate({"description": tool.name} | tool.to_wire()) for tool in tools]
 
@@ -172,6 +177,24 @@ class Server(MCPServer):
             raise UserError(f"A group offers only tools. For {verb}, use Server(group.client(name))")
         ask = partial(getattr(client, verb), *args, **options)
         return (await (ask() if isinstance(client, Client) else in_thread(ask))).to_wire()
+
+
+def _for_strict_conversion(tool: types.Tool) -> types.Tool:
+    """The SDK makes strict even what OpenAI then refuses. It leaves alone only a schema that is open at the top."""
+    as_the_sdk_would = tool.model_copy(update={"input_schema": _all_required(tool.input_schema)})
+    [definition] = OpenAIChatTools(
+        [as_the_sdk_would], strict=True, budget=Budget(definitions=None, result=None)
+    ).definitions
+    function = definition["function"]
+    schema = function["parameters"] if function["strict"] else tool.input_schema | {"additionalProperties": True}
+    return tool.model_copy(update={"input_schema": schema})
+
+
+def _all_required(part: Any) -> Any:
+    if not isinstance(part, dict):
+        return part
+    required = {"required": [*part.get("required", ()), *part["properties"]]} if "properties" in part else {}
+    return map_subschemas(part, _all_required) | required
 
 
 def _cut_off(sign: str) -> ToolGuardrailFunctionOutput:

@@ -44,7 +44,7 @@ class Toolset(AbstractToolset[Any]):
     ) -> None:
         """`media` is as for `model_content`."""
         self._source = Source(client).within(budget, id)
-        self._searched = Budget(rank=budget and budget.rank)
+        self._searched = Budget(rank=budget.rank if budget else None)
         self._id = id
         self._media = media
 

@@ -27,6 +27,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from sansmcp import Client, MCPServer, types
 from sansmcp.frameworks import langchain, openai_agents, pydantic_ai as for_pydantic_ai
+from sansmcp.providers import Budget
 from sansmcp.server import Context
 from sansmcp.server.demo import COVER
 from sansmcp.testing import ScriptedServer
@@ -120,11 +121,12 @@ async def with_pydantic_ai(mock, client, **options):
     await pydantic_ai.Agent(model, toolsets=[toolset], model_settings={"max_tokens": MOST_TOKENS}).run("Go")
 
 
-async def with_openai_agents(mock, client, **options):
+async def with_openai_agents(mock, client, strict=False, **options):
     kind = agents.OpenAIChatCompletionsModel if mock.api == "chat" else agents.OpenAIResponsesModel
     async with AsyncOpenAI(**mock.access) as llm:
         settings, servers = agents.ModelSettings(max_tokens=MOST_TOKENS), [openai_agents.Server(client, **options)]
         agent = agents.Agent(name="test", model=kind("m", llm), model_settings=settings, mcp_servers=servers)
+        agent.mcp_config = {"convert_schemas_to_strict": strict}
         await agents.Runner.run(agent, "Go")
 
 
@@ -149,7 +151,9 @@ async def offered_by_the_rules(run, mock, server):
         await run(mock, client)
     offered = {}
     for name, description, schema, is_strict in definitions(mock.requests[0]):
-        assert description != "" and not is_strict
+        assert description != ""
+        if is_strict:
+            rules.check_strict(schema)
         if mock.api == "gemini" and run is not with_pydantic_ai:
             rules.check_plain(schema)
         else:
@@ -159,7 +163,7 @@ async def offered_by_the_rules(run, mock, server):
     return offered
 
 
-@every_back_end
+@pytest.mark.parametrize(("run", "api"), [*PAIRS, (partial(with_openai_agents, strict=True), "responses")])
 async def test_drawn_schemas_are_offered_by_the_providers_rules(run, api, mock):
     drawn = json.loads(Path(os.environ["DRAWN_SCHEMAS"]).read_text("utf-8"))
     for start in range(0, len(drawn), 25):  # few enough to be offered without a search
@@ -182,6 +186,17 @@ async def test_awkward_tools_are_offered_by_the_providers_rules(run, api, mock):
     offered = await offered_by_the_rules(run, mock, server)
     assert offered["free"].get("additionalProperties") is not False
     assert "17" in json.dumps(offered["numbers"]) and "integer" in json.dumps(offered["or_null"]).lower()
+
+
+@pytest.mark.parametrize("api", ["chat"])
+async def test_the_agents_sdk_makes_strict_only_what_can_be(mock):
+    arguments = {"link": {"type": "string", "format": "uri"}, "anything": {}}
+    server = ScriptedServer(tools=dict.fromkeys(arguments, ()))
+    for name, schema in arguments.items():
+        server.definitions[name] = {"inputSchema": {"type": "object", "properties": {"x": schema}}}
+    offered = await offered_by_the_rules(partial(with_openai_agents, strict=True), mock, server)
+    assert offered == {"link": {"type": "string", "description": '(format: "uri")'}, "anything": {}}
+    assert [bool(is_strict) for *_, is_strict in definitions(mock.requests[0])] == [True, False]
 
 
 @pytest.fixture
@@ -228,6 +243,18 @@ async def test_results_go_where_the_provider_takes_them(run, api, mock, server):
         assert [each["role"] for each in answers] == ["tool"] * 4
         assert all(isinstance(part, str) or part["type"] == "text" for each in answers for part in each["content"])
         assert ("left out" in json.dumps(answers[0])) == has_no_place
+
+
+@pytest.mark.parametrize(("run", "api"), [pair for pair in PAIRS if pair[0] in (with_middleware, with_openai_agents)])
+async def test_a_call_through_the_calling_tool(run, api, mock, server):
+    async with Client(server) as client:
+        await run(mock, client, budget=Budget(definitions=0))
+        [name] = [name for name, *_ in definitions(mock.requests.pop()) if name.startswith("call_tool")]
+        mock.calls = [(name, {"name": "save", "arguments": {"fields": {}}}), (name, {"name": "picture"})]
+        await run(mock, client, budget=Budget(definitions=0))
+    sent = json.dumps(mock.requests[1])
+    assert len(server.ran) == 1 and "Saved" in sent and '"name": "picture", "response"' not in sent
+    assert json.dumps(mock.requests[1] | {"tools": None}).count(name) >= 2  # the model is shown what it wrote
 
 
 @pytest.mark.parametrize("api", ["responses"])
