@@ -50,7 +50,7 @@ class GroupMethods:
     def __init__(self, group: ClientGroup, runtime: TaskRuntime) -> None:
         self._group, self._runtime = group, runtime
         self._start: list[BaseException | None] = []  # how entering the group has ended
-        self._waiting: set[Waker] = set()
+        self._waiting: dict[Waker, None] = {}  # in the order of their requests
         self._statuses: dict[str, ServerStatus] = {}
         self._listeners: dict[Tell, list[Change]] = {}  # each with the news of lists that it wants
 
@@ -144,11 +144,11 @@ class GroupMethods:
 
     async def _until_started(self) -> None:
         if not self._start:
-            self._waiting.add(waker := self._runtime.waker())
+            self._waiting[waker := self._runtime.waker()] = None
             try:
                 await waker.wait()
             finally:
-                self._waiting.remove(waker)
+                del self._waiting[waker]
         if self._start[0] is not None:
             raise self._start[0]
 

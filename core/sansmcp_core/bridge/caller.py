@@ -295,7 +295,9 @@ class Caller(Answering):
 
     def ask_untied(self, asking: Asking) -> None:
         """It is this client's, so any of its calls may carry it. A modern client can be asked only in one."""
-        calls = [call for call in self._calls() if call.request.method.takes_input]
+        if self.is_closed:
+            raise MCPError(INTERNAL_ERROR, "The client has gone")
+        calls = [call for call in [*self._upstream.held.values(), *self._calls()] if call.can_carry_questions]
         if self._is_initialized:
             self.ask(asking, calls[0].request if len(calls) == 1 and asking.question.kind != "roots" else None)
         elif calls:

@@ -63,9 +63,14 @@ class ForwardedCall(Job):
         self._ended: Call[Any] | None = None  # if the call finished while it was held
         self._timer: Timer | None = None  # for the next round, or the end of the hold
 
+    @property
+    def can_carry_questions(self) -> bool:
+        is_over = self._ended is not None or (self.client is None and self._state is None)
+        return self.request.method.takes_input and not is_over
+
     def cancel(self) -> None:
+        self._upstream.cancel(self._sent)  # first, or the tool would go on from the refusal of its questions
         self._let_go()
-        self._upstream.cancel(self._sent)
 
     def finished(self, call: Call[Any]) -> None:
         if self._state is not None:
@@ -94,8 +99,8 @@ class ForwardedCall(Job):
         if not request.method.takes_input:
             raise MCPError(INTERNAL_ERROR, f"A {request.revision} client cannot be asked during {request.method.name}")
         wire = request_for(asking.question, request.capabilities, request.revision, self._around.new_token)
-        if self._state is None and len(self._upstream.held) >= (limit := self._around.limits.max_held_calls):
-            raise MCPError(INTERNAL_ERROR, f"The bridge holds {limit} calls that wait for input (max_held_calls)")
+        if self._state is None and len(self._upstream.held) >= self._around.limits.max_held_calls:
+            raise self._no_room()
         self._asked += 1
         # A modern server's own key is kept, since a client may know it.
         key = asking.question.id if self._upstream.revision in MODERN else None
@@ -128,7 +133,8 @@ class ForwardedCall(Job):
         if client is None or not self._questions:
             return
         if len(held) >= limits.max_held_calls:  # others were held while this round was gathered
-            self._refuse_questions(f"The bridge holds {len(held)} calls that wait for input (max_held_calls)")
+            while self._questions:
+                self._upstream.answer(self._questions.popitem()[1][0], self._no_room())
             return
         self.client, self._state = None, self._around.new_token()
         held[self._state] = self
@@ -147,13 +153,13 @@ class ForwardedCall(Job):
     def _let_go(self) -> None:
         self._release()
         self.client = None
-        if self._questions:
-            self._refuse_questions("The client's call has ended")
+        questions, self._questions = self._questions, {}
+        for asking, _ in questions.values():
+            self._upstream.take_back(asking)
 
-    def _refuse_questions(self, why: str) -> None:
-        for asking, _ in list(self._questions.values()):
-            self._upstream.answer(asking, MCPError(INTERNAL_ERROR, why))
-        self._questions.clear()
+    def _no_room(self) -> MCPError:
+        limit = self._around.limits.max_held_calls
+        return MCPError(INTERNAL_ERROR, f"The bridge holds {limit} calls that wait for input (max_held_calls)")
 
 
 def _subject(request: OpenRequest) -> tuple[str, Json]:

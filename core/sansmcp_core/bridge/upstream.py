@@ -151,6 +151,15 @@ class Upstream:
         reply = answer_for(question, answer, asking.revision, self.revision or LATEST_LEGACY)
         self._port.emit(Reply(self._session, question, reply))
 
+    def take_back(self, asking: Asking) -> None:
+        """The call that carried the question has ended. If it was chosen at will, another may carry it."""
+        try:
+            if self._owner is None or asking.question.call is not None:
+                raise MCPError(INTERNAL_ERROR, "The client's call has ended")
+            self._owner.ask_untied(asking)
+        except MCPError as refusal:
+            self.answer(asking, refusal)
+
     def note_tools(self, page: Json) -> None:
         if self._owner is None and type(tools := page.get("tools")) is list:
             if len(self.input_schemas) > self._port.limits.max_known_tools:
