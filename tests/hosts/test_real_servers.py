@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 import pytest
 
-from sansmcp import ConnectError, HttpOptions, SyncClientGroup, TransportError, load_config
+from sansmcp import ConnectError, HttpOptions, StdioServerParameters, SyncClientGroup, TransportError, load_config
 from tests import referees
 
 
@@ -44,6 +44,15 @@ async def test_three_reference_servers_and_a_mistyped_command(make_group, tmp_pa
         template = (await group.list_resource_templates())[0].uri_template
         for uri in (await group.list_resources())[0].uri, template.format(resourceId=1):
             assert [each.uri for each in (await group.read_resource(uri)).contents] == [uri]
+
+
+def test_a_reference_servers_stored_tools_pass_the_gate_when_it_starts(tmp_path):
+    command, *args = referees.node("servers", "mcp-server-everything")
+    servers = {"everything": StdioServerParameters(command, [*args, "stdio"])}
+    for state in "ready", "idle":
+        with SyncClientGroup(servers, lazy=True, catalogue_folder=tmp_path, wait_seconds=100) as group:
+            assert group.servers["everything"].state == state and group.servers["everything"].instructions
+            assert "hello" in group.call_tool("everything__echo", {"message": "hello"}).text
 
 
 def test_a_files_urls_against_the_official_server(tmp_path):
