@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any
@@ -13,30 +13,28 @@ import click
 
 from sansmcp import MCPError, UsageError, load_config
 from sansmcp.serve import Bridge
-from sansmcp.serve.stdio import serve_stdio
 from sansmcp.server.stdio import interrupt_write
 
 from . import options, screen
 from .app import SIGNALLED
 from .connecting import ChosenServer, ConnectOptions
 from .failures import name_options
+from .serve_fronts import Front, FrontOptions, choose_front, front_options
 
-Front = Callable[[Bridge], Awaitable[object]]
 LAST_WRITE = 2.0  # seconds after a signal at which a write to standard output is given up
 
 
 @click.command()
 @options.target(required=False)
-def serve(target: str | None, settings: ConnectOptions) -> int:
-    """Offer a server on stdio, to a client of any revision.
+@front_options
+def serve(target: str | None, settings: ConnectOptions, front: FrontOptions) -> int:
+    """Offer a server on stdio or over HTTP, to a client of any revision.
 
     With --config and no TARGET, it offers all the servers of the file as one.
     """
     with ExitStack() as stack:
         bridge = _group(settings, stack) if target is None else _one_server(target, settings, stack)
-        if screen.is_interactive():
-            screen.say("The bridge is reading JSON-RPC here; Ctrl-D stops it. A host should start it as its server.")
-        return asyncio.run(_run(bridge, serve_stdio))
+        return asyncio.run(_run(bridge, choose_front(front, bridge, stack)))
 
 
 def _one_server(target: str, settings: ConnectOptions, stack: ExitStack) -> Bridge:
@@ -105,7 +103,8 @@ async def _run(bridge: Bridge, front: Front) -> int:
             await bridge.aclose()  # first, so that the front can still tell its clients why their calls have ended
             serving.cancel()
             with suppress(asyncio.CancelledError):
-                await serving
+                if (status := await serving) is not None:
+                    return status
     return SIGNALLED + signals[0] if signals else 0
 
 

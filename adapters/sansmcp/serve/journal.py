@@ -1,0 +1,100 @@
+"""What has happened under `--faults`: which calls have arrived, and how far the schedule has got.
+
+On stdio a fault may end the process, and the host then starts another. So there the journal is a file, of JSON lines.
+The first has the `version`, the `schedule` and when it `began`. Each of the others is an `event` or a `call`.
+"""
+
+import json
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from attrs import asdict
+from platformdirs import user_cache_path
+
+from sansmcp_core import UsageError
+from sansmcp_core.protocol.jsonrpc import quote
+from sansmcp_core.server.http.reading import member, request_id
+from sansmcp_core.testing.faults import Fault
+from sansmcp_core.testing.live import Counted
+
+VERSION = 1
+FORGOTTEN_AFTER = 900.0  # seconds; by then the number of a host's process may be another's
+
+
+def usual_path() -> Path:
+    """The same for each start of this command line by one host. Those of hosts that have gone quiet are removed."""
+    folder = user_cache_path("sansmcp", ensure_exists=True) / "faults"
+    folder.mkdir(exist_ok=True)
+    for path in folder.glob("*.jsonl"):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > FORGOTTEN_AFTER:
+                path.unlink()
+    return folder / f"{os.getppid()}-{_digest(sys.argv[1:])}.jsonl"
+
+
+def _digest(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+class Journal:
+    """It holds no arguments, which may be secrets: only a digest, to tell equal calls by."""
+
+    def __init__(self, schedule: Sequence[Fault], path: Path | None = None) -> None:
+        self.earlier: list[Counted] = []
+        self.elapsed = 0.0
+        self._path = path
+        self._arrivals: dict[str, list[dict[str, Any]]] = defaultdict(list)  # by digest
+        if path is not None and path.exists() and path.stat().st_size:
+            self._load(path, repr(schedule))
+        else:
+            self._append({"version": VERSION, "schedule": repr(schedule), "began": time.time()})
+
+    def note_event(self, counted: Counted) -> None:
+        self._append(asdict(counted))
+
+    def note_message(self, message: Any) -> None:
+        """A later input round is not the same call again, unless it brings the same answers."""
+        for each in message if type(message) is list else [message]:
+            if request_id(each) is not None and each["method"] == "tools/call":
+                parts = [member(each, "params", key) or None for key in ("arguments", "requestState", "inputResponses")]
+                digest = _digest([name := member(each, "params", "name"), *parts])
+                entry = {"call": digest, "tool": name, "id": each["id"], "repeat": digest in self._arrivals}
+                self._arrivals[digest].append(entry)
+                self._append(entry)
+
+    def repeats(self) -> Iterator[str]:
+        for entries in self._arrivals.values():
+            if len(entries) > 1:
+                times = "twice" if len(entries) == 2 else f"{len(entries)} times"
+                ids = quote([entry["id"] for entry in entries])
+                yield f"{quote(entries[0]['tool'])} arrived {times} with the same arguments, under the ids {ids}"
+
+    def summary(self) -> str:
+        return f"Tool calls: {sum(map(len, self._arrivals.values()))}. Arrived twice: {len(list(self.repeats()))}"
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        if self._path is not None:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(entry) + "\n")
+
+    def _load(self, path: Path, schedule: str) -> None:
+        try:
+            head, *entries = map(json.loads, path.read_bytes().splitlines())
+            is_ours = (head["version"], head["schedule"]) == (VERSION, schedule)
+            self.elapsed = max(time.time() - head["began"], 1e-6)
+            for entry in entries:
+                if "call" in entry:
+                    self._arrivals[entry["call"]].append(entry)
+                else:
+                    self.earlier.append(Counted(**entry))
+        except (ValueError, LookupError, TypeError):
+            is_ours = False
+        if not is_ours:
+            raise UsageError(f"{path} is not a journal of this schedule: remove it, or name another file")
