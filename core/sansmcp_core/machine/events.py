@@ -149,7 +149,7 @@ class Supervised:
     """News for a `Supervisor.run` call. The lists are the latest; those of a failed server are empty."""
 
     call: Call[Any]
-    state: Literal["ready", "reconnecting", "failed"]
+    state: Literal["idle", "ready", "reconnecting", "failed"]  # only a `LazySupervisor` has the first
     error: Exception | None
     tools: tuple[Tool, ...] = field(repr=lambda tools: f"<{len(tools)}>")
     prompts: tuple[Prompt, ...] = field(default=(), repr=False)  # this and the next two need `Supervisor.follow`
