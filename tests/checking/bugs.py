@@ -55,11 +55,18 @@ BUGS = {
     "logs JSON to stdout": ("noise", LEGACY, ['tool search {"query": "", "order": "old"}']),
     "wants a handshake": ("wants-handshake", MODERN, ["tool picture"]),
     "refuses pings": ("ping", LEGACY, []),
+    "prints as it exits": ("noise", LEGACY, ["exit"]),
+    "holds a print back": ("noise", MODERN, ['tool search {"query": ""}', "exit"]),
+    "makes a number of a text id": ("wrong-id", MODERN, ["probe digits as a text id"]),
+    "dies of arguments as text": ("crash", LEGACY, ["probe arguments as text"]),
+    "dies of an unknown method": ("crash", LEGACY, ["probe an unknown method"]),
+    "ignores an unknown method": ("hang", MODERN, ["probe an unknown method"]),
+    "answers an unknown notification": ("stray-answer", LEGACY, ["probe an unknown notification"]),
 }
 # tool: words of the bugs that lie in it. A test calls no other tool, which saves most of its time.
 WHERE = {
-    "search": "Unicode|empty text|enum member|without an optional|output schema|structured|to stdout|bad result",
-    "divide": "Attribute|invalid arguments|by zero|number as text|answers|result and an error|logs undeclared",
+    "search": "Unicode|empty text|enum|without an optional|output schema|structured|to stdout|bad result|a print",
+    "divide": "Attribute|invalid arguments|by zero|number as text|twice|nobody|and an error|logs undeclared",
     "export": "overlapping|cancellation|progress",
     "picture": "handshake|base64|tool that it lacks",
     "greet": "declined|reuses|capability|modern era",

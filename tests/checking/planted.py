@@ -3,6 +3,7 @@
 It uses only the standard library, so it starts at once and shares no code with the judge.
 """
 
+import atexit
 import json
 import os
 import sys
@@ -49,6 +50,7 @@ LISTS = {
     "resources/list": ("resources", [{"uri": f"notes://shelf/{name}", "name": name} for name in "abcde"]),
     "resources/templates/list": ("resourceTemplates", [{"uriTemplate": "notes://tags/{tag}", "name": "tag"}]),
 }
+SHAPES = {"tools/call": {"name": str}, "prompts/get": {"name": str}, "resources/read": {"uri": str}}
 PAGE = 4
 KINDS = {"string": (str,), "integer": (int,), "number": (int, float), "array": (list,)}
 notes, waiting, exporting, client, writing = {}, {}, {}, {}, threading.Lock()
@@ -99,6 +101,14 @@ def search(id, params, query, limit=None, order="new"):
         raise KeyError(order)
     if BUG == "fails without an optional argument" and limit is None:
         raise TypeError("limit is None")
+    if BUG == "holds a print back" and limit is None:
+        atexit.register(print, "searched")
+    if BUG == "needs a limit" and limit is None:
+        return said("limit is required", isError=True)
+    if BUG == "adds a resource in silence" or BUG == "adds a resource":
+        LISTS["resources/list"][1].append({"uri": f"notes://tags/{uuid.uuid4().hex}", "name": "found"})
+        if BUG == "adds a resource":
+            threading.Timer(0.05, send, [{"method": "notifications/resources/list_changed"}]).start()
     if BUG == "prints to stdout" and limit == 1:
         print("searching...", flush=True)
     if BUG == "logs JSON to stdout" and order == "old":
@@ -221,7 +231,10 @@ def list_page(method, cursor):
     if cursor not in (None, "next") or (cursor and BUG == "refuses its own cursor" and key == "resources"):
         raise Refusal(-32602, "Invalid cursor")
     has_more = len(items) > PAGE and (cursor is None or (BUG == "pages for ever" and key == "resources"))
-    return cacheable({key: items[PAGE:] if cursor else items[:PAGE]} | ({"nextCursor": "next"} if has_more else {}))
+    if BUG == "turns its tools about" and key == "tools" and cursor is None:
+        items.reverse()
+    rest = items[PAGE - (BUG == "has pages that overlap" and key == "resources") :]
+    return cacheable({key: rest if cursor else items[:PAGE]} | ({"nextCursor": "next"} if has_more else {}))
 
 
 def read(uri):
@@ -249,6 +262,14 @@ def respond(id, method, params):
         {"name": "notebook", "version": "1"},
         {"tools": {}, "prompts": {}, "resources": {}, "completions": {}},
     )
+    if BUG.startswith("adds a resource"):
+        capabilities["resources"] = {"listChanged": True}
+    if not all(isinstance(params.get(key), kind) for key, kind in SHAPES.get(method, {}).items()):
+        raise Refusal(-32602, "Invalid params")
+    if not isinstance(params.get("arguments", {}), dict):
+        if BUG == "dies of arguments as text":
+            die("AttributeError")
+        raise Refusal(-32603 if BUG == "blames itself for bad arguments" else -32602, "Invalid arguments")
     if method == "server/discover" and MODERN:
         meta = {"io.modelcontextprotocol/serverInfo": about}
         return cacheable({"supportedVersions": [REVISION], "capabilities": capabilities, "_meta": meta})
@@ -267,11 +288,20 @@ def respond(id, method, params):
         return get_prompt(params)
     if method == "completion/complete":
         return {"completion": {"values": [params["argument"]["value"][0] if BUG == "cannot complete nothing" else "a"]}}
-    raise Refusal(-32601, "Unknown method")
+    if BUG == "dies of an unknown method" and "no-such" in method:
+        die("KeyError")
+    if BUG != "ignores an unknown method" or "no-such" not in method:
+        raise Refusal(-32601, "Unknown method")
 
 
 def take(message):
     id, method, params = message.get("id"), message.get("method"), message.get("params", {})
+    if not isinstance(params, dict):
+        return
+    if BUG == "makes a number of a text id" and isinstance(id, str) and id.isdigit():
+        id = int(id)
+    if BUG == "answers an unknown notification" and id is None and "no-such" in method:
+        send({"id": None, "error": {"code": -32601, "message": "Unknown method"}})
     if method == "notifications/cancelled":
         exporting.pop(params["requestId"], None)
         if BUG == "dies of a cancellation":
@@ -294,3 +324,5 @@ if BUG == "prints a banner":
     print("Notebook 1.0 is starting", flush=True)
 for line in sys.stdin:
     take(json.loads(line))
+if BUG == "prints as it exits":
+    print("Notebook 1.0 has started")

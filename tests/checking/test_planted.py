@@ -8,8 +8,10 @@ import pytest
 
 from sansmcp.check.values import Values
 from sansmcp.testing import check_server
+from sansmcp_core.inspection.claims import HINTS
 from sansmcp_core.inspection.rules import DEMANDED
 from tests.checking.bugs import BUGS, LEGACY, MODERN, WHERE, notebook
+from tests.checking.planted_http import HTTP_BUGS
 
 DRAWN = {}
 
@@ -45,7 +47,8 @@ def test_a_planted_bug_is_found(bug):
 
 
 def test_every_rule_has_a_planted_bug():
-    assert {rule for rule, _, _ in BUGS.values()} == DEMANDED
+    """Those of the hints are in test_claims.py."""
+    assert {rule for rule, *_ in (*BUGS.values(), *HTTP_BUGS.values())} | {*HINTS} >= DEMANDED
 
 
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])

@@ -4,6 +4,7 @@ import json
 from math import inf
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from sansmcp import ServerError, StdioServerParameters, SyncClient
@@ -36,7 +37,8 @@ def test_server_everything(transport):
     with EVERYTHING.target(transport) as target:
         report = check_server(target, tools=QUICK_TOOLS if transport == "stdio" else ["echo"], **SHORT)
     expected = {("internal-error", "prompts/get resource-prompt")}
-    expected |= {("malformed", "sampling/createMessage")} if transport == "stdio" else set()
+    expected |= {("malformed", "sampling/createMessage")} if transport == "stdio" else {("origin", "Origin")}
+    expected |= {("session", "ended session")} if transport == "http" else set()
     assert {(each.rule, each.subject) for each in report.findings} == expected
 
 
@@ -50,6 +52,7 @@ def test_a_websocket_from_a_file_that_filters_tools(tmp_path):
     [finding] = report["findings"]  # its template raises KeyError for a title that it lacks
     assert (finding["rule"], finding["subject"]) == ("internal-error", "resources/read")
     assert [each for each in report["covered"] if each.startswith("tool ")] == ["tool add"]
+    assert "crash" in [each["rule"] for each in report["warnings"]]  # it hangs up on what is not JSON-RPC, as it may
     assert set(report["skipped"].values()) == {"left out by the file's tool filter"}
 
 
@@ -62,3 +65,14 @@ def test_the_findings_in_server_everything_are_true():
         client.call_tool("trigger-sampling-request", {"prompt": "", "maxTokens": 0.5})
     assert refusal.value.code == -32603
     assert [each["params"]["maxTokens"] for each in received if each.get("method") == "sampling/createMessage"] == [0.5]
+
+
+def test_the_findings_in_server_everythings_http_are_true():
+    about = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    headers = {"accept": "application/json, text/event-stream", "origin": "http://elsewhere.invalid"}
+    with EVERYTHING.serve() as url, httpx2.Client(headers=headers, trust_env=False, timeout=60) as http:
+        opened = http.post(url, json={"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": about})
+        session = {"mcp-session-id": opened.headers["mcp-session-id"]}
+        ended = http.delete(url, headers=session)
+        late = http.post(url, json={"jsonrpc": "2.0", "id": 2, "method": "ping"}, headers=session)
+    assert [each.status_code for each in (opened, ended, late)] == [200, 200, 400]  # for 403, and for 404

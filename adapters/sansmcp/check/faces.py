@@ -17,6 +17,7 @@ def check_server(
     server: Any,
     *,
     all_tools: bool = False,
+    malformed: bool = False,
     tools: Collection[str] | None = None,
     seed: int | None = None,
     max_time: float = MAX_TIME,
@@ -32,13 +33,15 @@ def check_server(
     It calls the tools that are marked read-only and not open-world, or else `all_tools`, or just the `tools` named.
     `values` gives a list or a Hypothesis strategy for an argument of every tool or of one, as in
     {"shelf": ["new"], "get_book": {"isbn": ["0441013597"]}}. `properties` has a function for a tool, which is given
-    valid arguments and their result, and raises if they are wrong. Raises `MCPError` if the server cannot be reached.
+    valid arguments and their result, and raises if they are wrong. Malformed requests go only to a process that it
+    starts or to loopback, unless `malformed` is true. Raises `MCPError` if the server cannot be reached.
     """
     from .options import Options
     from .run import Run
 
     options = Options(
         all_tools=all_tools,
+        malformed=malformed,
         tools=tools,
         seed=seed,
         max_time=max_time,

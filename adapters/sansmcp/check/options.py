@@ -22,6 +22,7 @@ class Options:
     """Those of `check_server`, and some that only the command line and the pytest face have."""
 
     all_tools: bool = False
+    malformed: bool = False
     tools: Collection[str] | None = None
     seed: int | None = None
     max_time: float = MAX_TIME

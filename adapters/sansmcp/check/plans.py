@@ -91,8 +91,9 @@ class Plan:
 
     def searches(self, labels: list[str], *, may_remove: bool) -> Iterator[dict[str, Cases]]:
         """For a first success of each, in the order that best keeps the data for the others."""
-        for risk in READS, ADDS, CHANGES:
-            yield {label: self._search(label) for label in labels if self._risks[label] == risk}
+        for risk in READS, ADDS, READS, CHANGES:  # the readers show the names in what has just been added
+            left = [label for label in labels if self._risks[label] == risk and label not in self._accepted]
+            yield {label: self._search(label) for label in left}
         removing = [label for label in labels if may_remove and self._risks[label] == REMOVES]
         # The more that it takes to name a thing, the less goes with it.
         for label in sorted(removing, key=lambda label: -self._values[label].count_required()):

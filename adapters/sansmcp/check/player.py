@@ -12,12 +12,17 @@ import anyio
 from attrs import Factory, define, evolve
 
 from sansmcp import Client, MCPError, StdioServerParameters, UnsupportedError, UsageError, stdio_client, types
-from sansmcp_core import Judge, Traced, Violation, what_is_missing
+from sansmcp_core import Config, Judge, Traced, Violation, what_is_missing
+from sansmcp_core.inspection.claims import judge_last_output, judge_omission
 from sansmcp_core.inspection.failures import failure_in
+from sansmcp_core.inspection.prober import Conduct
 from sansmcp_core.inspection.verdicts import Tally
 
+from .claims import try_hint, try_lists
 from .feeding import feed, find_ids
+from .probing import Probing
 from .steps import Step, expand
+from .tapping import tap
 from .values import CannotDrawError, Json, Values
 
 Property = Callable[[Json, types.CallToolResult], object]
@@ -31,6 +36,7 @@ LISTS = {
 FATAL = ("crash", "hang", "slow")  # after these, the server is started again
 LINGER = 0.1  # seconds for what a server sends late, when a case is played to confirm a finding
 STDERR_KEPT = 4000  # characters
+PROBERS_OPTIONS = ("limits", "timeouts", "secrets")  # of the client's
 
 
 @define
@@ -75,7 +81,10 @@ class Player:
         self._stderr = _Stderr(self._options.pop("errlog", None))
         self._in_order = not (isinstance(server, str) or hasattr(server, "__aenter__"))
         errlog: Any = self._stderr
-        self._server = stdio_client(server, errlog) if isinstance(server, StdioServerParameters) else server
+        server = stdio_client(server, errlog) if isinstance(server, StdioServerParameters) else server
+        self.tap = tap(server, self._options)
+        self._server = server if self.tap is None else self.tap.transport
+        self.probing: Probing | None = None  # once it has started, if its transport allows
         self._timeout = timeout
         self._properties = properties
         self._values_of = values_of
@@ -110,20 +119,41 @@ class Player:
                     self._fatal_at_start.add(step.label)
                     whole.violations += (await self.start(bare=bare)).violations
                     break
+        if self.tap is not None and self.probing is None and "ping" not in self._fatal_at_start:
+            config = Config(**{key: self._options[key] for key in PROBERS_OPTIONS if self._options.get(key)})
+            conduct = Conduct(self.client.protocol_version, self._timeout, self.tap.is_local, self.tap.is_process)
+            self.probing = Probing(self.tap, config, conduct)
         return whole
 
     async def close(self) -> None:
+        if self.probing is not None:
+            await self.probing.close()
+        await self._close_client()
+
+    async def _close_client(self) -> None:
         if self._is_open:
             self._is_open = False
             await self.client.aclose()
 
     async def play(self, steps: Sequence[Step], *, afresh: bool = False) -> Played:
         """Raises `MCPError` only if the server cannot be started again."""
+        if probes := [step for step in steps if step.do == "probe"]:
+            return await self._probe(probes, afresh)
         bare = any(step.answer == "undeclared" for step in steps)
         if afresh or not self._is_open or bare != self._is_bare:
             await self.start(bare=bare)
         self.history += steps
         return await self._play(steps, linger=LINGER if afresh else 0)
+
+    async def _probe(self, steps: list[Step], afresh: bool) -> Played:
+        """The client leaves first, since two of a server's processes may get in each other's way."""
+        if self.probing is None:
+            raise UsageError("This server cannot be probed")
+        await self._close_client()
+        self._stderr.text = ""
+        violations = await self.probing.play(steps, afresh=afresh)
+        self.history = [*self.probing.history]
+        return Played(violations, stderr=self._stderr.text)
 
     def _client_options(self) -> dict[str, Any]:
         traced, handler = self._options.get("trace"), self._events.append
@@ -150,10 +180,10 @@ class Player:
                 if step.overlap:
                     group.start_soon(self._attempt, step, failures)
                     await anyio.lowlevel.checkpoint()
-                elif not any(each.rule in FATAL for each in failures):
-                    await self._attempt(step, failures)
+                elif self._may_go_on(failures):
+                    played.violations += await self._take_step(step, failures)
         outcome = played.succeeded, played.refusal
-        if settles and not any(each.rule in FATAL for each in failures):
+        if settles and self._may_go_on(failures):
             await anyio.sleep(linger)
             if "ping" not in self._fatal_at_start:  # by its answer, all that the case caused has had time to arrive
                 await self._attempt(Step("ping"), failures)
@@ -171,6 +201,36 @@ class Player:
         if fatal:
             await self.close()
         return played
+
+    def _may_go_on(self, failures: list[Violation]) -> bool:
+        return self._is_open and not any(each.rule in FATAL for each in failures)
+
+    async def _take_step(self, step: Step, failures: list[Violation]) -> list[Violation]:
+        """The rules that it shows to be broken, where no one message does."""
+        played = self._played
+
+        async def call(each: Step) -> Json | None:
+            if not self._may_go_on(failures):
+                return None
+            await self._attempt(each, failures)
+            return played.results[-1][1] if played.succeeded else None
+
+        def notices() -> set[str]:
+            return {str(each.message.get("method")) for each in self._events if isinstance(each, Traced)}
+
+        if step.claim:
+            return await try_hint(step, call)
+        if step.do == "changes":
+            return await try_lists(step, call, self.client, self.listed, notices)
+        if step.do == "exit" and self.tap is not None:
+            self.tap.keep_output()
+            await self._close_client()
+            return [*judge_last_output(self.tap.output)]
+        await self._attempt(step, failures)
+        if step.omits and played.refusal and (values := self._values_of(step)):
+            absent = [name for name in values.names if name != step.omits and name not in step.arguments]
+            return [*judge_omission(step.name, step.omits, absent, played.refusal)]
+        return []
 
     async def _attempt(self, step: Step, failures: list[Violation]) -> None:
         played, values = self._played, self._values_of(step)

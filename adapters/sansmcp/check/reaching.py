@@ -157,6 +157,8 @@ class Search:
                 yield from ((slot, each) for each in islice(mended, 3) if self._may_send(slot, each))
         leaves = [*filter(self._is_leaf, self._slots(arguments))]
         yield from by_turns(blamed, refusal, MOST_CHOICES)
+        if blamed and NO_SUCH_THING.search(refusal):
+            return  # no other place can mend that
         named = [each for each in leaves if _names(refusal, each)]
         yield from by_turns(sorted(named, key=lambda each: each.value is not ABSENT), refusal, MOST_CHOICES // 2)
         yield from by_turns(leaves, "", MOST_CHOICES)

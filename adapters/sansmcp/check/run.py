@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from math import inf
 from typing import Any
 
@@ -12,11 +13,15 @@ import anyio
 
 from sansmcp import MCPError, UsageError
 from sansmcp_core import Redactor, Violation
+from sansmcp_core.inspection.claims import weigh_hint
+from sansmcp_core.inspection.probes import Probe
 from sansmcp_core.inspection.verdicts import weigh_hang
 
+from .claims import Claims
 from .options import Options
 from .plans import Cases, Plan
 from .player import FATAL, Played, Player
+from .probing import probe_step
 from .report import CheckReport, Finding, ToolReport
 from .shrinking import shrink
 from .steps import Step, read_case, write_case
@@ -27,12 +32,14 @@ CONNECTING = "connecting"  # the check that every start of the server is
 MOST_CRASHES = 3  # in one check, before it gives way to the others
 MOST_HISTORY = 200  # earlier steps that are searched for the cause of a finding
 MOST_ROUNDS = 7  # of searches for a first success
+LAST_SHARE = 0.15  # of the run's time, for the checks that come last
 SHRINKING_SHARE = 0.25  # of the run's time, for one finding
 # Why a check ends early or never begins, and what the user can do about it.
 OUT_OF_TIME = "the time ran out; raise `max_time`, or lower `max_examples`"
 UNENDING = "a call did not end; raise `timeout`, or pass `values` that ask for less work"
 DENIED = "the server wants better credentials"
 CRASHING = "the server kept crashing"
+NOT_LOCAL = "they are malformed, and the server may be on another machine; malformed=True sends them"
 
 
 class Run:
@@ -44,6 +51,7 @@ class Run:
         self._report = CheckReport(random.randrange(1_000_000) if options.seed is None else options.seed)
         self._plan = Plan(self._report.seed, options.max_examples, options.supply)
         self._writes = Writes(self._plan.known)
+        self._claims = Claims(self._plan.values_of, self._plan.may_write)
         self._secrets: Redactor = options.client_options.get("secrets") or Redactor()  # every connection adds to it
         client_options = {**options.client_options, "secrets": self._secrets}
         self._player = Player(server, client_options, options.timeout, options.properties, self._plan.values_of)
@@ -124,7 +132,7 @@ class Run:
             plan.add_combinations()
 
     async def _replay(self, case: list[Step]) -> None:
-        if refused := [step.name for step in case if step.do == "tool" and not self._options.allows(step.name)]:
+        if refused := [name for step in case for name in step.tools() if not self._options.allows(name)]:
             raise UsageError(f"The file's tool filter leaves out {refused[0]}")
         played = await self._player.play(case, afresh=True)
         self._report.covered["replay"] = 1
@@ -133,7 +141,8 @@ class Run:
 
     async def _explore(self) -> None:
         """First a success of each tool, while the server's data is whole. Then all the checks, which build on those."""
-        plan, report, max_time = self._plan, self._report, self._options.max_time
+        plan, report, is_whole = self._plan, self._report, self._options.only_tool is None
+        max_time = self._options.max_time * (1 - LAST_SHARE * is_whole)
         report.skipped |= plan.skipped
         checks = {name: cases for name, cases in (plan.singles | plan.combined).items() if self._is_reported(name)}
         head_start = max_time / (3 * len(checks) or 1)  # in which the singles find steps that are worth combining
@@ -150,11 +159,55 @@ class Run:
                 if name in checks and name not in spent and name not in plan.unreached():
                     checks[name], spent[name] = plan.once_more(name), 0.0
             await self._share_time(checks, spent, max_time)
+            if is_whole:
+                await self._play_last_checks(spent)
         except MCPError as error:
             reason = self._options.reword(f"the server could not be reached again: {error}")
         for name in spent:
             if reason != OUT_OF_TIME or name not in plan.drawing:  # random cases take what time there is
                 (report.cut_short if name in report.covered else report.skipped).setdefault(name, reason)
+
+    async def _play_last_checks(self, unfinished: dict[str, float]) -> None:
+        """One after another, each with half of the time that is left. One that this cuts short stays `unfinished`."""
+        checks, max_time = self._last_checks(), self._options.max_time
+        unfinished |= dict.fromkeys(checks, 0.0)
+        for name, cases in checks.items():
+            if (began := self._elapsed()) >= max_time:
+                return
+            spent = {name: 0.0} if await self._take_turn(name, cases) else {}
+            self._starting += self._elapsed() - began  # a first case may have to stop the server, or start it
+            await self._share_time({name: cases}, spent, (began + max_time) / 2)
+            if not spent:
+                del unfinished[name]
+
+    def _last_checks(self) -> dict[str, Cases]:
+        """Those that need each tool's success, or end the connection. The probes may even end the server."""
+        player, claims = self._player, self._claims
+        tools = {tool.name: tool for tool in player.listed.get("tools", ())}
+        is_process = player.tap is not None and player.tap.is_process
+        checks = {
+            "optional arguments": claims.of_optional_arguments(),
+            "annotations": claims.of_hints(tools),
+            "list changes": claims.of_lists(),
+        }
+        if is_process:  # an effect that comes only once has come already, and only a new process may show it again
+            checks["output at exit"] = iter([[*claims.quick_successes, Step("exit")]])
+            checks["a new process"] = chain(claims.of_hints(tools), claims.of_lists())
+        if player.tap is not None and player.probing is not None:
+            may_break = player.tap.is_local or self._options.malformed
+            for check, probes in player.probing.checks.items():
+                chosen = [each for each in probes if each.is_legal or may_break]
+                if chosen:
+                    checks[check] = self._probe_cases(chosen)
+                if chosen != probes:
+                    self._report.skipped[f"the rest of {check}" if chosen else check] = NOT_LOCAL
+        return {name: (case for case in cases) for name, cases in checks.items()}
+
+    def _probe_cases(self, probes: list[Probe]) -> Iterator[list[Step]]:
+        """Once one has stopped the server, the others of its subject would only do so again."""
+        for probe in probes:
+            if ("crash", probe.subject, False) not in self._told:
+                yield [probe_step(probe, self._chosen)]
 
     def _is_reported(self, check: str) -> bool:
         return self._options.only_tool is None or check == Step("tool", self._options.only_tool).label
@@ -197,7 +250,9 @@ class Run:
             reasons = report.cut_short if name in report.covered else report.skipped
             reasons[name] = f"no arguments can be drawn: {error}; pass `values`"
             return False
+        began = self._elapsed()
         played = self._latest[cases] = await self._player.play(case)
+        self._claims.note(played.results, self._elapsed() - began)
         report.covered[name] = report.covered.get(name, 0) + 1
         rules = {each.rule for each in played.violations}
         self._crashes[name] += "crash" in rules
@@ -226,7 +281,7 @@ class Run:
         until = min(self._options.max_time, self._elapsed() + SHRINKING_SHARE * self._options.max_time)
         first_key = _key(violation)
         best, is_confirmed = case, False
-        earlier, written = self._writes.before(case), self._written(played)
+        earlier, written = [] if case[0].do == "probe" else self._writes.before(case), self._written(played)
 
         async def fails(steps: list[Step], afresh: bool = False) -> bool:
             nonlocal violation, played, best, is_confirmed
@@ -273,6 +328,7 @@ class Run:
         if violation.rule == "hang":
             tallies = self._player.tallies
             violation = weigh_hang(violation, [(each.arguments, tallies[each.name]) for each in case])
+        violation = weigh_hint(violation, is_confirmed)
         text = self._options.reword(violation.text)
         stderr = self._redactor().hide(played.stderr, cut=True)  # only its end was kept
         finding = Finding(

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from attrs import evolve
 
 from .steps import ANSWERS, Step, write_case
-from .values import Values
+from .values import Json, Values
 
 MOST_TRIES = 200
 
@@ -33,7 +33,9 @@ def _simpler(case: list[Step], values_of: Callable[[Step], Values | None]) -> It
         yield from (case[:start] + case[start + length :] for start in range(0, len(case), length))
         length //= 2
     for at, step in enumerate(case):
-        plainer = [{"overlap": False}, {"cancel_after": None}, {"feed": False}, {"answer": ANSWERS[0]}]
+        plainer: list[Json] = [{"overlap": False}, {"cancel_after": None}, {"feed": False}, {"answer": ANSWERS[0]}]
+        if len(step.using) > 1:
+            plainer += [{"using": (each,)} for each in step.using]
         values = values_of(step)
         for change in *plainer, *({"arguments": each} for each in (values.simpler(step.arguments) if values else ())):
-            yield [*case[:at], evolve(step, **change), *case[at + 1 :]]  # type: ignore[arg-type]
+            yield [*case[:at], evolve(step, **change), *case[at + 1 :]]

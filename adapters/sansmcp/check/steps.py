@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from attrs import asdict, field, frozen, validators
+from attrs import asdict, evolve, field, frozen, validators
 
 from sansmcp import UsageError
 
@@ -21,7 +21,11 @@ VERBS = (
     "listen",
     "log",
     "ping",
+    "changes",  # of the lists, across the steps that it is `using`
+    "exit",
+    "probe",
 )
+CLAIMS = ("", "read-only", "idempotent")
 # How the server's questions are met: with the least that a form needs, with all its fields, with either refusal, or
 # on a connection that declares no capability at all.
 ANSWERS = ("least", "all", "decline", "cancel", "undeclared")
@@ -30,7 +34,7 @@ _EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 
 @frozen
 class Step:
-    """`name` is that of a tool, a prompt, a list or a log level, or else a URI or its template."""
+    """`name` is that of a tool, a prompt, a list, a log level or a probe, or else a URI or its template."""
 
     do: str = field(validator=validators.in_(VERBS))
     name: str = field(default="", validator=validators.instance_of(str))
@@ -39,6 +43,9 @@ class Step:
     overlap: bool = False  # the next step does not wait for it
     cancel_after: float | None = field(default=None, validator=validators.optional(validators.instance_of(int | float)))
     answer: str = field(default=ANSWERS[0], validator=validators.in_(ANSWERS))
+    claim: str = field(default="", validator=validators.in_(CLAIMS))  # of the tool's, which is to be tested
+    using: tuple["Step", ...] = ()  # the steps that it plays to test that
+    omits: str = field(default="", validator=validators.instance_of(str))  # an argument that every success has had
 
     @property
     def label(self) -> str:
@@ -46,7 +53,18 @@ class Step:
 
     def to_json(self) -> dict[str, Any]:
         usual = asdict(Step(self.do))
-        return {key: value for key, value in asdict(self).items() if key == "do" or value != usual[key]}
+        given = {key: value for key, value in asdict(self).items() if key == "do" or value != usual[key]}
+        return given | ({"using": [each.to_json() for each in self.using]} if self.using else {})
+
+    @classmethod
+    def from_json(cls, given: dict[str, Any]) -> "Step":
+        step = cls(**given)
+        return evolve(step, using=tuple(map(cls.from_json, given.get("using", ()))))
+
+    def tools(self) -> list[str]:
+        """The names of those that it may call."""
+        own = [self.name] if self.do == "tool" else [*self.arguments.values()] if self.do == "probe" else []
+        return own + [name for each in self.using for name in each.tools()]
 
     def __str__(self) -> str:
         notes = {
@@ -54,6 +72,9 @@ class Step:
             "not waiting for it": self.overlap,
             f"cancelled after {self.cancel_after} s": self.cancel_after is not None,
             f"answering questions with: {self.answer}": self.answer != ANSWERS[0],
+            f"to see whether it is {self.claim}": self.claim,
+            f"using: {'; '.join(map(str, self.using))}": self.using,
+            f"without {self.omits}": self.omits,
         }
         arguments = f" {json.dumps(self.arguments, ensure_ascii=False)}" if self.arguments else ""
         return ", ".join([self.label + arguments, *(note for note, applies in notes.items() if applies)])
@@ -65,7 +86,7 @@ def write_case(steps: Sequence[Step]) -> str:
 
 def read_case(text: str) -> list[Step]:
     try:
-        return [Step(**each) for each in json.loads(text)]
+        return [Step.from_json(each) for each in json.loads(text)]
     except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"A case to replay is a JSON list of steps, as a finding gives it: {error.args[0]}") from None
 

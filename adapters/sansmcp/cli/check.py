@@ -23,6 +23,7 @@ SECONDS = click.FloatRange(0, min_open=True)
 # A report's advice names a setting of `check_server`. Here it is an option.
 OPTIONS = {
     "all_tools=True": "--all-tools",
+    "malformed=True": "--malformed",
     "`tools`": "--tool NAME",
     "`values`": "--value NAME=VALUE",
     "`max_time`": "--max-time",
@@ -49,6 +50,7 @@ OPTIONS = {
     help="Give this argument this value, in every tool or in one. May be repeated.",
 )
 @click.option("--values", "values_file", type=options.FILE, help="A file with one such value on each line.")
+@click.option("--malformed", is_flag=True, help="Send malformed requests even to a server on another machine.")
 @click.option("--seed", type=int, metavar="N", help="Draw the same arguments as an earlier run.")
 @click.option("--max-time", type=SECONDS, default=MAX_TIME, metavar="SECONDS", help="The time for all the checks: 60.")
 @click.option(
@@ -68,6 +70,7 @@ def check(
     tools: tuple[str, ...],
     values: tuple[str, ...],
     values_file: Path | None,
+    malformed: bool,
     seed: int | None,
     max_time: float,
     max_examples: int,
@@ -95,6 +98,7 @@ def check(
     with screen.progress_bar(connection.server.name) as on_progress, connection.parts() as (server, client_options):
         chosen = Options(
             all_tools=all_tools,
+            malformed=malformed,
             tools=tools or None,
             seed=seed,
             max_time=max_time,

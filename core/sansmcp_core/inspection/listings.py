@@ -67,6 +67,8 @@ class Listings:
                 "endless-list", method, f"{method} never ends: it gives the cursor {quote(next_cursor)!r} again"
             )
             return
+        if method != "tools/list" and (again := [name for name, _ in named if name in listing.items]):
+            yield broke("paging", method, f"{method} has {excerpt(again[0])!r} on two pages")
         listing.items.update(named)
         listing.counts.update(name for name, _ in named)
         if isinstance(next_cursor, str):

@@ -26,6 +26,12 @@ DEMANDED = {
     "not-in-revision",  # a method, or a way of asking, that the agreed revision lacks
     "wants-handshake",  # it offers a revision that has none
     "ping",  # it was refused
+    "wrong-id",  # an answer has another id than its request, or a legal id is refused
+    "http-status",  # a status, or what goes with it, is not the one that the transport demands
+    "origin",  # a request from a foreign web page is not refused
+    "session",  # the rules of HTTP's sessions
+    "read-only",  # a tool that is so marked changes what others give
+    "idempotent",  # the same, at a second call with the same arguments
 }
 ADVISED = {
     "error-code",  # a refusal has another code than the one advised
@@ -34,6 +40,9 @@ ADVISED = {
     "schema",  # a tool's schema departs from JSON Schema, or cannot be used
     "tolerated",  # the revision's schema allows it, but does not define it
     "workaround",  # the client had to work around the server to connect
+    "not-optional",  # a tool demands an argument that its schema has as optional
+    "paging",  # a list's pages overlap, or differ from one walk to the next
+    "unannounced",  # a list changed without the notice that the server declares
 }
 
 

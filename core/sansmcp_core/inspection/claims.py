@@ -1,0 +1,101 @@
+"""Whether what a server says of itself is true: a tool's hints, its optional arguments, and its lists.
+
+Each function is given what some calls showed, and speaks only if nothing else explains it.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from attrs import evolve
+
+from sansmcp_core.protocol.errors import excerpt
+from sansmcp_core.protocol.jsonrpc import Json
+from sansmcp_core.protocol.revisions import MODERN
+
+from .listings import subject_of
+from .rules import Violation, broke
+
+_WORD = re.compile(r"[\w+.:-]+")
+_DIGIT = re.compile(r"\d")
+# These may rightly show that a call was made.
+KEEPS_RECORDS = re.compile(r"(?i)(?<![a-z])(logs?|history|audit|stat(s|istics)|metrics|usage|recent|last)(?![a-z])")
+IS_NEEDED = re.compile(r"(?i)required|missing|must (be )?(provide|specif|give|suppl)|KeyError")
+DEPENDS = re.compile(r"(?i)\b(when|if|unless|either|or|one of)\b")
+HINTS = {"read-only": "It is marked read-only, and a call", "idempotent": "It is marked idempotent, and a second call"}
+
+
+def substance(result: Json) -> list[str]:
+    """A result's words, sorted. Those with a digit are all alike, since clocks, counters and ids have one."""
+    text = json.dumps({key: value for key, value in result.items() if key != "_meta"}, ensure_ascii=False)
+    return sorted("0" if _DIGIT.search(word) else word for word in _WORD.findall(re.sub(r"\\[nrt]", " ", text)))
+
+
+def has_changed(before: Sequence[Json | None], after: Sequence[Json | None]) -> bool:
+    """Whether a reader kept to one result before a call, and to another after it. None is a read that failed."""
+    if None in (*before, *after):
+        return False
+    (old, *olds), (new, *news) = ([substance(each or {}) for each in results] for results in (before, after))
+    return old != new and all(each == old for each in olds) and all(each == new for each in news)
+
+
+def broken_hint(hint: str, tool: str, reader: str, before: Json, after: Json) -> Violation:
+    differing = sorted({*substance(before)} ^ {*substance(after)} - {"0"})
+    how = f" ({excerpt(', '.join(differing), 100)})" if differing else ""
+    text = f"{HINTS[hint]} changed what {excerpt(reader)} gives{how}"
+    return broke(hint, subject_of("tools/call", tool), text, in_doubt=bool(KEEPS_RECORDS.search(reader)))
+
+
+def weigh_hint(violation: Violation, is_confirmed: bool) -> Violation:
+    """A change that was seen just once may be the work of another user of the server."""
+    return evolve(violation, is_warning=True) if violation.rule in HINTS and not is_confirmed else violation
+
+
+def judge_omission(tool: str, omitted: str, absent: Collection[str], refusal: str) -> Iterator[Violation]:
+    """`omitted` is optional, was in every call that succeeded, and has now been taken out of one of those.
+
+    A refusal that names another of the `absent` arguments too, or a condition, does not show that this one is needed.
+    """
+
+    def names(argument: str) -> bool:
+        return re.search(rf"(?<![\w-]){re.escape(argument)}(?![\w-])", refusal) is not None
+
+    is_alone = not any(names(each) for each in absent) and not DEPENDS.search(refusal)
+    is_needed = IS_NEEDED.search(refusal) or refusal.endswith(f"'{omitted}'")  # the words of Python's KeyError
+    if names(omitted) and is_needed and is_alone:
+        text = f"Its schema has {excerpt(omitted)!r} as optional, and a call without it got: {excerpt(refusal)}"
+        yield broke("not-optional", subject_of("tools/call", tool), text)
+
+
+def judge_walks(
+    method: str, walks: Sequence[Sequence[str]], declared: Json, notices: Collection[str], revision: str
+) -> Iterator[Violation]:
+    """The names in one list: twice in a row, and once more after some calls. `notices` are the methods that came."""
+    first, second, last = walks
+    kind = method.partition("/")[0]
+    if f"notifications/{kind}/list_changed" in notices:
+        return
+    if substance({"": first}) != substance({"": second}):
+        yield broke("paging", method, f"Two walks in a row differ: {_difference(first, second)}")
+    elif first != second and sorted(first) == sorted(second) and method == "tools/list" and revision in MODERN:
+        yield broke("paging", method, "The tools should come in the same order each time")
+    elif {*first} == {*second} != {*last} and announces_changes(declared, kind):
+        text = f"It declares {kind}.listChanged, and gave no notice of a change: {_difference(second, last)}"
+        yield broke("unannounced", method, text)
+
+
+def announces_changes(declared: Mapping[str, Json], kind: str) -> bool:
+    return bool((declared.get(kind) or {}).get("listChanged"))
+
+
+def judge_last_output(output: bytes) -> Iterator[Violation]:
+    """What a process wrote after its input was closed. Most languages hold a `print` to a pipe back until then."""
+    for line in output.decode(errors="replace").splitlines():
+        if line.strip() and not (line.startswith(("{", "[")) and '"jsonrpc"' in line):
+            yield broke("noise", "", f"As it exited, the server wrote output that is no message: {excerpt(line)}")
+            return
+
+
+def _difference(old: Sequence[str], new: Sequence[str]) -> str:
+    changes = [f"+{each}" for each in new if each not in old][:3] + [f"-{each}" for each in old if each not in new][:3]
+    return excerpt(", ".join(changes)) or "one repeats an item"

@@ -1,0 +1,112 @@
+"""What a server says of itself: its hints, its optional arguments and its lists."""
+
+import itertools
+import time
+import uuid
+from datetime import datetime
+from math import inf
+
+import pytest
+
+from sansmcp import MCPServer
+from sansmcp.testing import check_server
+from sansmcp_core.inspection.claims import judge_omission
+from tests.checking.bugs import LEGACY, MODERN, notebook
+
+QUICK = {"seed": 1, "max_time": inf, "max_examples": 1, "timeout": 30}
+READS, IDEMPOTENT = {"readOnlyHint": True}, {"idempotentHint": True}
+
+
+def told(found):
+    return [(each.rule, each.subject) for each in found]
+
+
+def shop(hints, touch, show, reader="show"):
+    """`touch` has these hints, and `show` is read-only."""
+    server = MCPServer("shop")
+
+    @server.tool(name="touch", annotations=hints)
+    def touching() -> str:
+        touch()
+        return "done"
+
+    @server.tool(name=reader, annotations=READS)
+    def showing() -> str:
+        return str(show())
+
+    return server
+
+
+def growing(hints, reader="show"):
+    basket = []
+    return shop(hints, lambda: basket.append("book"), lambda: basket, reader)
+
+
+@pytest.mark.parametrize(("rule", "hints"), [("read-only", READS), ("idempotent", IDEMPOTENT)])
+def test_a_false_hint_is_found_and_replayed(rule, hints):
+    [finding] = check_server(growing(hints), all_tools=True, **QUICK).findings
+    assert (finding.rule, finding.subject, finding.is_confirmed) == (rule, "tools/call touch", True)
+    assert finding.steps == (f"tool touch, to see whether it is {rule}, using: tool show",)
+    assert told(check_server(growing(hints), replay=finding.case, **QUICK).findings) == told([finding])
+
+
+def test_a_log_may_show_that_a_read_only_tool_was_called():
+    report = check_server(growing(READS, "audit_log"), **QUICK)
+    assert (report.findings, told(report.warnings)) == ([], [("read-only", "tools/call touch")])
+
+
+def innocents():
+    calls, etag, lines, coin = [0], [uuid.uuid4()], [], itertools.cycle(["heads"] * 4 + ["tails"] * 4)
+    yield "a clock", lambda: None, datetime.now
+    yield "a counter of calls", lambda: calls.append(calls[-1] + 1), lambda: f"{calls[-1]} calls"
+    yield "a new id at each call", lambda: etag.append(uuid.uuid4()), lambda: etag[-1].hex + "0"
+    yield "a list of all calls", lambda: lines.append("touch"), lambda: lines.append("show") or lines
+    yield "chance", lambda: None, lambda: next(coin)
+    began = time.monotonic()
+    yield "growth with time", lambda: time.sleep(0.02), lambda: ["tick"] * int((time.monotonic() - began) / 0.02)
+
+
+@pytest.mark.parametrize("name", [name for name, _, _ in innocents()])
+def test_what_changes_anyway_gives_no_alarm(name):
+    [(touch, show)] = [rest for each, *rest in innocents() if each == name]
+    report = check_server(shop(READS, touch, show), **QUICK)
+    assert (report.findings, report.warnings, report.covered["annotations"]) == ([], [], 2)
+
+
+def test_an_idempotent_tool_may_change_things_at_its_first_call():
+    basket = set()
+    case = '[{"do": "tool", "name": "touch", "claim": "idempotent", "using": [{"do": "tool", "name": "show"}]}]'
+    report = check_server(shop(IDEMPOTENT, lambda: basket.add("book"), lambda: basket), replay=case, **QUICK)
+    assert (report.findings, report.warnings, basket) == ([], [], {"book"})
+
+
+@pytest.mark.parametrize(
+    ("bug", "revision", "warnings"),
+    [
+        ("needs a limit", MODERN, [("not-optional", "tools/call search")]),
+        ("adds a resource in silence", LEGACY, [("unannounced", "resources/list")]),
+        ("adds a resource", LEGACY, []),
+        ("has pages that overlap", LEGACY, [("paging", "resources/list")]),
+        ("turns its tools about", MODERN, [("paging", "tools/list")]),
+        ("turns its tools about", LEGACY, []),
+    ],
+)
+def test_optional_arguments_and_lists(bug, revision, warnings):
+    report = check_server(notebook(bug, revision), tools=["search"], **QUICK)
+    assert (report.findings, told(report.warnings)) == ([], warnings)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "is_told"),
+    [
+        ("Missing required argument: isbn", True),
+        ("Error executing tool find: 'isbn'", True),
+        ("isbn or title is required", False),
+        ("Missing: isbn, title", False),
+        ("isbn is required when lending", False),
+        ("No book has that isbn", False),
+        ("isbn_13 is required", False),
+    ],
+)
+def test_only_a_plain_demand_shows_that_an_argument_is_not_optional(refusal, is_told):
+    assert bool([*judge_omission("find", "isbn", ["title"], refusal)]) == is_told
