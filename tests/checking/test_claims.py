@@ -1,14 +1,18 @@
 """What a server says of itself: its hints, its optional arguments and its lists."""
 
 import itertools
-import time
+import json
 import uuid
 from datetime import datetime
 from math import inf
+from types import SimpleNamespace
 
 import pytest
 
-from sansmcp import MCPServer
+from sansmcp import Client, MCPServer
+from sansmcp.check import claims, run
+from sansmcp.check.steps import Step
+from sansmcp.check.values import Values
 from sansmcp.testing import check_server
 from sansmcp_core.inspection.claims import judge_omission
 from tests.checking.bugs import LEGACY, MODERN, notebook
@@ -37,6 +41,10 @@ def shop(hints, touch, show, reader="show"):
     return server
 
 
+def watching(claim, reader="show"):
+    return json.dumps([{"do": "tool", "name": "touch", "claim": claim, "using": [{"do": "tool", "name": reader}]}])
+
+
 def growing(hints, reader="show"):
     basket = []
     return shop(hints, lambda: basket.append("book"), lambda: basket, reader)
@@ -51,7 +59,7 @@ def test_a_false_hint_is_found_and_replayed(rule, hints):
 
 
 def test_a_log_may_show_that_a_read_only_tool_was_called():
-    report = check_server(growing(READS, "audit_log"), **QUICK)
+    report = check_server(growing(READS, "audit_log"), replay=watching("read-only", "audit_log"))
     assert (report.findings, told(report.warnings)) == ([], [("read-only", "tools/call touch")])
 
 
@@ -62,20 +70,57 @@ def innocents():
     yield "a new id at each call", lambda: etag.append(uuid.uuid4()), lambda: etag[-1].hex + "0"
     yield "a list of all calls", lambda: lines.append("touch"), lambda: lines.append("show") or lines
     yield "chance", lambda: None, lambda: next(coin)
-    began = time.monotonic()
-    yield "growth with time", lambda: time.sleep(0.02), lambda: ["tick"] * int((time.monotonic() - began) / 0.02)
 
 
 @pytest.mark.parametrize("name", [name for name, _, _ in innocents()])
 def test_what_changes_anyway_gives_no_alarm(name):
     [(touch, show)] = [rest for each, *rest in innocents() if each == name]
-    report = check_server(shop(READS, touch, show), **QUICK)
-    assert (report.findings, report.warnings, report.covered["annotations"]) == ([], [], 2)
+    report = check_server(shop(READS, touch, show), replay=watching("read-only"))
+    assert (report.findings, report.warnings) == ([], [])
+
+
+def test_what_grows_with_time_gives_no_alarm(monkeypatch):
+    """Only the call of `touch` takes any, so `show` seems to change with it until `check` has waited as long."""
+    ticks = []
+
+    async def sleep(seconds):
+        ticks.extend(["tick"] * seconds)
+
+    monkeypatch.setattr(claims, "time", SimpleNamespace(monotonic=lambda: len(ticks)))
+    monkeypatch.setattr(claims, "anyio", SimpleNamespace(sleep=sleep))
+    report = check_server(shop(READS, lambda: ticks.append("tick"), lambda: ticks), replay=watching("read-only"))
+    assert (report.findings, report.warnings, ticks) == ([], [], ["tick"] * 3)
+
+
+def test_slow_steps_do_not_share_a_case_which_would_overrun_the_time():
+    known, steps = claims.Claims(lambda _: Values({}), lambda _: False), [Step("tool", name) for name in "abcd"]
+    for step, seconds in zip(steps, [0.1, 5, 0.1, 5], strict=True):
+        known.note([(step, {})], seconds)
+    assert [[each.name for each in step.using] for [step] in known.of_lists()] == [["a", "c"], ["b"], ["d"]]
+
+
+def test_a_server_that_is_slow_to_stop_and_start_still_gets_the_last_checks(monkeypatch):
+    closings, close = [], Client.aclose
+    monkeypatch.setattr(Client, "aclose", lambda client: closings.append(1) or close(client))
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: 100 * len(closings)))
+    report = check_server(notebook("", LEGACY), tools=["picture"], **{**QUICK, "max_time": 60})
+    assert len(closings) > 1 and report.cut_short == {} and {"a new process", "unknown methods"} < {*report.covered}
+
+
+def test_a_value_of_the_users_is_never_left_out():
+    server, given = MCPServer("mail"), set()
+
+    @server.tool()
+    def send(dry_run: bool = False) -> str:
+        return str(given.add(dry_run))
+
+    check_server(server, all_tools=True, values={"dry_run": [True]}, **QUICK)
+    assert given == {True}
 
 
 def test_an_idempotent_tool_may_change_things_at_its_first_call():
     basket = set()
-    case = '[{"do": "tool", "name": "touch", "claim": "idempotent", "using": [{"do": "tool", "name": "show"}]}]'
+    case = watching("idempotent")
     report = check_server(shop(IDEMPOTENT, lambda: basket.add("book"), lambda: basket), replay=case, **QUICK)
     assert (report.findings, report.warnings, basket) == ([], [], {"book"})
 
@@ -91,7 +136,9 @@ def test_an_idempotent_tool_may_change_things_at_its_first_call():
         ("turns its tools about", LEGACY, []),
     ],
 )
-def test_optional_arguments_and_lists(bug, revision, warnings):
+def test_optional_arguments_and_lists(bug, revision, warnings, monkeypatch):
+    if bug != "adds a resource":  # whose notice comes late
+        monkeypatch.setattr(claims, "NOTICE_WAIT", 0)
     report = check_server(notebook(bug, revision), tools=["search"], **QUICK)
     assert (report.findings, told(report.warnings)) == ([], warnings)
 

@@ -92,6 +92,24 @@ def test_a_refusals_advice_is_followed_and_further_cases_build_on_the_success():
     assert {0, -1, 1000} < set(worked_on)
 
 
+def test_a_whole_is_made_before_its_parts_and_nothing_is_merged_until_the_others_have_worked():
+    server, order = MCPServer("album"), []
+
+    def tool(name):
+        def call(album: str, page: int = 0) -> str:
+            return str(order.append(name))
+
+        def call_for_a_page(album: str, page: int) -> str:
+            return call(album)
+
+        server.add_tool(call_for_a_page if "page" in name else call, name)
+
+    for name in "merge_pages", "sort_album", "create_page", "create_album":
+        tool(name)
+    check_server(server, all_tools=True, **SHORT)
+    assert [*dict.fromkeys(order)] == ["create_album", "create_page", "sort_album", "merge_pages"]
+
+
 def test_a_template_takes_its_values_from_the_listed_resources():
     server, read = MCPServer("shelf"), []
     server.resource("books://titles/Dune")(lambda: "Sand")

@@ -10,7 +10,7 @@ import pytest
 from sansmcp import ServerError, StdioServerParameters, SyncClient
 from sansmcp.testing import check_server
 from tests.cli.support import in_process
-from tests.referees import EVERYTHING, FILESYSTEM, MEMORY, TIME, installed
+from tests.referees import EVERYTHING, FILESYSTEM, MCP_2_3, MEMORY, TIME, installed
 from tests.transports.support import websocket_server
 
 SHORT = {"seed": 1, "max_time": inf, "max_examples": 2, "timeout": 30}
@@ -23,6 +23,13 @@ def test_a_sound_server_has_no_finding(server, tmp_path):
     report = check_server(server.stdio(tmp_path), all_tools=True, **SHORT)
     assert (report.findings, report.skipped, report.cut_short) == ([], {}, {})
     assert f"tool {server.tool}" in report.covered
+
+
+def test_the_python_sdk_has_no_finding_over_sse():
+    """It drops the connection on which it has refused an origin, and does not say that it will."""
+    with MCP_2_3.serve("sse") as url:
+        report = check_server(url, tools=["add"], **SHORT)
+    assert (report.findings, report.skipped, report.cut_short) == ([], {}, {}) and "HTTP" in report.covered
 
 
 def test_fastmcp():

@@ -176,6 +176,7 @@ def test_a_recording_is_judged(tmp_path):
         ("KeyError: 'x'", ["exception"]),
         ("FileNotFoundError: a.txt", ["exception?"]),
         ("Error executing tool count", ["exception?"]),
+        ("Unexpected error in count; see the log", ["exception?"]),
         ("MCP error -32602: Output validation error: n is missing", ["output-schema"]),
         ("Error executing tool count: 1 validation error for countOutput", ["output-schema"]),
         ("Error executing tool count: 1 validation error for countArguments", []),
@@ -192,6 +193,10 @@ def test_a_bug_that_is_wrapped_as_a_tools_failure(text, rules):
 def test_an_exception_may_be_the_callers_own(arguments, rules):
     talk = Talk().calling({"name": "count", "arguments": {"n": 1, **arguments}})
     assert talk.answer({"content": [{"type": "text", "text": "NameError"}], "isError": True}).rules == rules
+
+
+def test_an_sdk_may_send_an_error_in_place_of_a_bad_result():
+    assert Talk().calling().refuse(-32602, "MCP error -32602: Invalid tools/call result: []").rules == ["output-schema"]
 
 
 def test_error_0_is_a_fit_answer_only_to_a_cancelled_call():

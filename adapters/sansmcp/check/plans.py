@@ -23,8 +23,9 @@ Cases: TypeAlias = Generator[list[Step], Played, None]
 MISSING = "sansmcp-check-no-such-name"
 BATCH = 20  # examples that are drawn at a time, so that no check keeps the others waiting
 KEPT = 4  # steps of each tool, prompt or template, for the checks that combine them
-READS, ADDS, CHANGES, REMOVES = range(4)  # what a call may do to the server's data
-REMOVING_WORDS = words_of("delete remove drop clear reset purge rename move")
+READS, MAKES, ADDS, CHANGES, REMOVES = range(5)  # what a call may do to the server's data
+MAKING_WORDS = words_of("create make new init write")
+REMOVING_WORDS = words_of("delete remove drop clear reset purge rename move merge")
 # The server would fetch these, and a client may do so itself. A template that starts with a variable may be one.
 ON_THE_WEB = re.compile(r"(?i)(http|ws|ftp)s?://|\{")
 
@@ -91,13 +92,18 @@ class Plan:
 
     def searches(self, labels: list[str], *, may_remove: bool) -> Iterator[dict[str, Cases]]:
         """For a first success of each, in the order that best keeps the data for the others."""
-        for risk in READS, ADDS, READS, CHANGES:  # the readers show the names in what has just been added
-            left = [label for label in labels if self._risks[label] == risk and label not in self._accepted]
-            yield {label: self._search(label) for label in left}
-        removing = [label for label in labels if may_remove and self._risks[label] == REMOVES]
-        # The more that it takes to name a thing, the less goes with it.
-        for label in sorted(removing, key=lambda label: -self._values[label].count_required()):
-            yield {label: self._search(label)}
+
+        def left(risk: int) -> list[str]:
+            """A whole, such as a file, takes fewer arguments to name than its parts do, and comes before them."""
+            chosen = (label for label in labels if self._risks[label] == risk and label not in self._accepted)
+            return sorted(chosen, key=lambda label: self._values[label].count_required())
+
+        yield {label: self._search(label) for label in left(READS)}
+        yield from ({label: self._search(label)} for label in left(MAKES))
+        for risk in READS, ADDS, CHANGES:  # the readers again, which now show the names in what has been made
+            yield {label: self._search(label) for label in left(risk)}
+        if may_remove:
+            yield from ({label: self._search(label)} for label in reversed(left(REMOVES)))
 
     def once_more(self, label: str) -> Cases:
         """The check of one that succeeded only after its first had ended."""
@@ -120,7 +126,7 @@ class Plan:
     def _maker_for(self, label: str) -> str | None:
         """For a tool such as `delete_chart`, one such as `create_chart` that has succeeded."""
         noun = words_of(label.partition(" ")[2]) - REMOVING_WORDS
-        makers = (each for each in self._accepted if self._risks[each] in (ADDS, CHANGES) and noun < words_of(each))
+        makers = (each for each in self._accepted if READS < self._risks[each] < REMOVES and noun < words_of(each))
         return next(makers, None) if noun and self._risks[label] == REMOVES else None
 
     def add_server(self, listed: Mapping[str, list[Any]], declared: Json) -> None:
@@ -266,6 +272,8 @@ def _risk(step: Step, hints: Any) -> int:
         return READS
     if words_of(step.name) & REMOVING_WORDS:
         return REMOVES
+    if words_of(step.name) & MAKING_WORDS:
+        return MAKES
     return ADDS if hints and hints.destructive_hint is False else CHANGES
 
 

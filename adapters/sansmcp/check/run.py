@@ -60,7 +60,7 @@ class Run:
         self._crashes: Counter[str] = Counter()  # by check
         self._latest: dict[Cases, Played] = {}  # what came of each one's last case
         self._began = time.monotonic()
-        self._starting = 0.0  # seconds that the server and Hypothesis took to start, which `max_time` leaves out
+        self._starting = 0.0  # seconds that servers and Hypothesis took to start, which `max_time` leaves out
 
     @property
     def report(self) -> CheckReport:
@@ -205,9 +205,10 @@ class Run:
 
     def _probe_cases(self, probes: list[Probe]) -> Iterator[list[Step]]:
         """Once one has stopped the server, the others of its subject would only do so again."""
+        tools = [name for name in self._chosen if self._player.tallies[name].succeeded]  # so no rule stands against it
         for probe in probes:
             if ("crash", probe.subject, False) not in self._told:
-                yield [probe_step(probe, self._chosen)]
+                yield [probe_step(probe, tools)]
 
     def _is_reported(self, check: str) -> bool:
         return self._options.only_tool is None or check == Step("tool", self._options.only_tool).label

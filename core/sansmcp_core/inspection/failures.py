@@ -19,10 +19,10 @@ UNMARKED_FAILURE = re.compile(
     r"(?i)\W{0,4}((\w+ )?\w*(error|exception):|error \w+ing\b|failed to |traceback \(most)"
     r'|\s*\{\s*("error":\s*("[^"]|\{\s*"|true)|"(success|ok)":\s*false|"status":\s*"error")'
 )
-# An SDK checked the result against the output schema, and sent this in its place.
+# An SDK checked the result against the output schema or the protocol's, and sent this in its place.
 BAD_OUTPUT = re.compile(
     r"Output validation error|Invalid structured content for tool|has an output schema but no structured content"
-    r"|validation errors? for \w+Output\b|validating tool output"
+    r"|validation errors? for \w+Output\b|validating tool output|Invalid tools/call result"
 )
 # What nobody writes for a caller to read. Most SDKs give an exception's message without its name.
 BUG = re.compile(
@@ -44,6 +44,8 @@ BUG = re.compile(
 EXCEPTION = re.compile(r"\b(?!\w*(Validation|Tool|Mcp|MCP|Zod))[A-Z]\w{1,60}(Error|Exception)\b")
 # All that the official Python SDK 2 and FastMCP say of an exception that the tool did not mean to raise.
 MASKED = re.compile(r"Error (executing|calling) tool [^\s:]+")
+# What an author says of an exception that was caught only to be logged.
+UNEXPECTED = re.compile(r"(?i)\b(unexpected|internal( server)?|unhandled) (error|exception)\b")
 # A tool that runs its caller's code rightly answers with that code's exception.
 TAKES_CODE = re.compile(r"(?i)(code|script|expression|command)$")
 
@@ -69,5 +71,5 @@ def judge_failure(text: str, params: Json, subject: str) -> Iterator[Violation]:
         yield broke("output-schema", subject, f"The server refused its own result: {told}")
     elif says(BUG) and not any(TAKES_CODE.search(name) for name in arguments):
         yield broke("exception", subject, f"A valid call met a bug: {told}")
-    elif says(BUG) or says(EXCEPTION) or MASKED.fullmatch(text):
+    elif says(BUG) or says(EXCEPTION) or says(UNEXPECTED) or MASKED.fullmatch(text):
         yield broke("exception", subject, f"A valid call raised an exception: {told}", in_doubt=True)
