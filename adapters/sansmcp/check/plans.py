@@ -135,7 +135,7 @@ class Plan:
         self.skipped |= {f"resource {uri}": "it is on the web" for uri in uris if ON_THE_WEB.match(uri)}
         if uris := [uri for uri in uris if not ON_THE_WEB.match(uri)]:
             self.singles["resources"] = self._resources(uris)
-        self.singles["paging"] = _each(
+        self.singles["paging"] = each_of(
             [Step("list", name, cursor)] for name in listed for cursor in ({}, {"cursor": MISSING})
         )
         missing = {
@@ -143,13 +143,13 @@ class Plan:
             "prompts": Step("prompt", MISSING),
             "resources": Step("resource", f"missing://{MISSING}.invalid/a"),
         }
-        self.singles["missing names"] = _each([step] for name, step in missing.items() if name in listed)
+        self.singles["missing names"] = each_of([step] for name, step in missing.items() if name in listed)
         others = [
             Step("ping"),
             Step("listen", uris[0] if uris else ""),
             *[Step("log", "debug")] * ("logging" in declared),
         ]
-        self.singles["pings and subscriptions"] = _each([step] for step in others)
+        self.singles["pings and subscriptions"] = each_of([step] for step in others)
         if "completions" in declared:
             self.singles["completions"] = self._completions()
 
@@ -184,7 +184,7 @@ class Plan:
             played = yield [step := evolve(bare, arguments=arguments)]
             if played.was_asked and not has_asked:
                 has_asked = True
-                yield from _each([evolve(step, answer=answer)] for answer in ANSWERS[1:])
+                yield from each_of([evolve(step, answer=answer)] for answer in ANSWERS[1:])
 
     def _edges_of_a_success(self, label: str, samples: list[Json]) -> Iterator[Json]:
         """If one comes only now, the edges so far were refused before they reached the tool's work."""
@@ -233,7 +233,7 @@ class Plan:
             kind, _, name = label.partition(" ")
             if kind != "tool" and label in self.singles:
                 typed = ({"name": argument, "value": text} for argument in values.names for text in ("", "a", "é😀"))
-                yield from _each([Step(f"complete-{kind}", name, each)] for each in typed)
+                yield from each_of([Step(f"complete-{kind}", name, each)] for each in typed)
 
     def _sequences(self) -> Cases:
         """Each step that gives an id before each that takes it, twice over; and between those, random ones."""
@@ -247,7 +247,7 @@ class Plan:
                         tried.add((giver.label, taker.label))
                         yield [giver, *[evolve(taker, feed=True)] * 2]
             fed = self._steps().map(lambda step: evolve(step, feed=step.label in self._values))
-            yield from _each(iter(draw(st.lists(fed, min_size=3, max_size=10), seed, count)))
+            yield from each_of(iter(draw(st.lists(fed, min_size=3, max_size=10), seed, count)))
 
     def _each_then_random(
         self,
@@ -260,7 +260,7 @@ class Plan:
             for label in [label for label in self._sound if label not in tried]:
                 tried.add(label)
                 yield alone(self._sound[label][0][0])
-            yield from _each(iter(draw(cases(self._steps()), seed, count)))
+            yield from each_of(iter(draw(cases(self._steps()), seed, count)))
 
     def _steps(self) -> st.SearchStrategy[Step]:
         kinds = [st.sampled_from([step for step, _ in kept]) for kept in self._sound.values()]
@@ -277,7 +277,7 @@ def _risk(step: Step, hints: Any) -> int:
     return ADDS if hints and hints.destructive_hint is False else CHANGES
 
 
-def _each(cases: Iterator[list[Step]]) -> Cases:
+def each_of(cases: Iterator[list[Step]]) -> Cases:
     for case in cases:  # noqa: UP028  # `yield from` would pass on what is sent
         yield case
 

@@ -11,7 +11,7 @@ from sansmcp.runtime.loops.event_loop import current_reactor
 from sansmcp.runtime.reactor import Callback
 from sansmcp.runtime.route import Route
 from sansmcp.runtime.running import RunningMachine
-from sansmcp_core import Config, Violation
+from sansmcp_core import Config, Fallback, Violation
 from sansmcp_core.inspection.prober import Conduct, Probed, Prober, carrier_of
 from sansmcp_core.inspection.probes import NO_SUCH_NAME, PROBES, Probe, probes_for
 
@@ -37,8 +37,8 @@ class Probing:
             await self.close()
         if self._connection is None:
             route = self._tap.inner._route(False)
-            if carrier_of(route.binding) != self._carrier:
-                route.binding.fall_back()  # type: ignore[union-attr]
+            if isinstance(route.binding, Fallback) and self._carrier == "sse":
+                route.binding.fall_back()
             self._connection, self.history = _Connection(route, self._config, self._conduct), []
             began = await self._connection.do(self._connection.prober.begin)
             if began.error is not None:

@@ -19,7 +19,7 @@ from sansmcp_core.inspection.verdicts import weigh_hang
 
 from .claims import Claims
 from .options import Options
-from .plans import Cases, Plan
+from .plans import Cases, Plan, each_of
 from .player import FATAL, Played, Player
 from .probing import probe_step
 from .report import CheckReport, Finding, ToolReport
@@ -201,7 +201,7 @@ class Run:
                     checks[check] = self._probe_cases(chosen)
                 if chosen != probes:
                     self._report.skipped[f"the rest of {check}" if chosen else check] = NOT_LOCAL
-        return {name: (case for case in cases) for name, cases in checks.items()}
+        return {name: each_of(cases) for name, cases in checks.items()}
 
     def _probe_cases(self, probes: list[Probe]) -> Iterator[list[Step]]:
         """Once one has stopped the server, the others of its subject would only do so again."""

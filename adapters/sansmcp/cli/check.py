@@ -94,7 +94,7 @@ def check(
         from sansmcp.check.run import Run
     except ImportError as error:
         raise UsageError("check needs the extra `testing`: pip install 'sansmcp[cli,testing]'") from error
-    connection = ChosenServer(target, evolve(settings, timeout=None))  # --timeout is for calls, not for starting
+    connection = ChosenServer(target, evolve(settings, timeout=None), tools)  # --timeout is for calls, not for starting
     with screen.progress_bar(connection.server.name) as on_progress, connection.parts() as (server, client_options):
         chosen = Options(
             all_tools=all_tools,
