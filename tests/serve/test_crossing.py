@@ -113,6 +113,16 @@ async def test_change_notices_cross_and_outlast_a_crash(ours, theirs):
             assert sorted(await news(), key=expected.index) == expected  # either may have changed meanwhile
 
 
+async def test_a_subscription_that_the_server_ends_is_begun_again_but_not_for_every_call():
+    acknowledged = steps.Notify("notifications/subscriptions/acknowledged", {"notifications": {}})
+    server = ScriptedServer(script={"subscriptions/listen": [[acknowledged, steps.Reply({})]] * 9})
+    async with bridged(server) as (world, bridge):
+        await (wire := Wire(world, bridge, LATEST_LEGACY)).start()
+        for _ in range(16):  # five seconds each
+            await wire.ask("tools/list")
+        assert len(received(server, "subscriptions/listen")) == 3
+
+
 @both_eras
 async def test_unknown_members_and_methods_pass_through(ours, theirs):
     odd = {"content": [{"type": "text", "text": "a", "shade": 1}], "novel": [1], "_meta": {"x/y": 2}}

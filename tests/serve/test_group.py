@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from sansmcp import ServerError
+from sansmcp import Client, MCPServer, ServerError
 from sansmcp.serve import Bridge
 from sansmcp.testing import ScriptedServer, World, steps
 from sansmcp_core import Changed, Progressed, Question, ResourceUpdated, ToolsListChanged, requests
@@ -97,12 +97,14 @@ async def test_changes_are_told(ours):
         assert len((await host.call(requests.list_tools())).tools) == 4
 
 
-async def test_sharers_of_a_group_get_only_their_own_questions():
-    async with grouped({"ask": steps.Ask(), "slow": steps.Delay(30)}) as (old, _, bridge):
+@pytest.mark.parametrize("options", [{}, {"idle_seconds": 1}])
+async def test_sharers_of_a_group_get_only_their_own_questions(options):
+    async with grouped({"ask": steps.Ask(), "slow": steps.Delay(30)}, **options) as (old, _, bridge):
         asker, other = Wire(old, bridge, shared=True), Wire(old, bridge, shared=True)
+        await asker.ask("tools/list")  # after which a server may be stopped, and started again by a call
         other.request("tools/call", name="old__slow")
         assert (await asker.ask("tools/call", name="old__ask"))["resultType"] == "complete"
-        assert "cannot tell" in str(old.server.ran[-1].answers)
+        assert "cannot tell" in str([ran.answers for ran in old.server.ran])
         assert (await asker.ask("tools/call", name="new__ask"))["resultType"] == "input_required"
         assert other.received == []
 
@@ -130,3 +132,9 @@ async def test_a_group_that_is_still_starting_is_closed_too(seconds):
             await world.sleep(seconds)
     assert "was closed" in wire.replies(id)[0]["error"]["message"]
     world.check()
+
+
+async def test_each_servers_instructions_are_given_under_its_name():
+    servers = {"a": MCPServer("a", instructions="Be brief"), "b": MCPServer("b")}
+    async with Bridge.of_group(servers) as bridge, Client(bridge) as client:
+        assert client.instructions == "About the server a:\nBe brief"

@@ -472,3 +472,21 @@ async def test_a_plain_tool_sees_the_context_that_the_client_was_entered_in():
     async with Client(serving(lambda: who.get())) as client:
         who.set("one caller")
         assert (await client.call_tool("<lambda>")).content[0].text == "the host"
+
+
+def test_a_tool_with_its_own_schema_takes_its_arguments_as_they_come():
+    def mail(context: Context, copies: int = 1, **arguments):
+        return {"copies": copies, "rest": arguments, "has_context": isinstance(context, Context)}
+
+    server = MCPServer("post")
+    with pytest.raises(UsageError, match="unless it is a tool that is given an input_schema"):
+        server.add_tool(mail)
+    server.add_tool(mail, input_schema={"type": "object", "required": ["from"]})
+    with SyncClient(server) as client:
+        result = client.call_tool("mail", {"from": "ann", "reply-to": None, "copies": 2, "context": "forged"})
+        assert result.structured_content == {
+            "copies": 2,
+            "rest": {"from": "ann", "reply-to": None},
+            "has_context": True,
+        }
+        assert client.call_tool("mail", {}).is_error

@@ -153,11 +153,8 @@ class GroupMethods:
             raise self._start[0]
 
     def _introduction(self) -> Json:
-        parts = []
-        for name in self._group.servers:
-            with suppress(MCPError):  # it is not connected
-                if instructions := self._group.client(name).instructions:
-                    parts.append(f"About the server {name}:\n{instructions}")
+        told = {name: status.instructions for name, status in self._group.servers.items() if status.instructions}
+        parts = [f"About the server {name}:\n{instructions}" for name, instructions in told.items()]
         return {"capabilities": CAPABILITIES} | ({"instructions": "\n\n".join(parts)} if parts else {})
 
     def _resolve(self, name: str, kind: Any) -> tuple[str, str]:

@@ -243,7 +243,7 @@ class Caller(Answering):
                 outcome = {**outcome, "_meta": stamp | meta if type(meta) is dict else stamp}
             self._send({"id": request.id, "result": outcome}, request.id)
             for watch in self._watches.values():
-                watch.revive()
+                watch.revive(self._port.now)
         self._close_if_finished()
 
     # Notifications

@@ -186,7 +186,8 @@ class Upstream:
             self._ledger.finished(event.call, self._port.now)
             self._jobs.pop(event.call.request).finished(event.call)
         elif kind is Traced and self._owner is None:
-            self._ledger.see(event)
+            if event.call is None or event.call.request in self._jobs:  # a listing may outlast the call that began it
+                self._ledger.see(event)
         elif kind is Notified:
             self._notified(event)
         elif kind is Changed:
@@ -242,7 +243,7 @@ class Upstream:
 
 def _union(first: Json, second: Json) -> Json:
     both = second | first
-    for kind in first.keys() & second.keys() & set(QUESTION_KINDS):
+    for kind in first.keys() & second.keys() & {"elicitation", "sampling"}:
         empty: Json = {"form": {}} if kind == "elicitation" else {}
         if (parts := (second[kind] or empty) | (first[kind] or empty)) != (first[kind] or empty):
             both[kind] = parts

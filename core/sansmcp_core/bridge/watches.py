@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from sansmcp_core.client.features.listening import listen
@@ -19,6 +20,8 @@ from .calls import Client
 from .translation import error_for
 from .upstream import Job, Upstream
 
+# Seconds. A revival tells the caller to list again, so with no pause a server that ends each one would make a loop.
+REVIVAL_PAUSE = 60.0
 ALL_LISTS = {key: True for key, _, _ in LISTS.values()}
 
 
@@ -81,6 +84,7 @@ class StandingWatch(_Watch):
         super().__init__(upstream, client, ALL_LISTS if request is None else {URIS: [request.raw["uri"]]})
         self.request = request  # until it has been answered
         self._has_lapsed = False
+        self._revived_at = -inf
 
     def changed(self, change: Listening | Change) -> None:
         if isinstance(change, Listening):
@@ -100,9 +104,10 @@ class StandingWatch(_Watch):
         else:
             self._has_lapsed = self._honored is not None or not isinstance(call.error, ServerError)
 
-    def revive(self) -> None:
+    def revive(self, now: float) -> None:
         """The server has just served a call, so it is there to listen to."""
-        if self._has_lapsed:
+        if self._has_lapsed and now >= self._revived_at + REVIVAL_PAUSE:
+            self._revived_at = now
             with suppress(MCPError):  # there is no room now, but there may be after the next call
                 self.start()
                 self._has_lapsed = False
