@@ -88,3 +88,10 @@ def test_both_clients_finish_an_instant_task():
         "FastMCP",
         "ratio",
     ]
+
+
+def test_three_bridges_carry_their_calls():
+    referees.installed("mcp-remote")
+    pytest.importorskip("fastmcp")
+    rows = run("bridges.py", "1", "1").splitlines()[1:]
+    assert [row.split(" | ")[0] for row in rows] == ["| sansmcp serve", "| mcp-remote", "| fastmcp run"]

@@ -36,7 +36,7 @@ class Outcome:
         return self.status == 0 and bool(self.ids("SUCCESS")) and not self.ids("FAILURE", "WARNING")
 
 
-def _suite(*args):
+def run_suite(*args):
     argv = [*node("conformance", "conformance"), *args]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, process_group=0) as suite:
         try:
@@ -49,7 +49,7 @@ def _suite(*args):
 
 def scenarios():
     """The suite's client scenarios, each with its tags: revisions, or "extension"."""
-    _, output = _suite("list", "--client")
+    _, output = run_suite("list", "--client")
     rows = [line.split() for line in output.splitlines() if line.startswith("  - ")]
     return {name: tags.strip("[]").split(",") for _, name, tags in rows}
 
@@ -58,7 +58,7 @@ def run(scenario, wire=None, client=CLIENT):
     """Run `scenario` on the revision `wire`. An extension's scenario has none."""
     with tempfile.TemporaryDirectory() as folder:
         options = ["--scenario", scenario, "--timeout", str(CLIENT_SECONDS * 1000), "--output-dir", folder]
-        status, output = _suite("client", "--command", client, *options, *(["--spec-version", wire] if wire else []))
+        status, output = run_suite("client", "--command", client, *options, *(["--spec-version", wire] if wire else []))
         checks = [check for path in Path(folder).rglob("checks.json") for check in json.loads(path.read_bytes())]
     return Outcome(status, checks, output)
 

@@ -39,14 +39,14 @@ def admit(
 
 def _terms(name: str, params: Json, meta: Json, spoken: Sequence[str], agreed: Terms | None) -> Terms:
     legacy, modern = ([each for each in spoken if each in era] for era in (LEGACY, MODERN))
-    if name == "initialize":
+    if name == "initialize" and meta.get(PROTOCOL_VERSION_KEY) not in modern:
         wanted = params.get("protocolVersion")
         if not legacy:
             raise _unsupported(wanted, spoken)
         return Terms(wanted if wanted in legacy else legacy[-1], {})
     if modern and PROTOCOL_VERSION_KEY in meta:
         if meta[PROTOCOL_VERSION_KEY] not in modern:
-            raise _unsupported(meta[PROTOCOL_VERSION_KEY], spoken)
+            raise _unsupported(meta[PROTOCOL_VERSION_KEY], modern)  # no other would do, if it were sent again
         if (capabilities := meta.get(CLIENT_CAPABILITIES_KEY)) is None:
             raise codec.ShapeError(f"_meta lacks {CLIENT_CAPABILITIES_KEY}")
         codec.structure(capabilities, models.ClientCapabilities)
