@@ -5,11 +5,13 @@ import json
 import ssl
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
 import httpx2
 import pytest
+from h2.connection import H2Connection
 
 from sansmcp import Client, ConnectError, MCPError, RedirectError, RequestTimeoutError, SyncClient, UsageError
 from sansmcp.links.httpx2.blocking import CHUNKS_AHEAD
@@ -320,6 +322,19 @@ def test_http2_carries_all_on_one_connection_and_a_cancelled_call_is_reset(way, 
         assert way.works(http2, client)
     (via,) = site.saw("x-via")
     assert via.startswith("HTTP/2.0")
+
+
+def test_threads_do_not_take_the_same_http2_stream(way, http2, monkeypatch):
+    next_id = H2Connection.get_next_available_stream_id
+
+    def slowly(connection):
+        number = next_id(connection)
+        time.sleep(0.01)  # another thread runs before the number is used
+        return number
+
+    monkeypatch.setattr(H2Connection, "get_next_available_stream_id", slowly)
+    with way.borrow(http2=True) as client, way.connect(http2, client) as call, ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(lambda _: call("slow", {"seconds": 0, "key": "threads"}), range(6))) == {"done"}
 
 
 def test_a_flood_waits_for_the_loop():

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ class BlockingExchange(ExchangeLink):
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None  # while the connection is this exchange's alone
         self._http2: tuple[Any, Any, int] | None = None  # a connection, a request and its stream
+        self._turn = ExitStack()  # holds the owner's `opening` until the request's head has left
 
     def start(self) -> None:
         self.runtime.spawn(self._run, lambda _, error: self.end(error), self.context)
@@ -40,9 +41,12 @@ class BlockingExchange(ExchangeLink):
             self.runtime.spawn(partial(httpcore.interrupt_stream, *stream), lambda _, error: None)
 
     def _run(self) -> None:
-        if self.closed:
-            return
         try:
+            # httpcore2 numbers an HTTP/2 stream and sends its head with no lock, so two threads could take one number.
+            if httpcore.may_use_http2(self.client):
+                self._turn.enter_context(self._owner.opening)
+            if self.closed:
+                return
             with closing(self.send(self._trace)) as response:
                 self.runtime.call_soon(partial(self.receive, self.head_of(response)))
                 for chunk in response.iter_bytes():
@@ -51,6 +55,7 @@ class BlockingExchange(ExchangeLink):
                         break
                     self.runtime.call_soon(partial(self._take, chunk))
         finally:
+            self._turn.close()
             self._hold(None)
 
     def _take(self, chunk: bytes) -> None:
@@ -59,6 +64,8 @@ class BlockingExchange(ExchangeLink):
 
     def _trace(self, event: str, info: dict[str, Any]) -> None:
         self.note(event, info)
+        if event in ("http2.send_request_headers.complete", "http11.send_request_headers.started"):
+            self._turn.close()
         if event.endswith("connect_tcp.complete"):
             self._hold(info["return_value"])
             if self.closed:  # the next step fails, and cleans up

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import ssl
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
@@ -50,6 +51,7 @@ class Borrowed:
         self.client = client
         self.use_its_auth = use_its_auth
         self.timeouts = {patient: timeouts(client, patient) for patient in (False, True)}
+        self.opening = threading.Lock()  # for exchanges on threads
         self._link = link
 
     def __call__(self, runtime: Runtime, channel: int, target: HttpExchange, report: Report) -> ExchangeLink:

@@ -37,6 +37,12 @@ def has_connections(client: Any, url: httpx2.URL) -> bool:
     return False
 
 
+def may_use_http2(client: Any) -> bool:
+    with suppress(AttributeError):
+        return any(pool._http2 for pool in _pools([client._transport, *client._mounts.values()]))
+    return False
+
+
 def past_environment_proxy(client: Any, url: httpx2.URL) -> Any:
     """The client or, if it would hand `url` to a proxy that the environment names, a twin that connects directly.
 
