@@ -1,7 +1,6 @@
 """MCP over a WebSocket (RFC 6455): one message to a text message, under the subprotocol `mcp`.
 
-It uses public names alone, so it is also an example of a `Framing`. It is no part of the core because wsproto draws
-random bytes, for the handshake's key and for each frame's mask.
+It is no part of the core because wsproto draws random bytes, for the handshake's key and for each frame's mask.
 """
 
 from collections.abc import Iterator, Mapping

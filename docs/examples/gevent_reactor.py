@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import closing
 from functools import partial
 
 from gevent import get_hub, monkey, queue, spawn  # type: ignore  # it has no type hints
@@ -17,7 +18,7 @@ class GeventReactor(sansmcp.Reactor):
         self.stop = partial(self.due.put, None)
 
     def run(self):
-        with self.loop.async_() as keep_alive:  # or gevent gives up when only another thread could wake it
+        with closing(self.loop.async_()) as keep_alive:  # or gevent gives up when only another thread could wake it
             keep_alive.start(lambda: None)
             for callback in iter(self.due.get, None):
                 callback()
@@ -27,8 +28,13 @@ class GeventReactor(sansmcp.Reactor):
 
     def call_at(self, when, callback):
         timer, wanted = self.loop.timer(max(0, when - self.now())), [callback]
+
+        def cancel():
+            timer.close()
+            wanted.clear()  # it may be queued already
+
         timer.start(self.due.put, lambda: timer.close() or (wanted and callback()), update=True)
-        return lambda: timer.close() or wanted.clear()  # it may be queued already
+        return cancel
 
     def watch(self, fd, on_readable, on_writable):
         for event, callback in (1, on_readable), (2, on_writable):

@@ -278,8 +278,8 @@ def test_it_is_written_on_public_names():
     lines = (ROOT / "tests/public_api.txt").read_text("utf-8").splitlines()
     public = {line.split("(")[0].split(":")[0].split()[0] for line in lines}
     ours = [each.name for each in IMPORTS if within(each.importer, "sansmcp.compat")]
-    ours = [name for name in ours if within(name, "sansmcp", "sansmcp_core") and not within(name, "sansmcp.compat")]
-    assert ours and set(ours) - public == set()
+    ours = [name for name in ours if within(name, "sansmcp") and not within(name, "sansmcp.compat")]
+    assert ours and set(ours) - public == set()  # test_layers.py sees to the core's names
     for module, (_, tree) in SOURCES.items():
         for node in ast.walk(tree) if within(module, "sansmcp.compat") else ():
             if isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) not in ("self", "super()"):

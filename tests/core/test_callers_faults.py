@@ -87,12 +87,18 @@ def test_an_odd_reply_to_a_servers_request_is_sent_as_an_error(reply, kind):
 
 
 @both_eras
-@pytest.mark.parametrize("result", [NoModel, "NoSuchModel", []])
+@pytest.mark.parametrize("result", [NoModel, []])
 def test_a_result_type_that_cannot_be_read(revision, result):
     wire = connected(revision)
     call = wire.submit(requests.send_request(Method("x/y", result=result)))
     wire.serve("x/y", SAID)
     assert call.error is not None and not isinstance(call.error, MCPError | UsageError)
+
+
+def test_a_result_type_that_does_not_exist_fails_before_anything_is_sent():
+    wire = connected()
+    failure(wire.submit(requests.send_request(Method("x/y", result="NoSuchModel"))), AttributeError, "NoSuchModel")
+    assert not wire.unread
 
 
 def test_a_params_type_that_does_not_exist():

@@ -178,7 +178,7 @@ def test_threads_may_be_the_first_to_use_a_model_together():
 def test_every_model_is_exported():
     exported = {name: getattr(types, name) for name in types.__all__}
     assert exported["METHOD_NOT_FOUND"] == errors.METHOD_NOT_FOUND
-    assert {name for name in vars(errors) if name.isupper()} <= exported.keys()
+    assert {name for name, value in vars(errors).items() if isinstance(value, int)} <= exported.keys()
 
     def family(cls):
         return {cls}.union(*map(family, cls.__subclasses__()))

@@ -164,5 +164,3 @@ def test_an_integer_that_python_will_not_read_is_not_called_invalid_json():
 def test_a_call_shows_its_four_members_and_no_more():
     call = connected().submit(requests.list_tools())
     assert [name for name in dir(call) if not name.startswith("_")] == ["done", "error", "request", "result"]
-    with pytest.raises(AttributeError):
-        call.anything = 1

@@ -220,5 +220,5 @@ def test_a_flood_leaves_the_session_no_heavier(name, flood):
             trial.advance(0)
         return weight(trial.session)
 
-    before = pour(range(100))
-    assert pour(range(100, 600)) - before < 5000  # ten bytes for each
+    before = pour(range(400))  # enough to fill what is kept of a body for an error to quote
+    assert pour(range(400, 900)) - before < 5000  # ten bytes for each

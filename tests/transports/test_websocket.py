@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import trustme
@@ -164,8 +163,8 @@ async def test_its_framing_keeps_the_contract():
     await check_transport(WebSocket("ws://mcp.test")._framing, server_framing=WebSocketServerEnd)
 
 
-@pytest.mark.parametrize("path", [Path(sansmcp.websocket.__file__), *EXAMPLES.glob("*_transport.py")], ids=str)
-def test_only_public_names_are_used(path):
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*_transport.py")), ids=lambda path: path.name)
+def test_the_examples_use_only_public_names(path):
     tree, lines = ast.parse(path.read_text()), (EXAMPLES.parents[1] / "tests/public_api.txt").read_text().splitlines()
     nodes = list(ast.walk(tree))
     imports = [f"{'.' * n.level}{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]

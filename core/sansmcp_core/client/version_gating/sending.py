@@ -41,7 +41,8 @@ def gate(run: Runner[Any]) -> Method:
         undeclarable = connection.config.mode in MODERN or (capability, revision) == ("completions", LEGACY[0])
         if not (undeclarable or connection.offers(capability)):
             raise UnsupportedError(f"Method not found: the server lacks the capability {capability} for {method.name}")
-    _ = method.result_type  # this may import a module: if that fails, better now than once the tool has run
+    with foreign_code():  # an extension may name a model that does not exist
+        _ = method.result_type  # this may import a module: if that fails, better now than once the tool has run
     return method
 
 
