@@ -245,6 +245,15 @@ def test_a_planted_bypass_is_found(stage, monkeypatch, target, bypass, path):
         hold_to_the_gate(stage, path, False, max_examples=300, phases=[Phase.generate], report_multiple_bugs=False)
 
 
+@pytest.mark.parametrize(("options", "code"), [(["--all-tools"], 9), (["--tool", "search_books"], 0)])
+def test_check_calls_a_tool_that_needs_approval_only_if_it_is_named(tmp_path, options, code):
+    entry = {"command": "sansmcp", "args": ["demo"], "includeTools": ["search_books"]}
+    file = tmp_path / "servers.json"
+    file.write_text(json.dumps({"mcpServers": {"shop": entry}, "permissions": {"ask": ["mcp__shop"]}}))
+    done = in_process("check", "--config", file, "shop", "--max-examples", 1, *options, code=code)
+    assert ("wants approval" in done.stdout) == bool(code) and "nobody to ask" not in done.stdout
+
+
 def test_a_command_keeps_its_rules(tmp_path):
     entry = {"command": "sansmcp", "args": ["demo"], "includeTools": ["search_books"]}
     (tmp_path / "servers.json").write_text(json.dumps({"mcpServers": {"shop": entry}}))

@@ -33,7 +33,7 @@ class Options:
     properties: Mapping[str, Property] = Factory(dict)
     replay: str | None = None
     client_options: Mapping[str, Any] = Factory(dict)
-    allows: Callable[[str], bool] = lambda tool: True  # a server file's filter, for a replay: probes pass by the client
+    allows: Callable[[str], bool] = lambda tool: True  # a server file's rules, since probes pass by the client's gate
     only_tool: str | None = None  # check only this one; others are called only if it needs what they give
     on_progress: Callable[[float, float | None, str | None], None] | None = None
     reword: Callable[[str], str] = str  # a finding's text, as for the command line
@@ -68,6 +68,8 @@ class Options:
             return ""
         if step.do != "tool":
             return None
+        if not self.allows(step.name):  # one that is denied is not even listed
+            return "its server file wants approval for it; name it with `tools`"
         if self.tools is not None:
             return None if step.name in self.tools else "not among the tools named"
         if self.all_tools:

@@ -107,7 +107,7 @@ def check(
             typed_values=partial(typed_values, pairs),
             replay=replay,
             client_options=client_options,
-            allows=connection.server.allows,
+            allows=lambda tool: connection.server.verdict(tool) == "allow",  # there is nobody to ask
             on_progress=on_progress,
             reword=name_options,
         )
@@ -129,6 +129,7 @@ def _command(connection: ChosenServer, target: str, settings: ConnectOptions) ->
     given = {"--config": settings.config, "--dialect": settings.dialect, "--timeout": settings.timeout}
     given["--mode"] = None if settings.mode == "auto" else settings.mode
     words += [word for option, value in given.items() if value is not None for word in (option, str(value))]
+    words += [word for tool in connection.server._approved if settings.config for word in ("--tool", tool)]
     words += ["--minimal-meta"] * settings.minimal_meta
     words += [word for name in settings.headers for word in ("--header", f"{name}: ...")]
     for name, value in settings.env.items():
