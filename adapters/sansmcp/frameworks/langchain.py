@@ -107,7 +107,7 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
         through = reply_metadata(request.state, id).get(_THROUGH_KEY, {}).get(id)
         if through is not None and through != f"call_tool{self._source.suffix}":
             return request  # another middleware's, which may have a tool of the same name
-        for tool in [*offered, *toolbox.hidden]:
+        for tool in offered if through is None else toolbox.tools:
             if request.tool is None and tool.name == request.tool_call["name"]:
                 return request.override(tool=self._tool(toolbox, tool))
         return request

@@ -99,12 +99,14 @@ async def test_langchains_approval_sees_the_tool_and_the_model_sees_what_it_wrot
     assert script.answers[0].text == "erased a"
 
 
-async def test_a_call_reaches_the_server_that_it_was_found_on():
-    first, second, script = crowded(), crowded(), Reading(ERASE)
+@pytest.mark.parametrize("is_hidden", [True, False])
+async def test_a_call_reaches_the_server_that_it_was_found_on(is_hidden):
+    first, second, script = crowded(), crowded(), Reading(ERASE if is_hidden else ("erase", {"path": "a"}))
+    budget = Budget(always=[] if is_hidden else ["erase"])
     async with Client(first) as one, Client(second) as other:
-        middleware = [langchain.ToolsMiddleware(one), langchain.ToolsMiddleware(other, name="other")]
+        middleware = [langchain.ToolsMiddleware(one), langchain.ToolsMiddleware(other, name="other", budget=budget)]
         await create_agent(chat_model(script), middleware=middleware).ainvoke({"messages": ["Go"]})
-    assert (len(set(script.offered[0])), len(first.ran), len(second.ran)) == (6, 0, 1)
+    assert (len(first.ran), len(second.ran)) == (0, 1) and len(set(script.offered[0])) == len(script.offered[0])
 
 
 async def test_the_agents_sdk_keeps_a_tool_that_needs_approval_under_its_name():
