@@ -25,7 +25,7 @@ LAYERS = {
         "testing",
     ],
     "sansmcp": [
-        "types websocket",
+        "types websocket forms",
         "runtime",
         "links",
         "transports oauth server",

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 
 from sansmcp import UsageError
-from sansmcp.cli.fields import fields_of
+from sansmcp.forms.properties import properties_of
 from tests.properties.support import examples
 from tests.properties.test_exact_values import NUMBERS
 
 
 def field(schema):
     definitions = {"Size": {"enum": [1, 2]}, "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}] * 3}}
-    return fields_of({"properties": {"x": schema}, "$defs": definitions})["x"]
+    return properties_of({"properties": {"x": schema}, "$defs": definitions})["x"]
 
 
 def either(*types):

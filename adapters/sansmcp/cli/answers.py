@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from sansmcp import LimitError, ProtocolError, RequestContext, UsageError, types
+from sansmcp.forms.properties import properties_of
 from sansmcp_core import Schema
 
 from . import screen
 from .arguments import read_words, typed
-from .fields import fields_of
 
 
 class ScriptedAnswers:
@@ -33,7 +33,7 @@ class ScriptedAnswers:
             return types.ElicitResult(action="cancel")
 
     def _fill_in(self, form: dict[str, Any]) -> dict[str, Any]:
-        fields = fields_of(form)
+        fields = properties_of(form)
         content = typed("It", fields, [word for word in self.words if word.name in fields], None)
         for name in content:
             self._unused.pop(name, None)

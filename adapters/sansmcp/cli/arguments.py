@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from sansmcp import Limits, UsageError
+from sansmcp.forms.properties import Property, other_property, properties_of, read_number, shown
 from sansmcp_core.protocol.numbers import RoundedFloat
 
 from . import screen
 from .failures import unknown
-from .fields import FormField, fields_of, other_field, read_number, shown
 
 PATIENCE = 2.0  # seconds for input that `-` did not announce: a parent may leave a pipe open and never write
 ReadNumber = Callable[[str, str], float]  # takes the words for where the number is, and its digits
@@ -32,10 +32,10 @@ def gather(
     owner: str, schema: dict[str, Any], words: Sequence[str], number: ReadNumber = read_number
 ) -> dict[str, Any]:
     """`owner` is the tool or prompt. Words go on top of the JSON on standard input."""
-    fields = fields_of(schema)
+    fields = properties_of(schema)
     extra = schema.get("additionalProperties", False)
     is_open = extra is not False or bool(schema.get("patternProperties"))
-    other = other_field(schema) if is_open or not fields else None
+    other = other_property(schema) if is_open or not fields else None
     # `additionalProperties: true` says nothing, and some SDKs write it for every tool without arguments.
     takes_arguments = fields or schema.get("patternProperties") or (isinstance(extra, dict) and extra)
     unannounced = not words and bool(takes_arguments) and not sys.stdin.isatty()
@@ -62,7 +62,7 @@ def _as_written(_: str, digits: str) -> float:
     return number
 
 
-def read_words(words: Sequence[str], fields: dict[str, FormField], what: str = "Argument") -> list[Word]:
+def read_words(words: Sequence[str], fields: dict[str, Property], what: str = "Argument") -> list[Word]:
     """A name among `fields` is taken whole, even if it ends in one of our marks."""
     read = []
     for position, word in enumerate(words, 1):
@@ -82,9 +82,9 @@ def read_words(words: Sequence[str], fields: dict[str, FormField], what: str = "
 
 def typed(
     owner: str,
-    fields: dict[str, FormField],
+    fields: dict[str, Property],
     words: list[Word],
-    other: FormField | None,
+    other: Property | None,
     number: ReadNumber = read_number,
 ) -> dict[str, Any]:
     """Each value as its field's type. `other` is for the names that `fields` lacks, if there may be any."""
@@ -105,7 +105,7 @@ def typed(
     return given
 
 
-def _may_be_text(field: FormField) -> bool:
+def _may_be_text(field: Property) -> bool:
     """Whether a file's last line end may be part of the value. It is no part of a number, or of a choice."""
     inner = field.item if field.types == ["array"] else field
     return not inner.choices and (not inner.types or "string" in inner.types)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sansmcp import UsageError
+from sansmcp.forms.properties import properties_of
 
 from .failures import unknown
-from .fields import fields_of
 
 Pair = tuple[str, str]
 
@@ -35,7 +35,7 @@ def _split(line: str, what: str) -> Pair:
 
 def typed_values(pairs: Sequence[Pair], schemas: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, list[Any]]]:
     """`schemas` are those of the tools, prompts and templates, by name. A value for one outranks one for all."""
-    fields = {(owner, name): each for owner, schema in schemas.items() for name, each in fields_of(schema).items()}
+    fields = {(owner, name): each for owner, schema in schemas.items() for name, each in properties_of(schema).items()}
     for_all: dict[Pair, list[Any]] = {}
     for_one: dict[Pair, list[Any]] = {}
     for key, text in pairs:

@@ -20,6 +20,7 @@ from sansmcp import (
     UsageError,
     types,
 )
+from sansmcp.forms.properties import properties_of, shown
 from sansmcp_core import what_is_missing
 
 from . import options, screen
@@ -29,7 +30,6 @@ from .connecting import ChosenServer, ConnectOptions
 from .content import Display
 from .every_server import tools_of_each
 from .failures import REPORTED, Failure, unknown
-from .fields import fields_of, shown
 
 TOOL_HEADINGS = ("Tool", "Arguments", "Description")
 CHANGES = {
@@ -303,14 +303,14 @@ def _describe(found: Any, schema: dict[str, Any], as_json: bool) -> None:
             "required" if field.required else shown(field.get("default", "")),
             shown(field.get("description", "")),
         )
-        for name, field in fields_of(schema).items()
+        for name, field in properties_of(schema).items()
     ]
     if rows:
         screen.table(("Argument", "Type", "Default", "Description"), rows)
 
 
 def _signature(schema: dict[str, Any]) -> str:
-    return " ".join(name if field.required else f"[{name}]" for name, field in fields_of(schema).items())
+    return " ".join(name if field.required else f"[{name}]" for name, field in properties_of(schema).items())
 
 
 def _schema_of(prompt: types.Prompt) -> dict[str, Any]:

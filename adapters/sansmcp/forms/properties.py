@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from sansmcp import UsageError
-from sansmcp_core import follow_ref
+from sansmcp_core import UsageError, follow_ref
 from sansmcp_core.protocol.numbers import RoundedFloat, read_float, write_exactly
 
 MOST_BRANCHES = 100  # of one property that are looked at; it also ends a cycle of references
@@ -24,7 +23,7 @@ PYTHON_TYPES = {
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
-class FormField(NamedTuple):
+class Property(NamedTuple):
     """One property of a schema, as a person is asked for it or types it on the command line."""
 
     name: str
@@ -49,16 +48,20 @@ class FormField(NamedTuple):
         return [*dict.fromkeys(named or [JSON_TYPES.get(type(choice), "null") for choice in self.choices])]
 
     @property
-    def item(self) -> "FormField":
-        return FormField(self.name, [*_branches(self.get("items"), self.root)], self.root)
+    def item(self) -> "Property":
+        return Property(self.name, [*_branches(self.get("items"), self.root)], self.root)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether it can only be one of its choices."""
+        return bool(self.choices) and all(
+            each.get("type", "null") == "null" or "enum" in each or "const" in each for each in self.branches[1:]
+        )
 
     @property
     def kind(self) -> str:
         """For a person."""
-        closed = all(
-            each.get("type", "null") == "null" or "enum" in each or "const" in each for each in self.branches[1:]
-        )
-        return " | ".join(map(shown, self.choices) if self.choices and closed else self.types) or "any"
+        return " | ".join(map(shown, self.choices) if self.is_closed else self.types) or "any"
 
     def read(self, text: str) -> Any:
         """Where the schema allows a string too, the text becomes another type only if nothing is lost by that."""
@@ -106,21 +109,21 @@ def read_number(what: str, digits: str) -> float:
     return number
 
 
-def fields_of(schema: dict[str, Any]) -> dict[str, FormField]:
+def properties_of(schema: dict[str, Any]) -> dict[str, Property]:
     """The properties of an object's schema. Only what every instance needs counts as required."""
     required = _listed(schema.get("required"))
     return {
-        name: FormField(name, [*_branches(each, schema)], schema, name in required)
+        name: Property(name, [*_branches(each, schema)], schema, name in required)
         for branch in _branches(schema, schema)
         if isinstance(branch.get("properties"), dict)
         for name, each in branch["properties"].items()
     }
 
 
-def other_field(schema: dict[str, Any]) -> FormField:
+def other_property(schema: dict[str, Any]) -> Property:
     """What holds for a property that the schema does not name."""
     rule = None if schema.get("patternProperties") else schema.get("additionalProperties")
-    return FormField("", [*_branches(rule, schema)], schema)
+    return Property("", [*_branches(rule, schema)], schema)
 
 
 def shown(value: Any) -> str:
