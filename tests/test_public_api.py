@@ -21,6 +21,7 @@ MODULES = [
     "sansmcp.compat",
     "sansmcp.oauth",
     "sansmcp.oauth.redis",
+    "sansmcp.forms",
     "sansmcp.providers",
     "sansmcp.serve",
     "sansmcp.server",

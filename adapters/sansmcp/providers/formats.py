@@ -1,7 +1,7 @@
 """How each provider spells a tool, a call and a result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
 from attrs import evolve
@@ -10,13 +10,20 @@ from sansmcp import types
 from sansmcp_core import UsageError
 
 from .budget import Budget
-from .content import COMMON_MEDIA, MB, PDF, Media, MediaLimits
+from .content import Media, MediaLimits
 from .dialects import for_gemini, for_strict_mode
-from .images import ImageLimit
+from .parts import (
+    ANTHROPIC_MEDIA,
+    GEMINI_MEDIA,
+    OPENAI_MEDIA,
+    anthropic_part,
+    chat_part,
+    gemini_part,
+    member,
+    responses_part,
+)
 from .schemas import Json
 from .toolbox import Toolbox, ToolCall
-
-IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class _CallOutcome(NamedTuple):
@@ -33,7 +40,7 @@ class _CallOutcome(NamedTuple):
         return "\n".join(each if isinstance(each, str) else f"[{each.mime_type}: {place}]" for each in self.pieces)
 
 
-class _Format(Toolbox, ABC):
+class ProviderTools(Toolbox, ABC):
     """Lists are of `Any`, not of dicts, so that they pass for the types that each SDK declares."""
 
     _MEDIA: ClassVar[MediaLimits]
@@ -89,16 +96,10 @@ class _Format(Toolbox, ABC):
         return evolve(call, problem=f"The reply {how}, so its calls may be cut off.")
 
 
-def _get(holder: Any, name: str, default: Any = None) -> Any:
-    """A member of a dict, or of an SDK's object."""
-    return holder.get(name, default) if isinstance(holder, Mapping) else getattr(holder, name, default)
-
-
-class AnthropicTools(_Format):
+class AnthropicTools(ProviderTools):
     """Tools for Anthropic's Messages API."""
 
-    # A whole request may have 32 MB.
-    _MEDIA: ClassVar[MediaLimits] = {**dict.fromkeys(IMAGES, ImageLimit(5 * MB, max_patches=None)), PDF: 20 * MB}
+    _MEDIA = ANTHROPIC_MEDIA
     _COMPLETE = ("tool_use", "end_turn")  # a "stop_sequence" may come in the middle of a call
 
     @property
@@ -106,29 +107,26 @@ class AnthropicTools(_Format):
         return [{**_heading(t), "input_schema": t.input_schema} for t in self.offered]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        blocks = self._listed(_get(reply, "content"), "a whole message, with its `stop_reason`")
-        uses = [block for block in blocks if _get(block, "type") == "tool_use"]
-        calls = [self.call(_get(use, "name"), _get(use, "input"), _get(use, "id")) for use in uses]
-        return [self._unless_cut_off(call, _get(reply, "stop_reason")) for call in calls]
+        blocks = self._listed(member(reply, "content"), "a whole message, with its `stop_reason`")
+        uses = [block for block in blocks if member(block, "type") == "tool_use"]
+        calls = [self.call(member(use, "name"), member(use, "input"), member(use, "id")) for use in uses]
+        return [self._unless_cut_off(call, member(reply, "stop_reason")) for call in calls]
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
         results = [
-            {"type": "tool_result", "tool_use_id": call.id, "content": [*map(self._block, pieces)], "is_error": failed}
+            {
+                "type": "tool_result",
+                "tool_use_id": call.id,
+                "content": [*map(anthropic_part, pieces)],
+                "is_error": failed,
+            }
             for call, pieces, failed in answers
         ]
         return [{"role": "user", "content": results}]
 
-    @staticmethod
-    def _block(piece: str | Media) -> Json:
-        if isinstance(piece, str):
-            return {"type": "text", "text": piece}
-        source = {"type": "base64", "media_type": piece.mime_type, "data": piece.base64}
-        return {"type": "image" if _is_image(piece) else "document", "source": source}
 
-
-class _OpenAIFormat(_Format):
-    # An `image_url` may have 20 MiB.
-    _MEDIA: ClassVar[MediaLimits] = {**dict.fromkeys(IMAGES, ImageLimit(20 * MB, max_side=65_535)), PDF: 20 * MB}
+class _OpenAIFormat(ProviderTools):
+    _MEDIA = OPENAI_MEDIA
 
     def __init__(
         self,
@@ -168,31 +166,23 @@ class OpenAIResponsesTools(_OpenAIFormat):
         return [{"type": "function", **self._function(tool)} for tool in self.offered]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        items = self._listed(_get(reply, "output"), "a whole response, with its `status`")
-        wanted = [item for item in items if _get(item, "type") == "function_call"]
-        return [self._unless_cut_off(self._call_in(item), _get(reply, "status")) for item in wanted]
+        items = self._listed(member(reply, "output"), "a whole response, with its `status`")
+        wanted = [item for item in items if member(item, "type") == "function_call"]
+        return [self._unless_cut_off(self._call_in(item), member(reply, "status")) for item in wanted]
 
     def _call_in(self, item: Any) -> ToolCall:
-        call = self.call(_get(item, "name"), _get(item, "arguments"), _get(item, "call_id"))
-        return self._unless_cut_off(call, status) if (status := _get(item, "status")) else call
+        call = self.call(member(item, "name"), member(item, "arguments"), member(item, "call_id"))
+        return self._unless_cut_off(call, status) if (status := member(item, "status")) else call
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
         return [
             {
                 "type": "function_call_output",
                 "call_id": answer.call.id,
-                "output": [*map(self._part, answer.pieces)] if answer.media else self._text(answer),
+                "output": [*map(responses_part, answer.pieces)] if answer.media else self._text(answer),
             }
             for answer in answers
         ]
-
-    @staticmethod
-    def _part(piece: str | Media) -> Json:
-        if isinstance(piece, str):
-            return {"type": "input_text", "text": piece}
-        if _is_image(piece):
-            return {"type": "input_image", "image_url": _data_url(piece)}
-        return {"type": "input_file", **_file(piece)}
 
 
 class OpenAIChatTools(_OpenAIFormat):
@@ -205,14 +195,14 @@ class OpenAIChatTools(_OpenAIFormat):
         return [{"type": "function", "function": self._function(tool)} for tool in self.offered]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        message = _get(choices[0], "message") if (choices := _get(reply, "choices")) else reply
-        found = (_get(message, "tool_calls") or []) if _get(message, "role") else None
+        message = member(choices[0], "message") if (choices := member(reply, "choices")) else reply
+        found = (member(message, "tool_calls") or []) if member(message, "role") else None
         calls = []
         for each in self._listed(found, "a completion, or one choice's `message`"):
-            if function := _get(each, "function"):
-                call = self.call(_get(function, "name"), written := _get(function, "arguments"), _get(each, "id"))
+            if function := member(each, "function"):
+                call = self.call(member(function, "name"), written := member(function, "arguments"), member(each, "id"))
                 if choices:
-                    call = self._unless_cut_off(call, _get(choices[0], "finish_reason"))
+                    call = self._unless_cut_off(call, member(choices[0], "finish_reason"))
                 elif not (isinstance(written, str) and written.strip()):
                     # A message alone does not say how it ended. Only JSON text that is whole shows that a call is.
                     call = self._unless_cut_off(call, None)
@@ -226,20 +216,14 @@ class OpenAIChatTools(_OpenAIFormat):
         for answer in answers:
             if answer.media:
                 label = f"[From the tool call {answer.call.id}, not from the user:]"
-                parts += [{"type": "text", "text": label}, *map(self._part, answer.media)]
+                parts += [{"type": "text", "text": label}, *map(chat_part, answer.media)]
         return [*messages, {"role": "user", "content": parts}] if parts else messages
 
-    @staticmethod
-    def _part(piece: Media) -> Json:
-        if _is_image(piece):
-            return {"type": "image_url", "image_url": {"url": _data_url(piece)}}
-        return {"type": "file", "file": _file(piece)}
 
-
-class GeminiTools(_Format):
+class GeminiTools(ProviderTools):
     """Tools for Gemini's `generateContent`. Keys are in snake case, which its SDK and its REST API both read."""
 
-    _MEDIA = dict.fromkeys(COMMON_MEDIA, ImageLimit(COMMON_MEDIA[PDF], max_patches=None))
+    _MEDIA = GEMINI_MEDIA
     _COMPLETE = ("STOP",)
 
     @property
@@ -250,20 +234,20 @@ class GeminiTools(_Format):
         return [{"function_declarations": declarations}] if declarations else []
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        if _get(reply, "prompt_feedback") or _get(reply, "promptFeedback"):
-            candidates = _get(reply, "candidates") or []  # it has none if the prompt was blocked
+        if member(reply, "prompt_feedback") or member(reply, "promptFeedback"):
+            candidates = member(reply, "candidates") or []  # it has none if the prompt was blocked
         else:
-            candidates = self._listed(_get(reply, "candidates"), "a whole response, with its `candidates`")
+            candidates = self._listed(member(reply, "candidates"), "a whole response, with its `candidates`")
         return [
-            self._call_in(wanted, _get(candidate, "finish_reason") or _get(candidate, "finishReason"))
+            self._call_in(wanted, member(candidate, "finish_reason") or member(candidate, "finishReason"))
             for candidate in candidates[:1]
-            for part in _get(_get(candidate, "content"), "parts") or []
-            if (wanted := _get(part, "function_call") or _get(part, "functionCall"))
+            for part in member(member(candidate, "content"), "parts") or []
+            if (wanted := member(part, "function_call") or member(part, "functionCall"))
         ]
 
     def _call_in(self, wanted: Any, ending: Any) -> ToolCall:
-        call = self.call(_get(wanted, "name"), _get(wanted, "args"), _get(wanted, "id"))
-        if any(_get(wanted, key) for key in ("will_continue", "willContinue", "partial_args", "partialArgs")):
+        call = self.call(member(wanted, "name"), member(wanted, "args"), member(wanted, "id"))
+        if any(member(wanted, key) for key in ("will_continue", "willContinue", "partial_args", "partialArgs")):
             return evolve(call, problem="This is only a piece of a streamed call, so its arguments are cut off.")
         return self._unless_cut_off(call, ending)
 
@@ -278,22 +262,10 @@ class GeminiTools(_Format):
         if answer.call.id is not None:
             response["id"] = answer.call.id
         if answer.media:
-            response["parts"] = [{"inline_data": {"mime_type": m.mime_type, "data": m.base64}} for m in answer.media]
+            response["parts"] = [*map(gemini_part, answer.media)]
         return response
 
 
 def _heading(tool: types.Tool) -> Json:
     """Some services, such as Bedrock, refuse an empty description."""
     return {"name": tool.name} | ({"description": tool.description} if tool.description else {})
-
-
-def _is_image(piece: Media) -> bool:
-    return piece.mime_type.startswith("image/")
-
-
-def _data_url(piece: Media) -> str:
-    return f"data:{piece.mime_type};base64,{piece.base64}"
-
-
-def _file(piece: Media) -> Json:
-    return {"filename": "result.pdf" if piece.mime_type == PDF else "result", "file_data": _data_url(piece)}

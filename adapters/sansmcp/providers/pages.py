@@ -81,7 +81,7 @@ def paged(pieces: Iterable[str | Media], size: int) -> list[Page]:
     room = whole = size - NOTE
     for piece in pieces:
         if isinstance(piece, Media):
-            if pages[-1] and (room < MEDIA_WRAPPING or _too_much_media([*pages[-1], piece])):
+            if pages[-1] and (room < MEDIA_WRAPPING or too_much_media([*pages[-1], piece])):
                 pages.append([])
                 room = whole
             pages[-1].append(piece)
@@ -99,7 +99,7 @@ def paged(pieces: Iterable[str | Media], size: int) -> list[Page]:
 def fits(pieces: Page, size: int) -> bool:
     """Whether the pieces can be given as they are."""
     characters = sum(len(each) + TEXT_WRAPPING if isinstance(each, str) else MEDIA_WRAPPING for each in pieces)
-    return characters <= size and not _too_much_media(pieces)
+    return characters <= size and not too_much_media(pieces)
 
 
 def _parts(text: str, first: int, later: int) -> Iterator[str]:
@@ -112,7 +112,7 @@ def _parts(text: str, first: int, later: int) -> Iterator[str]:
     yield text[start:]
 
 
-def _too_much_media(pieces: Page) -> bool:
+def too_much_media(pieces: Page) -> bool:
     """One piece alone is within the provider's own limit, which may be higher."""
     sizes = [len(each.data) for each in pieces if isinstance(each, Media)]
     return len(sizes) > MOST_MEDIA or (len(sizes) > 1 and sum(sizes) > MOST_MEDIA_BYTES)

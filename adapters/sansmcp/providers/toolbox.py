@@ -99,7 +99,7 @@ class ToolCall:
     def _explained(self, error: MCPError | UsageError) -> types.CallToolResult:
         if isinstance(error, RuntimeError):  # the host has closed the client, which no model can mend
             raise error
-        name = _accepted(self.name, TOOL_NAME)  # `model_name` may be that of the tool for calling others
+        name = accepted_name(self.name, TOOL_NAME)  # `model_name` may be that of the tool for calling others
         if isinstance(error, UsageError):
             return _failed(f"The call of {name} is invalid: {error}\n{NOT_RUN}")
         outcome = NOT_RUN if error.may_have_run is False else MAY_HAVE_RUN
@@ -134,12 +134,12 @@ class Toolbox:
         if not isinstance(tools, Iterable):
             raise UsageError(f"Expected a list of tools, such as `group.tools`, not a {type(tools).__name__}")
         for tool in map(types.Tool.model_validate, tools):
-            name = _accepted(tool.name, TOOL_NAME)
+            name = accepted_name(tool.name, TOOL_NAME)
             if name in self._originals or not _is_for_model(tool):
                 continue
             normalized = usable(tool.input_schema)
             schema = portable(normalized)
-            shown = {own: _accepted(own, ARGUMENT_NAME) for own in schema["properties"]}
+            shown = {own: accepted_name(own, ARGUMENT_NAME) for own in schema["properties"]}
             schema["properties"] = {shown[own]: each for own, each in schema["properties"].items()}
             if "required" in schema:
                 schema["required"] = [shown.get(own, own) for own in schema["required"]]
@@ -304,7 +304,7 @@ def _is_for_model(tool: types.Tool) -> bool:
     return visibility is None or "model" in (visibility if isinstance(visibility, list) else [visibility])
 
 
-def _accepted(name: str, rule: re.Pattern[str]) -> str:
+def accepted_name(name: str, rule: re.Pattern[str]) -> str:
     """The name, or one made from it that follows the rule. Stored conversations hold these: never change how."""
     if rule.fullmatch(name):
         return name
