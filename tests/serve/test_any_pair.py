@@ -25,7 +25,7 @@ from sansmcp_core.testing.conversation import ScriptedConversation
 from tests.serve.support import Host, kinds_between
 
 HOSTS = 3
-ENDINGS = [None, None, None, steps.Crash(), steps.Silence(), steps.Error(-32020), steps.Error(-32022, "No", {})]
+ENDINGS = [None, steps.Crash(), None, None, steps.Silence(), steps.Error(-32020), steps.Error(-32022, "No", {})]
 
 
 class Planned(NamedTuple):

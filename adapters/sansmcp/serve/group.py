@@ -71,8 +71,8 @@ class RunningGroup:
         self._calls: dict[Request[Any], tuple[OwnCall, Cancel]] = {}
         self._questions: dict[Question, Callable[[Any], None]] = {}
         self._ids = count(1)
-        options = {"client_info": config.client_info, "log_level": "debug", "cache": False} | served.options
-        options |= self._answering(config.declares or {})
+        options: dict[str, Any] = {"client_info": config.client_info, "log_level": "debug", "cache": False}
+        options |= served.options | self._answering(config.declares or {})
         options |= {"logging_callback": self._log, "on_change": self._changed, "options_for": self._options_for}
         self._group = ClientGroup(served.servers, **options)
         self._methods = GroupMethods(self._group, runtime)

@@ -304,7 +304,11 @@ class Caller(Answering):
             calls[-1].ask(asking)
         else:
             self._unasked[asking] = self._port.after(UNASKED_WAIT, partial(self._refuse_unasked, asking))
-            asking.withdraw = lambda: asking in self._unasked and self._unasked.pop(asking).cancel()
+            asking.withdraw = partial(self._forget_unasked, asking)
+
+    def _forget_unasked(self, asking: Asking) -> None:
+        if asking in self._unasked:
+            self._unasked.pop(asking).cancel()
 
     def _refuse_unasked(self, asking: Asking) -> None:
         """The server may need the answer for something else, such as a listing, which must not wait for ever."""
