@@ -187,11 +187,14 @@ async def over_http2_the_browser_does_not_send_a_call_again(origin):
             assert (await client.call_tool("echo", {"text": "é🦀"})).text == "é🦀"
             with raises(sansmcp.ConnectionClosedError, "may have run"):  # a second try would be answered
                 await client.call_tool("echo", {"text": f"hang up once {mode}"})
+    async with Client(FRONTS["http2"] + "/mcp", mode="2026-07-28") as client:  # with no negotiation before the call
+        with raises(sansmcp.ConnectionClosedError, "may have run"):
+            await client.call_tool("echo", {"text": "hang up once pinned"})
 
 
 @on("chromium")
 async def https_works_without_http2(origin):
-    for mode in "auto", "legacy":
+    for mode in "auto", "legacy", "2026-07-28":
         assert await add(FRONTS["http1"] + "/mcp", mode=mode) == "42"
 
 

@@ -4,11 +4,11 @@ import pytest
 
 from sansmcp_core import ConnectionClosedError, Exchanges, Streamable, requests
 from sansmcp_core.http.streamed import StreamedCalls
-from tests.core.bindings.rig import DISCOVERED, URL, HttpRig, failure
+from tests.core.bindings.rig import DISCOVERED, MODERN, URL, HttpRig, failure
 
 
-def connecting():
-    return HttpRig(Streamable(URL, StreamedCalls(Exchanges(one_user=True)))).connect()
+def connecting(**config):
+    return HttpRig(Streamable(URL, StreamedCalls(Exchanges(one_user=True))), **config).connect()
 
 
 def test_once_a_streamed_request_has_succeeded_calls_are_streamed_and_reads_are_not():
@@ -38,3 +38,34 @@ def test_a_refusal_of_both_settles_nothing():
         rig.take("server/discover").respond(400)
     rig.shake_hands().call()
     assert rig.take("tools/call").exchange.streamed
+
+
+def test_in_a_pinned_mode_a_listing_makes_the_first_try():
+    rig = connecting(mode=MODERN)
+    call = rig.call()
+    assert rig.waiting == ["tools/list"]
+    listing = rig.take()
+    assert listing.exchange.streamed and listing.headers["mcp-method"] == "tools/list"
+    assert "mcp-name" not in listing.headers and "progressToken" not in listing.json["params"]["_meta"]
+    listing.reply({"tools": []})
+    sent = rig.take("tools/call")
+    sent.reset()
+    assert sent.exchange.streamed and failure(call, ConnectionClosedError, ran=True)
+    rig.call()
+    assert rig.waiting == ["tools/call"]
+
+
+def test_a_call_goes_plain_after_a_listing_that_fails_both_ways():
+    rig = connecting(mode=MODERN)
+    rig.call()
+    for _ in range(2):
+        rig.take("tools/list").reset()
+    assert not rig.take("tools/call").exchange.streamed
+
+
+def test_a_call_that_times_out_behind_its_listing_was_not_sent():
+    rig = connecting(mode=MODERN, read_timeout_seconds=1)
+    call = rig.call()
+    listing = rig.take("tools/list")
+    rig.wait(2)
+    assert call.error.may_have_run is False and listing.cut and not rig.waiting
