@@ -379,18 +379,22 @@ def app_with_a_provider():
     return server.streamable_http_app(), provider
 
 
-async def test_signs_in_with_a_provider_in_the_same_app(connect):
+async def test_signs_in_with_a_provider_in_the_same_app_and_leaves_the_default_store_alone(
+    connect, tmp_path, monkeypatch
+):
+    for name in "HOME", "XDG_DATA_HOME", "LOCALAPPDATA":
+        monkeypatch.setenv(name, str(tmp_path))
     app, provider = app_with_a_provider()
 
     async def approve(url):
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as browser:
             return (await browser.get(url)).headers["location"]
 
-    auth = OAuth(store=MemoryStore(), redirect_handler=approve)
+    auth = OAuth(redirect_handler=approve)
     async with connect(app, http_client=HttpOptions(auth=auth)) as client:
         provider.access.clear()
         assert (await client.call_tool("enter")).text == "let in"
-    assert provider.grants == ["code", "refresh"]
+    assert provider.grants == ["code", "refresh"] and not [*tmp_path.rglob("oauth.json*")]
 
 
 async def test_no_browser_is_sent_to_an_app_that_has_no_socket(connect):

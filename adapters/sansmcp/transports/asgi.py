@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
+from attrs import evolve
+
 from sansmcp.links.options import HttpOptions, oauth_of
 from sansmcp.runtime.route import Route
 from sansmcp_core import Exchanges, Question, UsageError
@@ -32,7 +34,7 @@ def asgi_client(app: App, url: str = USUAL_URL, *, http_client: HttpOptions | No
         )
     if not isinstance(http_client, HttpOptions | None):
         raise UsageError("For an ASGI app, http_client must be an HttpOptions")
-    url, options = urljoin(USUAL_URL, str(url)), http_client or HttpOptions()
+    url, options = urljoin(USUAL_URL, str(url)), _apart_from_real_sign_ins(http_client or HttpOptions())
 
     def route(blocking: bool) -> Route:
         from sansmcp.links.asgi.serving import AppOpener
@@ -51,6 +53,16 @@ def asgi_client(app: App, url: str = USUAL_URL, *, http_client: HttpOptions | No
         )
 
     return BuiltInTransport(route)
+
+
+def _apart_from_real_sign_ins(options: HttpOptions) -> HttpOptions:
+    """The default store may hold the tokens of a real server at the app's URL, which the app would get and replace."""
+    oauth = oauth_of(options)
+    if oauth is None or oauth.store is not None or oauth.grant != "authorization_code":
+        return options
+    from sansmcp.oauth import MemoryStore
+
+    return evolve(options, auth=evolve(oauth, store=MemoryStore()))
 
 
 def _without_a_browser(oauth: Any, answerer: Any) -> Any:
