@@ -64,3 +64,24 @@ asyncio.run(main())
 
 def test_transports_and_errors_take_the_form_of_1x(tmp_path):
     assert run("agents-on-mcp-1", tmp_path, "-c", ON_1X, "sansmcp").split() == ["True", "408", "True"]
+
+
+NOT_AN_OBJECT = """
+import asyncio
+import sansmcp
+from sansmcp import compat
+from sansmcp.testing import ScriptedServer, steps
+
+async def main():
+    texts = "Found two", "[1,2]"
+    replies = [steps.Reply({"content": [{"type": "text", "text": t}], "structuredContent": [1, 2]}) for t in texts]
+    async with sansmcp.Client(ScriptedServer(script=replies)) as client:
+        for _ in texts:
+            print(*(block.text for block in (await compat.session(client).call_tool("echo", {})).content), sep="|")
+
+asyncio.run(main())
+"""
+
+
+def test_structured_content_that_1x_cannot_hold_is_given_as_text(tmp_path):
+    assert run("agents-on-mcp-1", tmp_path, "-c", NOT_AN_OBJECT).splitlines() == ["Found two|[1, 2]", "[1,2]"]

@@ -8,6 +8,7 @@ from inspect import signature
 from typing import Any, Self
 
 from sansmcp import Client, ClientGroup, UsageError, __version__, types
+from sansmcp_core import read_exactly, write_exactly
 
 from . import forwarding
 from .dispatcher import Dispatcher
@@ -44,6 +45,20 @@ def _describe(target: Client | ClientGroup) -> mcp.types.InitializeResult:
     return mcp.types.InitializeResult.model_validate(described.to_wire())
 
 
+def _move_to_text(result: dict[str, Any]) -> None:
+    """1.x has room only for an object as structured content. Any other goes in a text block, unless one has it."""
+    value, blocks = result.pop("structuredContent"), result.setdefault("content", [])
+    if value is not None and not any(_says(block.get("text", ""), value) for block in blocks):
+        blocks.append({"type": "text", "text": write_exactly(value, ensure_ascii=False)})
+
+
+def _says(text: str, value: Any) -> bool:
+    try:
+        return bool(text == value or read_exactly(text) == value)
+    except (ValueError, RecursionError):
+        return False
+
+
 class _SdkSession(CopyingArguments, mcp.ClientSession):
     """Every verb of the SDK's session ends in one of these two methods, in 1.x and 2.x alike."""
 
@@ -67,7 +82,7 @@ class _SdkSession(CopyingArguments, mcp.ClientSession):
         if method == "tools/list":
             self._listed |= {tool["name"]: deepcopy(tool) for tool in raw.get("tools") or ()}
         if not IS_V2 and not isinstance(raw.get("structuredContent", {}), dict):
-            del raw["structuredContent"]  # 1.x has room only for an object, and `content` says the same
+            _move_to_text(raw)
         return (getattr(result_type, "validate_python", None) or result_type.model_validate)(raw)
 
     async def send_notification(self, notification: Any, related_request_id: Any = None) -> None:
