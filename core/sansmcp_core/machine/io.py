@@ -17,7 +17,7 @@ Headers: TypeAlias = Sequence[tuple[str, str]]
 
 @frozen
 class Process:
-    """A child process, carrying bytes. `env` is its whole environment; None inherits the driver's."""
+    """A child process, carrying bytes. `env` is its whole environment; None leaves that to the driver."""
 
     argv: Sequence[str] = field(repr=lambda argv: f"[{argv[0]!r}, ...]")  # arguments often hold tokens
     env: Mapping[str, str] | None = field(default=None, repr=False)
