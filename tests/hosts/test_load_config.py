@@ -173,6 +173,11 @@ def test_values_stay_as_they_were_typed(load, comment):
     assert load(comment + text)["\U0001f600"].args == ("3.10", "1e3", "\U0001f600", "if a:\n\tb")
 
 
+def test_numbers_in_toml_stay_as_they_were_typed(load):
+    server = load('[mcp_servers.s]\ncommand = "x"\nargs = [3.10, 1e3]\nenv = {PYTHON = 3.10}', "config.toml")["s"]
+    assert (server.args, server.env) == (("3.10", "1e3"), {"PYTHON": "3.10"})
+
+
 @pytest.mark.parametrize("comment", ["", "// read by the other parser\n"])
 def test_a_key_with_two_values_fails_its_own_entry(load, comment):
     text = """{"theme": 1, "theme": 2, "mcpServers": {

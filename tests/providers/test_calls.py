@@ -102,6 +102,7 @@ def test_a_piece_of_a_reply_does_not_say_how_it_ended(kind, piece):
         (ADD.name, '{"a": ', "cannot be read as JSON"),
         pytest.param(ADD.name, "[" * 100_000, "cannot be read as JSON", id="deep"),
         (ADD.name, "[1]", "must be a JSON object"),
+        (ADD.name, '{"a": 1, "a": 2}', '"a" is given two values'),
         (ADD.name, {"a": "one"}, "integer"),
     ],
 )

@@ -166,6 +166,13 @@ def test_what_has_no_json_form_is_refused_and_not_sent():
     assert not world.server.ran
 
 
+@pytest.mark.parametrize("mapping", [dict, MappingProxyType])
+@pytest.mark.parametrize(("key", "text"), [(1, "1"), (None, "null"), (DAY, "2026-01-31"), (Colour.RED, "red")])
+def test_two_keys_that_json_writes_alike_are_refused(mapping, key, text):
+    with pytest.raises(UsageError, match=f"two keys are both written '{text}'"):
+        requests.call_tool("echo", {"counts": mapping({text: 1, key: 2})})
+
+
 def test_plain_arguments_never_load_the_conversion():
     script = """
 import sys
@@ -235,6 +242,9 @@ def test_a_failure_is_not_read_as_a_value():
         (dict[str, int], [], "expected an object, got an array"),
         (Size, "small", 'expected "big", got "small"'),
         (Literal[1], True, "expected 1, got true"),
+        (Rank, True, "expected 1, got true"),
+        (datetime, "2026-01-31", "expected a date and time"),
+        (dict[int, str], {"1": "a", "01": "b"}, "two of its keys would be read as one"),
         (timedelta, "P1M", "expected a duration"),
         (int | str, [], "expected int | str, got an array"),
         (list[Loan], [{}], "dueOn: Field required @ $[0]"),

@@ -169,7 +169,7 @@ def _parse_toml(text: str, shown: str) -> Any:
     import tomllib
 
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=_fraction)
     except tomllib.TOMLDecodeError as error:
         why, _, where = str(error).rpartition(" (at ")  # the line is an attribute only from Python 3.14
     found = re.match(r"line (\d+)", where)

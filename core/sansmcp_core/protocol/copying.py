@@ -4,6 +4,8 @@ A message may be written long after it was asked for: once the connection is up,
 By then the application may be using the same dict for something else.
 """
 
+import json
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -27,11 +29,25 @@ def snapshot(value: Any) -> Any:
         raise UsageError(f"The message cannot be sent as JSON: {excerpt(str(error) or repr(error))}") from error
 
 
+def as_object(members: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """A dict of the members, unless JSON would write two of their keys alike, as it does 1 and "1", and so lose one."""
+    built, names = {}, set()
+    for key, item in members:
+        name = json.dumps(key) if key is None or isinstance(key, int | float) else key
+        if name in names:
+            raise UsageError(f"The message cannot be sent as JSON: two keys are both written {excerpt(str(name))!r}")
+        names.add(name)
+        built[key] = item
+    return built
+
+
 def _copy(value: Any) -> Any:
     if isinstance(value, dict):
         copied = {}
         for key, item in value.items():
-            copied[key if type(key) is str else _copy_key(key)] = item if type(item) in _SCALARS else _copy(item)
+            if type(key) is not str:
+                return as_object((_copy_key(key), _copy(item)) for key, item in value.items())
+            copied[key] = item if type(item) in _SCALARS else _copy(item)
         return copied
     if isinstance(value, list | tuple):
         return [item if type(item) in _SCALARS else _copy(item) for item in value]

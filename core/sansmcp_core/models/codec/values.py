@@ -8,6 +8,7 @@ import dataclasses
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -24,6 +25,7 @@ import cattrs
 from cattrs import cols
 
 from sansmcp_core.models.base import Model
+from sansmcp_core.protocol.copying import as_object
 from sansmcp_core.protocol.errors import UsageError, excerpt
 from sansmcp_core.protocol.numbers import RoundedFloat, digits_of, write_exactly
 
@@ -44,6 +46,8 @@ def to_json(value: Any, *, keep_models: bool = False) -> Any:
     """`value` with all that has a JSON form put in that form. Anything else is left for the encoder to refuse."""
     try:
         return _writer(keep_models).unstructure(value)
+    except UsageError:
+        raise
     except Exception as error:  # a cycle, or a fault in a class's own serializer
         raise UsageError(f"The message cannot be sent as JSON: {excerpt(str(error) or repr(error))}") from error
 
@@ -120,7 +124,7 @@ def _writer(keep_models: bool) -> cattrs.BaseConverter:
 
     hooks: dict[Callable[[Any], bool], Hook] = {  # a later one goes before an earlier one
         _subclass_of(list, tuple, Set): lambda value: [write(item) for item in value],
-        _subclass_of(Mapping): lambda value: {write(key): write(item) for key, item in value.items()},
+        _subclass_of(Mapping): lambda value: as_object((write(key), write(item)) for key, item in value.items()),
         _is_record: record,
         _is_pydantic: _write_pydantic,
         lambda kind: hasattr(kind, "unicode_string"): str,  # pydantic's URLs
@@ -259,9 +263,15 @@ def _mapping(kind: Any) -> Hook:
     cls = get_origin(kind) or kind
     # `gen_structure_mapping` would register its hook, which would then be used in place of this one.
     hook = cols.mapping_structure_factory(kind, _reader(), dict if cls.__module__ == "collections.abc" else cls)
-    if get_args(kind)[:1] == (int,):  # JSON writes every key as text
-        return _of(dict, lambda raw, _: hook({int(key): item for key, item in raw.items()}, kind))
-    return _of(dict, hook)
+    has_int_keys = get_args(kind)[:1] == (int,)  # JSON writes every key as text
+
+    def read(raw: dict[str, Any], _: Any) -> Any:
+        mapping = hook({int(key): item for key, item in raw.items()} if has_int_keys else raw, kind)
+        if len(mapping) < len(raw):
+            raise Misfit("two of its keys would be read as one")
+        return mapping
+
+    return _of(dict, read)
 
 
 def _is_mixed_union(kind: Any) -> bool:
@@ -303,10 +313,11 @@ def _read_literal(raw: Any, kind: Any) -> Any:
 
 
 def _read_enum(raw: Any, kind: Any) -> Any:
-    try:
-        return kind(raw)
-    except ValueError:
-        return _one_of(raw, list(kind))
+    with suppress(ValueError):
+        member = kind(raw)
+        if isinstance(member.value, bool) == isinstance(raw, bool):  # to Python, true is 1
+            return member
+    return _one_of(raw, list(kind))
 
 
 def _one_of(raw: Any, options: Any) -> Any:
@@ -327,6 +338,12 @@ def _parsing(what: str, parse: Callable[[Any, Any], Any]) -> Hook:
     return hook
 
 
+def _read_datetime(raw: Any, kind: Any) -> Any:
+    if len(raw) <= len("2026-01-31"):  # `fromisoformat` would take a bare date for its midnight
+        raise ValueError(raw)
+    return kind.fromisoformat(raw)
+
+
 def _read_duration(raw: Any, _: Any) -> timedelta:
     if type(raw) in (int, float, RoundedFloat):
         return timedelta(seconds=raw)
@@ -339,7 +356,7 @@ def _read_duration(raw: Any, _: Any) -> timedelta:
 
 _PARSERS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     date: ("a date, as in 2026-01-31", lambda raw, kind: kind.fromisoformat(raw)),
-    datetime: ("a date and time, as in 2026-01-31T09:30:00Z", lambda raw, kind: kind.fromisoformat(raw)),
+    datetime: ("a date and time, as in 2026-01-31T09:30:00Z", _read_datetime),
     time: ("a time, as in 09:30:00", lambda raw, kind: kind.fromisoformat(raw)),
     timedelta: ("a duration, as in PT1H30M, or seconds", _read_duration),
     UUID: ("a UUID", lambda raw, kind: kind(raw)),
