@@ -21,6 +21,7 @@ from tests.referees.installed import installed, node
 from tests.test_docs import PAGES, ROOT, examples, text_of
 
 USAGE = Path(__file__).with_name("usage.py")
+AGENT = ROOT / "docs" / "examples" / "terminal_agent.py"  # it needs a provider's SDK
 # The programs of one page may each have a `main` or a `client` of their own, so a name may be bound again.
 MYPY = (
     "--config-file=mypy.ini --check-untyped-defs --strict-equality --allow-redefinition --disable-error-code=no-redef"
@@ -48,7 +49,7 @@ def programs(tmp_path):
         name = f"page_{page.stem.replace('-', '_')}.py"
         (tmp_path / name).write_text(script_of(page), encoding="utf-8")
         origins[name] = page
-    for path in USAGE, *(ROOT / "docs" / "examples").glob("*.py"):
+    for path in USAGE, *sorted({*(ROOT / "docs" / "examples").glob("*.py")} - {AGENT}):
         shutil.copy(path, tmp_path)
         origins[path.name] = path
     return origins
@@ -98,7 +99,7 @@ def test_the_programs_for_sdks_and_frameworks(checker, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(ROOT / folder) for folder in ("core", "adapters")))
     programs = [each for page in PAGES for each in re.findall(r"(?ms)^```py\n(.*?)^```$", text_of(page))]
     assert programs
-    for number, program in enumerate(programs):
+    for number, program in enumerate([*programs, text_of(AGENT)]):
         (tmp_path / f"program_{number}.py").write_text(program, encoding="utf-8")
     (tmp_path / "planted.py").write_text("from sansmcp.frameworks.pydantic_ai import Toolset\nToolset(42)\n")
     found = list(checker(tmp_path, python))
