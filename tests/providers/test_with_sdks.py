@@ -11,20 +11,21 @@ import pytest
 from hypothesis import given, settings
 
 from tests import referees
+from tests.providers.conversations import sampling_requests
 from tests.providers.schemas import input_schemas
 
 ROOT = Path(__file__).parents[2]
 CHECKS = Path(__file__).with_name("with_sdks")
 
 
-def draw_schemas(path):
+def draw_into(path, strategy):
     """The other environment has no Hypothesis. An infinity would not reach it through a server."""
     drawn = []
 
     @settings(max_examples=50)
-    @given(input_schemas)
-    def keep(schema):
-        drawn.append(schema)
+    @given(strategy)
+    def keep(case):
+        drawn.append(case)
 
     keep()
     path.write_text(json.dumps(drawn).replace("Infinity", "1e300"), "utf-8")
@@ -38,7 +39,8 @@ def test_the_checks_that_need_them(tmp_path):
     # Nothing is inherited that could hold a key or a provider's address, or switch tracing on.
     env = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CACHE_HOME") if name in os.environ}
     env["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("core", "adapters"))
-    env["DRAWN_SCHEMAS"] = str(draw_schemas(tmp_path / "schemas.json"))
+    env["DRAWN_SCHEMAS"] = str(draw_into(tmp_path / "schemas.json", input_schemas))
+    env["DRAWN_SAMPLING"] = str(draw_into(tmp_path / "sampling.json", sampling_requests()))
     options = ["--confcutdir", CHECKS, "--basetemp", tmp_path / "checks", "-p", "no:cacheprovider", "-q"]
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     argv = [python, "-m", "pytest", "-p", "anyio", "-p", "timeout", *options, *sorted(CHECKS.glob("check_*.py"))]

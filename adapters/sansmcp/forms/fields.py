@@ -96,7 +96,8 @@ def form_fields(form: models.ElicitRequestParams | dict[str, Any]) -> list[FormF
     schema = form.requested_schema if isinstance(form, models.ElicitRequestFormParams) else form
     if not isinstance(schema, dict):
         raise UsageError("`form_fields` takes the params of a form. Those whose `mode` is 'url' have no fields")
-    rules = Schema({**schema, "required": []}, what="The form")  # so that each field can be checked alone
+    # Nothing is required here, so that each field can be checked alone.
+    rules = Schema({**schema, "required": []}, what="The form", skip_unusable=True)
     return [_field(each, rules) for each in properties_of(schema).values()]
 
 

@@ -87,7 +87,12 @@ class ProviderMessages(ABC):
         params = types.CreateMessageRequestParams.model_validate(params)
         if params.max_tokens < 1:
             raise ProtocolError(f"The server's sampling request allows {params.max_tokens} tokens")
-        turns = _turns((each.role, each.content_as_list) for each in params.messages) or [_Turn("user", [])]
+        turns = _turns((each.role, each.content_as_list) for each in params.messages)
+        # Some models refuse a conversation that starts or ends with their own turn.
+        if not turns or turns[0].role != "user":
+            turns.insert(0, _Turn("user", []))
+        if turns[-1].role != "user":
+            turns.append(_Turn("user", [types.TextContent(text="[Go on from where your last message ends.]")]))
         system = encodable(params.system_prompt or "")
         most = min(params.max_tokens, self._max_tokens or params.max_tokens)
         request = self._request(self._conversation(turns, WHOLE), system if system.strip() else None, most)
