@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from sansmcp_core.machine.binding import Envelope
 from sansmcp_core.machine.events import Finished, Progressed, Question
 from sansmcp_core.protocol.call import Call, Request, Steps
-from sansmcp_core.protocol.errors import ForeignError, MCPError, RequestTimeoutError, ServerError, UsageError, excerpt
+from sansmcp_core.protocol.errors import (
+    ForeignError,
+    MCPError,
+    RequestTimeoutError,
+    ServerError,
+    UsageError,
+    excerpt,
+    shortage_in,
+)
 from sansmcp_core.protocol.headers import Mirror
 from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.methods import Method
@@ -117,8 +125,8 @@ class Runner(Generic[R]):
     def _raised(self, error: BaseException) -> None:
         if isinstance(error, MCPError | UsageError):
             self._finish(None, error)
-        elif isinstance(error, ForeignError):
-            self._finish(None, error.error)
+        elif isinstance(error, ForeignError):  # which may also have met a module of ours that could not be loaded
+            self._finish(None, self.port.blame(error.error) if shortage_in(error.error) else error.error)
         elif isinstance(error, Exception):
             self._finish(None, self.port.blame(error))
         else:  # such as KeyboardInterrupt, which must also reach the driver
