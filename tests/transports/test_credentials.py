@@ -26,9 +26,22 @@ from sansmcp import (
 )
 from sansmcp.oauth import MemoryStore
 from sansmcp.websocket import WebSocket
-from sansmcp_core import KILL, Authorized, Bearer, Ended, Exchanges, Framed, OAuthSettings, Received, Tcp
+from sansmcp_core import (
+    KILL,
+    Authorized,
+    Bearer,
+    Config,
+    Ended,
+    Exchanges,
+    Framed,
+    OAuthSettings,
+    Received,
+    Tcp,
+    requests,
+)
 from sansmcp_core.bindings.credentials import Openings, WithCredentials
-from sansmcp_core.testing import ScriptedServer, World, faults
+from sansmcp_core.protocol.redaction import MAX_PASSING
+from sansmcp_core.testing import ScriptedServer, World, faults, steps
 from sansmcp_core.testing.pipes import LineFraming
 from tests.cli.support import in_process, piped
 from tests.oauth.hosted import ECHO, ISSUER, SECRET, Hosted, Program, form
@@ -126,13 +139,13 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 class SigningIn(Program):
-    def __init__(self, kind, hosted, store=None, revision="2026-07-28", **settings):
+    def __init__(self, kind, hosted, store=None, revision="2026-07-28", config=None, **settings):
         self.hosted, self.store, self.replies, self.turns = hosted, {} if store is None else store, {}, {}
         url, make, end = KINDS[kind]
         settings = OAuthSettings(**({} if url == WSS else {"issuer": ISSUER}) | settings)
         supplies = {"random": random.Random(0).randbytes, "clock": lambda now: hosted.time}
         binding = WithCredentials(url, make, Authorized(Openings(Exchanges()), url, settings, **supplies))
-        options = {"routes": dict.fromkeys(hosted.routes, hosted.route), "answer": self.reply}
+        options = {"routes": dict.fromkeys(hosted.routes, hosted.route), "answer": self.reply, "config": config}
         World.__init__(
             self, ScriptedServer(revision), binding=binding, server_framing=lambda: end(hosted.guard), **options
         )
@@ -197,6 +210,40 @@ def test_signing_out_ends_the_connection(kind):
     program.fails("sign-in")
     program.advance(10)
     assert (len(program.server.ran), program.channels) == (1, [])
+
+
+@each_kind
+@pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])
+@pytest.mark.parametrize("signs_out", [False, True])
+def test_a_call_that_has_waited_for_a_person_goes_on_only_if_its_sign_in_stands(kind, revision, signs_out):
+    store = SigningIn(kind, hosted := Hosted()).echo().store
+    program = SigningIn(kind, hosted, store, revision, config=Config(approval=True), interactive=False)
+    program.leave_open("approval")
+    call = program.submit(ECHO)
+    program.advance(5)
+    if signs_out:
+        store["issuers"] = {}
+    before = len(program.server.received)
+    program.answer(*program.questions, True)
+    program.advance(5)
+    if signs_out:
+        assert isinstance(call.error, AuthError) and call.error.may_have_run is False
+        assert len(program.server.received) == before
+    else:
+        assert not call.result().is_error and len(program.server.ran) == 1
+    program.finish()
+
+
+@each_kind
+def test_a_connections_token_stays_hidden_however_many_have_come_since(kind):
+    world = WithFunction(kind, "ann")
+    world.server.tools["fail"] = [steps.Delay(2), steps.Error(-32000, f"{SECRET}-ann may not")]
+    world.call(ECHO)
+    call = world.submit(requests.call_tool("fail"))
+    world.advance(1)
+    world.session._port.secrets.note_credentials(*(f"token-{number}" for number in range(MAX_PASSING)))
+    world.advance(5)
+    assert "<hidden> may not" in str(call.error)
 
 
 def test_closing_while_the_person_signs_in():

@@ -9,6 +9,9 @@ They work on HTTP exchanges, so each connection is put to them as one long excha
 | is answered with 401, or 403          | The transport says that it was refused. They may start it again |
 | is answered with 200                  | A message has come, or one has left that may not be sent twice  |
 | has more of a body                    | Another message has come                                        |
+
+A call may wait for a person or a task long after it began. Over HTTP its next request would show up a sign-out. Here a
+message waits for the same look at the store, whenever one is due.
 """
 
 from __future__ import annotations
@@ -91,6 +94,7 @@ class WithCredentials(FullBinding):
         self.headers = {name.lower(): value for name, value in (headers or {}).items()}
         self.secrets = find_secrets(url=url, headers=self.headers.items())
         self.identify = getattr(http, "identify", None)
+        self.look_first: Callable[[Callable[[], None]], bool] = getattr(http, "look_first", lambda then: False)
         self.account: Account | None = None
         self.latest: list[FullBinding] = []  # the transport made last, by this binding or by a twin
         self.late_refusal: tuple[TransportCredentials, MCPError] | None = None  # of a connection that had been accepted
@@ -133,6 +137,7 @@ class _CredentialedConnection:
         self.binding, self.port, self.owner = binding, port, owner
         self._attempt: _TransportAttempt | None = None
         self._kept: list[Envelope] = []  # for the next attempt, until one is accepted
+        self._held: list[Envelope] = []  # until the store has been read
         self._is_connected = self._is_closed = False
         headers = list(binding.headers.items())
         opening = _Opening("GET", binding.url, headers, patient=True, account=binding.account, connect=self._connect)
@@ -141,18 +146,27 @@ class _CredentialedConnection:
     def send(self, envelope: Envelope) -> None:
         attempt = self._attempt
         if attempt is None or attempt.transport is None:
-            dump(envelope.message)  # only to raise now if JSON cannot carry it
-            envelope.written = envelope.settled = False
-            self._kept.append(envelope)
-            return
-        attempt.transport.send(envelope)
-        if not attempt.is_accepted:
-            if envelope.method in NEGOTIATION:
-                self._kept.append(envelope)
-            else:
-                attempt.accept()
+            self._kept.append(_put_off(envelope))
+        elif attempt.is_accepted and (self._held or self.binding.look_first(self._send_held)):
+            self._held.append(_put_off(envelope))
+        else:
+            attempt.transport.send(envelope)
+            if not attempt.is_accepted:
+                if envelope.method in NEGOTIATION:
+                    self._kept.append(envelope)
+                else:
+                    attempt.accept()
+
+    def _send_held(self) -> None:
+        held, self._held = self._held, []
+        for envelope in held:
+            if self._attempt is not None and self._attempt.transport is not None:  # or it has ended with its account
+                self._attempt.transport.send(_taken_up(envelope))
 
     def abandon(self, envelope: Envelope) -> bool:
+        if envelope in self._held:
+            self._held.remove(envelope)
+            return False
         if envelope in self._kept:
             self._kept.remove(envelope)
         transport = None if self._attempt is None else self._attempt.transport
@@ -179,8 +193,7 @@ class _CredentialedConnection:
     def send_kept(self) -> None:
         kept, self._kept = self._kept, []
         for envelope in kept:
-            envelope.written = envelope.settled = True  # their values in a new `Envelope`
-            self.send(envelope)
+            self.send(_taken_up(envelope))
 
     def _connect(self, exchange: HttpExchange, listener: Listener) -> Running:
         self._attempt = _TransportAttempt(self, TransportCredentials(dict(exchange.headers)), listener)
@@ -223,7 +236,7 @@ class _TransportAttempt:
 
     def _start(self) -> None:
         binding, credentials = self._binding, self._credentials
-        self._connection.port.secrets.add(list(find_secrets(headers=credentials.headers.items())), passing=True)
+        self._note_secrets()
         late, binding.late_refusal = binding.late_refusal, None
         if binding.is_exposed and credentials.headers != binding.headers:
             self._connection.lose(self._exposed())
@@ -251,6 +264,10 @@ class _TransportAttempt:
         self.is_accepted = True
         self._listener.on_head(HttpHead(200, []))
 
+    def _note_secrets(self) -> None:
+        """Before each thing that is heard too, since only the latest tokens are remembered."""
+        self._connection.port.secrets.note_request("", self._credentials.headers.items())
+
     def _exposed(self) -> AuthError:
         return AuthError(f"A token is never sent to {self._binding.url.authority} unencrypted: use wss://")
 
@@ -260,6 +277,7 @@ class _TransportAttempt:
         self._connection.connected()
 
     def deliver(self, message: Any, via: Envelope | None = None) -> None:
+        self._note_secrets()
         if not self.is_accepted:
             self.accept()
         self._listener.on_body(b"")  # lets the token's source check for a sign-out, even if no call is made
@@ -268,6 +286,7 @@ class _TransportAttempt:
     def lost(self, error: MCPError) -> None:
         if self._is_stopped:
             return
+        self._note_secrets()
         self.stop()
         if (head := _as_refusal(error)) is None:
             self._connection.lose(error)
@@ -294,6 +313,17 @@ class _TransportAttempt:
 
     def awaited(self) -> Collection[Envelope]:
         return self._owner.awaited()
+
+
+def _put_off(envelope: Envelope) -> Envelope:
+    dump(envelope.message)  # only to raise now if JSON cannot carry it
+    envelope.written = envelope.settled = False
+    return envelope
+
+
+def _taken_up(envelope: Envelope) -> Envelope:
+    envelope.written = envelope.settled = True  # their values in a new `Envelope`
+    return envelope
 
 
 def _as_refusal(error: MCPError) -> HttpHead | None:
