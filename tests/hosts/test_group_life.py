@@ -117,7 +117,8 @@ def test_a_urls_entry_has_its_credentials_and_is_unknown_if_they_cannot_be_seen(
     known = [entry(), entry("https://mcp.test/b"), entry(auth=("a", "1")), entry(auth=("a", "2")), *map(with_key, "12")]
     assert len(set(known) - {None}) == 6 and with_key("1") == with_key("1")
     assert entry(http_client=HttpOptions(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))) is None
-    assert entry(http_client=object()) is entry(MCPServer("in memory")) is None
+    assert entry(http_client=object()) is entry(MCPServer("in memory")) is entry("shop://mcp.test/books") is None
+    assert entry("wss://mcp.test/mcp") is not None
 
 
 @pytest.mark.parametrize(

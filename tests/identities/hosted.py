@@ -51,7 +51,15 @@ def sign_in(auth, token):
 
 def without_a_thread(reactor, function, done):
     """In place of `in_thread`, since virtual time would not wait for a store."""
-    return reactor.call_at(reactor.now(), lambda: done(function(), None))
+
+    def run():
+        try:
+            outcome = function(), None
+        except OSError as error:
+            outcome = None, error
+        done(*outcome)
+
+    return reactor.call_at(reactor.now(), run)
 
 
 class Hosted(Reactor):

@@ -22,6 +22,7 @@ from sansmcp.configs.server import ServerConfig
 from sansmcp.links.options import HttpOptions
 from sansmcp.runtime.route import Route
 from sansmcp.transports.built_in import BuiltInTransport, StdioServerParameters
+from sansmcp.transports.schemes import scheme_of
 from sansmcp_core import Question
 
 MAX_AGE = 7 * 24 * 3600  # seconds; so that even a server which nobody calls has its new tools found
@@ -91,7 +92,7 @@ def entry_text(server: Any, target: Any, options: dict[str, Any]) -> str | None:
     parts: list[Any]
     if isinstance(target, StdioServerParameters):
         parts = [target.command, target.args, dict(target.env or {}), os.path.abspath(target.cwd or ".")]
-    elif isinstance(target, str) and isinstance(http, HttpOptions) and _shows_who_calls(http):
+    elif isinstance(target, str) and isinstance(http, HttpOptions) and _shows_who_calls(target, http):
         password = http.auth if isinstance(http.auth, tuple) else None
         parts = [target, dict(http.headers), password, http.cert, http.verify, http.proxy, http.unix_socket]
     else:
@@ -101,8 +102,13 @@ def entry_text(server: Any, target: Any, options: dict[str, Any]) -> str | None:
     return json.dumps(parts, sort_keys=True, default=_plain)
 
 
-def _shows_who_calls(http: HttpOptions) -> bool:
-    """The core knows the account of an `OAuth` or a token function. An `SSLContext` may hold anyone's certificate."""
+def _shows_who_calls(url: str, http: HttpOptions) -> bool:
+    """The core knows the account of an `OAuth` or a token function.
+
+    An `SSLContext` may hold anyone's certificate, and the transport for another scheme may find credentials anywhere.
+    """
+    if scheme_of(url) not in ("http", "https", "ws", "wss"):
+        return False
     from sansmcp_core import OAuthSettings  # not sooner: a group of commands starts quicker without it
 
     is_foreign_auth = hasattr(http.auth, "attach") and not isinstance(http.auth, OAuthSettings)

@@ -20,6 +20,7 @@ from sansmcp.runtime.route import Route
 from sansmcp.runtime.runtime import Runtime
 from sansmcp.transports.built_in import BuiltInTransport, StdioServerParameters, stdio_client
 from sansmcp_core import Call, ConnectError, LimitError, MCPError, Supervised, Supervisor, UsageError, models
+from sansmcp_core.machine.account import AccountChangedError
 from sansmcp_core.protocol.tool_rules import Verdict
 
 from .names import exposed_name, exposed_uri
@@ -201,7 +202,7 @@ class Member(Generic[C]):
         while self._active and (event := inbox.get()) is not None:
             if event.state in ("idle", "ready"):
                 self._offer(event)
-            elif event.state == "reconnecting":
+            elif event.state == "reconnecting" and not isinstance(event.error, AccountChangedError):
                 lists = {name: getattr(self.status, name) for name in LISTS}
                 self._become(event.state, event.error, instructions=self.status.instructions, **lists)
             else:

@@ -6,6 +6,7 @@
     a call needs the server, or `refresh` is asked for             it starts; the wait is not the call's silence
     a list is to be followed that the server declared              it starts, since only tools are stored
     the server has listed its tools                                they are stored, unless a secret is among them
+    the account signs out, or its sign-in is replaced              what was stored for it is deleted
     nothing has used it for `idle_seconds`                         it stops, and is idle
 
 What an idle server offers may be out of date. So the gate holds a call to the definition that was on offer, as if the
@@ -58,8 +59,10 @@ class LazySupervision(Supervision):
         self._idle_seconds = idle_seconds
         self._idle_timer = self.port.timer(self._stop_if_unused)
         self._catalogue: StoredCatalogue | None = None  # the latest, whether loaded or listed
+        self._listed_for = run.connection.account  # whose that is
         self._saved: StoredCatalogue | None = None  # the latest that the store was asked to save
         self._is_saving = False
+        self._to_delete: list[str] = []  # the keys of accounts that have signed out
         self._must_start = False
         self._unlisted: set[str] = set()  # the lists that are followed, and have never been fetched
         self._tasks: set[str] = set()  # those that the application holds, which would end with the server
@@ -83,6 +86,15 @@ class LazySupervision(Supervision):
         self._must_start |= refresh
         return super().wait(waiter, refresh=refresh)
 
+    def _forget_lists(self) -> None:
+        catalogue = self._catalogue
+        if catalogue is not None and self._listed_for.has_ended:
+            self._catalogue = None
+            self._unconfirmed.clear()
+            self._to_delete.append(catalogue.key)
+            self._save()
+        super()._forget_lists()
+
     # One attempt
 
     def _connect_and_list(self) -> Steps[tuple[models.Tool, ...]]:
@@ -90,12 +102,13 @@ class LazySupervision(Supervision):
         if connection.is_unused and not self._must_start:
             catalogue = yield from self._recall(self._key())
             if catalogue is not None and self._can_stand_in(catalogue):
-                self._catalogue = catalogue
+                self._catalogue, self._listed_for = catalogue, connection.account
                 connection.rest(catalogue.server, self._woken)
                 return catalogue.tools
         tools = yield from super()._connect_and_list()
         assert connection.server is not None
         self._catalogue = StoredCatalogue(self._key(), connection.server._replace(steps=()), tools)
+        self._listed_for = connection.account
         self._save()
         return tools
 
@@ -151,15 +164,20 @@ class LazySupervision(Supervision):
     def _save(self) -> None:
         """One at a time, so that an older catalogue cannot overwrite a newer."""
         catalogue = self._catalogue
-        if self._entry is None or catalogue is None or catalogue == self._saved or self._is_saving:
+        if self._entry is None or self._is_saving:
             return
-        self._saved, self._is_saving = catalogue, True
-        text = catalogue.write()
-        # Hiding it would not do: the model would be shown a definition that the gate then finds to have changed.
-        if has_secret := self.port.secrets.hide(text) != text:
-            self.port.warn("catalogue", "The server's catalogue holds a secret, so it is not stored")
-        question = Question("catalogue-save", (catalogue.key, None if has_secret else text), lasting=True)
-        self.port.ask(question, self._was_saved, pauses_calls=False)
+        if self._to_delete:
+            self._ask_to_save(self._to_delete.pop(), None)
+        elif catalogue is not None and catalogue != self._saved:
+            self._saved, text = catalogue, catalogue.write()
+            # Hiding it would not do: the model would be shown a definition that the gate then finds to have changed.
+            if has_secret := self.port.secrets.hide(text) != text:
+                self.port.warn("catalogue", "The server's catalogue holds a secret, so it is not stored")
+            self._ask_to_save(catalogue.key, None if has_secret else text)
+
+    def _ask_to_save(self, key: str, text: str | None) -> None:
+        self._is_saving = True
+        self.port.ask(Question("catalogue-save", (key, text), lasting=True), self._was_saved, pauses_calls=False)
 
     def _was_saved(self, reply: object) -> None:
         self._is_saving = False

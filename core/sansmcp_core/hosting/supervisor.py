@@ -17,7 +17,14 @@ from sansmcp_core.machine.account import AccountChangedError, account_changed
 from sansmcp_core.machine.events import Finished, Notified, Ready, StateLost, Supervised
 from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.checks import check_choice
-from sansmcp_core.protocol.errors import MCPError, TransportError, UnsupportedError, UsageError
+from sansmcp_core.protocol.errors import (
+    AuthError,
+    CallCancelledError,
+    MCPError,
+    TransportError,
+    UnsupportedError,
+    UsageError,
+)
 from sansmcp_core.protocol.retry import is_final
 from sansmcp_core.protocol.tool_rules import verdict_on
 
@@ -39,7 +46,7 @@ class Supervisor:
     def catch_up(self) -> Request[None]:
         """Ends when the events account for all that has been heard so far, or the server has failed.
 
-        Later news does not count, so a server that changes without end holds nobody up.
+        A change of account counts as heard. Later news does not, so a server that changes without end holds nobody up.
         """
         return Request("", procedure=ForAnyAccount(partial(self._wait, refresh=False)))
 
@@ -67,9 +74,12 @@ class Supervisor:
     def _wait(self, run: Runner[None], accounts: Accounts, *, refresh: bool, follow: str | None = None) -> Steps[None]:
         if self._supervision is None or self._supervision.port is not run.port:
             raise UsageError("This Supervisor is not running on this session: submit its run() first")
+        supervision = self._supervision
         if follow is not None:
-            self._supervision.follow(follow)
-        yield from self._supervision.wait(run, refresh=refresh)
+            supervision.follow(follow)
+        if not refresh:  # which makes an attempt anyway
+            yield from supervision.check_account(run)
+        yield from supervision.wait(run, refresh=refresh)
 
 
 class Supervision(Attempts):
@@ -95,6 +105,22 @@ class Supervision(Attempts):
             follower = Follower(self._run, self._shared, capability, lambda: self._state == "ready", self._report_lists)
             self._followers[capability] = follower
             follower.start()
+
+    def check_account(self, waiter: Runner[None]) -> Steps[None]:
+        """Only a call shows that the account has changed, and a host lists the tools before it makes one."""
+        if self._state is None or self._attempting:
+            return
+        account = self._run.connection.account
+        listed_for = account.name  # which a first sign-in changes
+        try:
+            name = yield from self._accounts.find_name(waiter)
+        except AuthError:  # such as a store that is down: the next call will say so
+            name = listed_for
+        if self._run.call.done:
+            raise CallCancelledError("The supervision was cancelled")
+        if account.has_ended or name != listed_for:
+            self._asked = True
+            self._account_changed()
 
     def wait(self, waiter: Runner[None], *, refresh: bool) -> Steps[None]:
         yield from super().wait(waiter, refresh=refresh)
