@@ -102,7 +102,14 @@ def test_on_a_terminal(case, places):
 
 
 @pytest.mark.parametrize(
-    ("input", "words"), [("{", "is not JSON"), ("[]", "one JSON object"), ("[" * 100_000, "nested too deeply")], ids=len
+    ("input", "words"),
+    [
+        ("{", "is not JSON"),
+        ("[]", "one JSON object"),
+        ('{"a": 1, "a": 2}', '"a" is given two values'),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=len,
 )
 def test_bad_input(input, words):
     check(piped("call", ODD, "mirror", input=input, code=2).stderr, words)

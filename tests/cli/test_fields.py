@@ -72,6 +72,12 @@ def test_a_mistake(kind, text):
         field({"type": kind}).read(text)
 
 
+@pytest.mark.parametrize("schema", [{}, {"type": "object"}])
+def test_a_name_with_two_values_is_refused(schema):
+    with pytest.raises(UsageError, match='"dry" is given two values'):
+        field(schema).read('{"dry": true, "dry": false}')
+
+
 @examples(200)
 @given(NUMBERS)
 def test_where_text_is_allowed_what_is_sent_reads_as_what_was_typed(digits):

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from sansmcp import Limits, UsageError
 from sansmcp.forms.properties import Property, other_property, properties_of, read_number, shown
-from sansmcp_core.protocol.numbers import RoundedFloat
+from sansmcp_core.protocol.numbers import RoundedFloat, unique_members
 
 from . import screen
 from .failures import unknown
@@ -147,7 +147,7 @@ def _read_input(number: ReadNumber, unannounced: bool) -> dict[str, Any]:
 
 def _parse(text: str | bytes, what: str, number: ReadNumber) -> Any:
     try:
-        return json.loads(text, parse_float=partial(number, what))
+        return json.loads(text, parse_float=partial(number, what), object_pairs_hook=unique_members)
     except UsageError:
         raise
     except RecursionError:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sansmcp_core import UsageError, follow_ref
-from sansmcp_core.protocol.numbers import RoundedFloat, read_float, write_exactly
+from sansmcp_core.protocol.numbers import RoundedFloat, read_float, unique_members, write_exactly
 
 MOST_BRANCHES = 100  # of one property that are looked at; it also ends a cycle of references
 LARGEST_SAFE = 2**53 - 1  # past it, a server in JavaScript rounds an integer
@@ -73,7 +73,7 @@ class Property(NamedTuple):
         if "string" in types or not types:
             return self._read_or_keep(text)
         number = partial(read_number, self.name)
-        for parse in partial(json.loads, parse_float=number), int, number:
+        for parse in partial(json.loads, parse_float=number, object_pairs_hook=unique_members), int, number:
             try:
                 value = parse(text)
             except UsageError:
@@ -97,7 +97,7 @@ class Property(NamedTuple):
         if not _fits(value, self.types):
             return text
         if isinstance(value, list | dict):
-            return json.loads(text, parse_float=partial(read_number, self.name))
+            return json.loads(text, parse_float=partial(read_number, self.name), object_pairs_hook=unique_members)
         is_unchanged = json.dumps(value) == text and not (isinstance(value, int) and abs(value) > LARGEST_SAFE)
         return value if is_unchanged else text
 

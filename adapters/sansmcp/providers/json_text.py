@@ -1,6 +1,5 @@
 """Models often write an object or a list as JSON text. Where the schema allows no string, that has one meaning."""
 
-import json
 from typing import Any, TypeAlias
 
 from sansmcp_core import follow_ref, read_exactly
@@ -11,25 +10,11 @@ from .schemas import Json, has_its_tags, is_of_type
 Route: TypeAlias = tuple[tuple[Any, Any], ...]
 
 
-def read_json(text: str) -> Any:
-    """What a model wrote. A name with two values is a `ValueError`: the parser would keep the last, on a guess."""
-    json.loads(text, object_pairs_hook=_refuse_repeats)
-    return read_exactly(text)
-
-
-def _refuse_repeats(members: list[tuple[str, Any]]) -> Json:
-    kept = dict(members)
-    for name, value in members:
-        if kept[name] is not value and kept[name] != value:
-            raise ValueError(f"{json.dumps(name)} is given two values")
-    return kept
-
-
 def with_json_text_read(value: Any, document: Json, route: Route = ()) -> Any:
     """`value`, with the object or list in place of each text that the normalized schema `document` has no room for."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")) and not _allows(document, route, value):
         try:
-            read = read_json(value)
+            read = read_exactly(value, unique_names=True)
         except ValueError:
             return value
         if _allows(document, route, read):

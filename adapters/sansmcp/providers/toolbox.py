@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from attrs import evolve, field, frozen
 
 from sansmcp import types
-from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, requests
+from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, read_exactly, requests
 
 from .budget import Budget, as_result, is_always_offered, is_exceeded, own_tools, search_answer
 from .content import Media, MediaLimits, encodable, model_content
-from .json_text import read_json, with_json_text_read
+from .json_text import with_json_text_read
 from .pages import KeptResults, fits, paged
 from .schemas import Json, portable, usable, without_added_nulls
 from .search import SearchIndex
@@ -237,7 +237,7 @@ class Toolbox:
         own_name, tool = (name, None) if original is None else (original.name, original.given)
         try:
             if isinstance(arguments, str):
-                given = read_json(arguments) if arguments.strip() else None
+                given = read_exactly(arguments, unique_names=True) if arguments.strip() else None
             else:
                 given = deepcopy(arguments)  # the call may run long after the caller has changed its own
             given = with_json_text_read(given, {"type": "object"})

@@ -10,6 +10,8 @@ from gc import get_referents
 from math import isfinite
 from typing import Any
 
+from .errors import UsageError, excerpt
+
 _SHAPES = bytes.maketrans(b"123456789.E+", b"0000000000e-")  # so that 12.5E+3 reads 0000e-0
 _LONG_EXPONENT = re.compile(b"e-?000")
 _BUILTINS = frozenset({dict, list, tuple, str, int, float, bool, type(None)})
@@ -64,9 +66,21 @@ def has_rounded(value: Any) -> bool:
     return False
 
 
-def read_exactly(text: str | bytes) -> Any:
-    """As `json.loads`, but a number that a float would round remembers its digits."""
-    return json.loads(text, parse_float=read_float)
+def read_exactly(text: str | bytes, *, unique_names: bool = False) -> Any:
+    """As `json.loads`, but a number that a float would round remembers its digits.
+
+    With `unique_names`, an object that gives one name two values is a `UsageError`.
+    """
+    return json.loads(text, parse_float=read_float, object_pairs_hook=unique_members if unique_names else None)
+
+
+def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    """For `json`'s `object_pairs_hook`. Left to itself it keeps the last of a name's values, which is a guess."""
+    kept = dict(members)
+    for name, value in members:
+        if kept[name] is not value and kept[name] != value:
+            raise UsageError(f"{excerpt(json.dumps(name))} is given two values")
+    return kept
 
 
 def write_exactly(
