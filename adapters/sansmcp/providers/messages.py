@@ -182,7 +182,7 @@ class GeminiMessages(ProviderMessages):
                     ending = None  # it is a piece of a stream
                 signature = _bytes(_either(part, "thought_signature"))
                 meta = {SIGNATURE: b64encode(signature).decode()} if signature else None
-                uses.append(_use(member(call, "id"), call, "args")._replace(meta=meta))
+                uses.append(_use(member(call, "id"), call, "args", meta))
             elif not member(part, "thought"):
                 blob = _either(part, "inline_data")
                 data = _bytes(member(blob, "data"))
@@ -194,8 +194,8 @@ def _of_type(items: list[Any], kind: str) -> list[Any]:
     return [each for each in items if member(each, "type") == kind]
 
 
-def _use(id: Any, call: Any, arguments: str) -> Use:
-    return Use(id, str(member(call, "name") or ""), member(call, arguments))
+def _use(id: Any, call: Any, arguments: str, meta: Json | None = None) -> Use:
+    return Use(id, str(member(call, "name") or ""), member(call, arguments), meta)
 
 
 def _function(use: Use) -> Json:
