@@ -25,7 +25,20 @@ from sansmcp_core.server.http.callers import Delivered, HungUp
 from sansmcp_core.server.http.responder import HttpResponder
 from sansmcp_core.server.http.settings import ServingOptions
 from sansmcp_core.testing import ScriptedServer, World, steps, strategies
-from sansmcp_core.testing.faults import Cancel, Cut, Expire, Hang, Kill, Lag, Redirect, Split, Status, Wait, When
+from sansmcp_core.testing.faults import (
+    Cancel,
+    Cut,
+    Expire,
+    Hang,
+    Kill,
+    Lag,
+    Linger,
+    Redirect,
+    Split,
+    Status,
+    Wait,
+    When,
+)
 from sansmcp_core.testing.live import Applied, Counted, LivePipes, LivePort, ToClient, only_live
 from tests.properties.support import ANSWERING, answer, examples
 
@@ -139,6 +152,20 @@ def test_a_request_that_is_too_large_is_not_gathered():
     run = Run(ScriptedServer(), "http", [])
     assert run.call("echo", text="x" * 20_000).error.status == 413
     assert (run.call("echo", text="x" * 2_000_000).error.status, run.server.ran) == (None, [])
+
+
+@pytest.mark.parametrize(("schedule", "ends_at"), [([], 1), ([Linger()], 60)])
+def test_at_the_end_of_the_input_the_last_answers_are_sent(schedule, ends_at):
+    (pipes := LivePipes(schedule)).start([], 0, 0)
+    pipes.accept(1, None, 0)
+    pipes.receive(1, b'{"jsonrpc":"2.0","id":1,"method":"ping"}\n', 0)
+    pipes.receive(1, b"", 0)
+    [caller] = [each.caller for each in iter(pipes.poll, None) if isinstance(each, Delivered)]
+    pipes.send(caller, {"id": 1, "result": {}}, 1, 1)
+    assert pipes.poll().news.data == b'{"id":1,"result":{}}\n'
+    assert (pipes.poll() is None) == bool(schedule)
+    pipes.handle(Tick(), ends_at)
+    assert ToClient(Ended(1, 0)) in iter(pipes.poll, None)
 
 
 def test_a_batch_on_stdio_is_passed_on():

@@ -88,6 +88,7 @@ class _Playing:
                     if channel.news.statistics().current_buffer_used:
                         await anyio.sleep(BETWEEN_CHUNKS)
                 tasks.cancel_scope.cancel()
+            assert isinstance(news, Ended)
             return news
         finally:
             del self._channels[number]
@@ -121,15 +122,17 @@ async def play_on_stdio(
 ) -> Ended:
     """Serve until the input or a fault ends it, and return how. Standard output is not given back."""
     playing = _Playing(LivePipes(schedule), bridge, journal, say)
-    with open(os.dup(1), "wb") as output, playing.started():
+    with open(os.dup(1), "wb", buffering=0) as output, playing.started():
         os.dup2(2, 1)
 
-        def write(data: bytes) -> None:
-            output.write(data)
-            output.flush() if data else output.close()
+        async def write(data: bytes) -> None:
+            if not (rest := memoryview(data)):
+                output.close()
+            while rest:
+                rest = rest[await anyio.to_thread.run_sync(output.write, rest, abandon_on_cancel=True) :]
 
         read = partial(anyio.to_thread.run_sync, os.read, 0, CHUNK, abandon_on_cancel=True)
-        return await playing.carry(None, read, partial(anyio.to_thread.run_sync, write))
+        return await playing.carry(None, read, write)
 
 
 async def play_on_port(

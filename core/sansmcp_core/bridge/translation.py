@@ -26,7 +26,7 @@ from sansmcp_core.protocol.errors import (
     UsageError,
 )
 from sansmcp_core.protocol.jsonrpc import Json
-from sansmcp_core.protocol.methods import Method
+from sansmcp_core.protocol.methods import CLIENT_REQUESTS, Method
 from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 from sansmcp_core.protocol.revisions import (
     MODERN,
@@ -188,8 +188,12 @@ def error_for(request: OpenRequest, error: BaseException, describe: Callable[[Ba
     if code in (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION):
         # These are about our own request. A caller would take them to mean that its call did not run, and repeat it.
         return MCPError(INTERNAL_ERROR, f"The server answered the bridge with error {code}: {message}")
-    if method == "resources/read" and code == RESOURCE_NOT_FOUND and revision in MODERN:
-        code = INVALID_PARAMS
+    # A modern client relies on these two codes. The older official SDKs give others, in words that leave no doubt.
+    is_missing = code in (RESOURCE_NOT_FOUND, INVALID_PARAMS) or message.startswith("Unknown resource: ")
+    if method == "resources/read" and is_missing and revision in MODERN:
+        code, data = INVALID_PARAMS, {"uri": request.params.uri} if data is None else data
+    elif method not in CLIENT_REQUESTS and message == "Invalid request parameters" and revision in MODERN:
+        code = METHOD_NOT_FOUND
     elif method == "resources/read" and code == INVALID_PARAMS and revision not in MODERN:
         code = RESOURCE_NOT_FOUND if type(data) is dict and "uri" in data else code
     elif code == URL_ELICITATION_REQUIRED and revision not in ONLY_2025_11:

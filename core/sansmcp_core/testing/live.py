@@ -106,15 +106,19 @@ class _LiveConversation(ScriptedConversation):
     def __init__(self, server: _LiveServer, now: float) -> None:
         super().__init__(server, now)
         self.shared = False
+        self.unanswered: set[Any] = set()
         self._emit = server.emit
 
     def receive(self, message: Any, now: float) -> None:
         if not self.closed:
             self._emit(Delivered(self, message))
             if type(message) is dict and "method" in message and type(message.get("id")) in (str, int):
+                self.unanswered.add(message["id"])
                 self.on_start(message)
 
     def hear(self, message: Message, about: Any) -> None:
+        if "method" not in message:
+            self.unanswered.discard(about)
         if not self.closed:
             self._outputs.append(ServerOutput(message, about, last="method" not in message))
 
@@ -132,6 +136,10 @@ class _LiveServer(ScriptedServer):
     def connect(self, now: float) -> _LiveConversation:
         self.latest = _LiveConversation(self, now)
         return self.latest
+
+
+class _LiveProcess(SimulatedProcess):
+    REFUSAL = "The server refuses to start, as the schedule has it"
 
 
 class _CountingPlayer(SchedulePlayer):
@@ -238,17 +246,32 @@ class LiveFaults(Machine[LiveEvent]):
 class LivePipes(LiveFaults):
     """Standard input and output, as the one channel. Its end is the end of the process."""
 
+    _leaving: SimulatedLink | None = None  # once the input has ended, while the last answers are awaited
+
+    def send(self, caller: _LiveConversation, message: Message, about: Any, now: float) -> None:
+        super().send(caller, message, about, now)
+        if not caller.unanswered:
+            self._end_input()
+            self._run()
+
     def dismiss(self, caller: _LiveConversation, now: float) -> None:
         for link in list(self._network.links.values()):
             link.crash(Crash(0))
         self._advance(now)
 
     def _open(self, channel: int, peer: str | None) -> SimulatedLink:
-        return SimulatedProcess(self._network, channel, LineFraming())
+        return _LiveProcess(self._network, channel, LineFraming())
 
     def _leave(self, link: SimulatedLink) -> None:
-        link.close(EOF)
-        self._network.at(self._network.later(LINGER_SECONDS), partial(link.crash, Crash(0)))
+        self._leaving, network = link, self._network
+        patience = self._port.config.timeouts.shutdown if link.served and self._server.latest.unanswered else 0
+        network.at(network.later(patience), self._end_input)
+        network.at(network.later(LINGER_SECONDS), partial(link.crash, Crash(0)))
+
+    def _end_input(self) -> None:
+        if (link := self._leaving) is not None:
+            self._leaving = None
+            link.close(EOF)
 
     def _skipped(self, skipped: Skipped) -> None:
         if not isinstance(skipped.data, bytes):  # a batch, or JSON that the server must refuse
