@@ -18,6 +18,7 @@ from sansmcp_core.http.exchanges import Running
 from sansmcp_core.machine.binding import Binding, Envelope
 from sansmcp_core.machine.io import HttpHead
 from sansmcp_core.protocol.config import Config
+from sansmcp_core.protocol.encoding import dump
 from sansmcp_core.protocol.errors import (
     ConnectError,
     ConnectionClosedError,
@@ -27,7 +28,7 @@ from sansmcp_core.protocol.errors import (
     RequestTimeoutError,
 )
 from sansmcp_core.protocol.headers import encode_value
-from sansmcp_core.protocol.jsonrpc import Json, dump
+from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import (
     CLIENT_CAPABILITIES_KEY,
     CLIENT_INFO_KEY,
@@ -182,7 +183,8 @@ class Prober(Relay):
 
     def _over_binding(self, probe: Probe, sent: Json) -> Procedure[Reply]:
         timeout = self._conduct.timeout
-        self._answers, others, pings = [], [*self._sent_ids], []
+        self._answers, others = [], [*self._sent_ids]
+        pings: list[int] = []
 
         def is_its(answer: Json) -> bool:
             """One that has no id, or a wrong one, is taken for this probe's too."""
