@@ -20,7 +20,7 @@ MOST_READERS = 6  # that watch one tool
 READS_BEFORE, READS_AFTER = 3, 8  # the second only if there seems to be a change
 QUICK = 1.0  # seconds. A slower step is never one of many in a case, which would overrun the time
 NOTICE_WAIT = 1.0  # seconds, for the notice of a change that has been seen
-Call = Callable[[Step], Awaitable[Json | None]]  # it gives the result, or None for a failure
+MakeCall = Callable[[Step], Awaitable[Json | None]]  # it gives the result, or None for a failure
 # The name of a list: its method, and the member that names its items
 WALKED = {
     "tools": ("tools/list", "name"),
@@ -87,7 +87,7 @@ class Claims:
         yield from ([Step("changes", using=(each,))] for each in calls if each.label not in self._quick)
 
 
-async def try_hint(step: Step, call: Call) -> list[Violation]:
+async def try_hint(step: Step, call: MakeCall) -> list[Violation]:
     """Read several times, call the tool, and read again."""
     plain = Step(step.do, step.name, step.arguments)
     if step.claim == "idempotent" and await call(plain) is None:
@@ -107,7 +107,7 @@ async def try_hint(step: Step, call: Call) -> list[Violation]:
 
 
 async def try_lists(
-    step: Step, call: Call, client: Client, listed: Mapping[str, list[Any]], notices: Callable[[], set[str]]
+    step: Step, call: MakeCall, client: Client, listed: Mapping[str, list[Any]], notices: Callable[[], set[str]]
 ) -> list[Violation]:
     """Walk each list twice, play the steps, and walk again. A walk renews `listed`; `notices` are those so far."""
     declared, revision = client.server_capabilities.to_wire(), client.protocol_version

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .player import Property
+    from .player import ResultCheck
     from .report import CheckReport
     from .values import Given, Supplied
 
@@ -24,7 +24,7 @@ def check_server(
     max_examples: int = MAX_EXAMPLES,
     timeout: float = TIMEOUT,
     values: Mapping[str, Supplied | Given] | None = None,
-    properties: Mapping[str, Property] | None = None,
+    properties: Mapping[str, ResultCheck] | None = None,
     replay: str | None = None,
     client_options: Mapping[str, Any] | None = None,
 ) -> CheckReport:

@@ -9,7 +9,7 @@ from hypothesis.strategies import SearchStrategy
 from sansmcp import UsageError
 
 from .faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
-from .player import Property
+from .player import ResultCheck
 from .steps import Step
 from .values import Given, Json, Supplied
 
@@ -30,7 +30,7 @@ class Options:
     timeout: float = TIMEOUT
     values: Mapping[str, Supplied | Given] = Factory(dict)
     typed_values: Callable[[dict[str, Json]], Mapping[str, Supplied]] | None = None  # in their place, from the schemas
-    properties: Mapping[str, Property] = Factory(dict)
+    properties: Mapping[str, ResultCheck] = Factory(dict)
     replay: str | None = None
     client_options: Mapping[str, Any] = Factory(dict)
     allows: Callable[[str], bool] = lambda tool: True  # a server file's rules, since probes pass by the client's gate

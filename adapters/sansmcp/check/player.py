@@ -25,7 +25,7 @@ from .steps import Step, expand
 from .tapping import tap
 from .values import CannotDrawError, Json, Values
 
-Property = Callable[[Json, types.CallToolResult], object]
+ResultCheck = Callable[[Json, types.CallToolResult], object]
 # The name of a list: the capability that promises it, and the end of its verbs' names
 LISTS = {
     "tools": ("tools", "tools"),
@@ -74,7 +74,7 @@ class Player:
         server: Any,
         options: Mapping[str, Any],
         timeout: float,
-        properties: Mapping[str, Property],
+        properties: Mapping[str, ResultCheck],
         values_of: Callable[[Step], Values | None],
     ) -> None:
         self._options = dict(options)

@@ -7,10 +7,10 @@ from sansmcp_core import follow_ref, read_exactly
 from .schemas import Json, has_its_tags, is_of_type
 
 # The way from the arguments to one value in them: each object or list on it, with the name or index taken there.
-Route: TypeAlias = tuple[tuple[Any, Any], ...]
+ValuePath: TypeAlias = tuple[tuple[Any, Any], ...]
 
 
-def with_json_text_read(value: Any, document: Json, route: Route = ()) -> Any:
+def with_json_text_read(value: Any, document: Json, route: ValuePath = ()) -> Any:
     """`value`, with the object or list in place of each text that the normalized schema `document` has no room for."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")) and not _allows(document, route, value):
         try:
@@ -26,7 +26,7 @@ def with_json_text_read(value: Any, document: Json, route: Route = ()) -> Any:
     return value
 
 
-def _allows(document: Json, route: Route, value: Any) -> bool:
+def _allows(document: Json, route: ValuePath, value: Any) -> bool:
     """Whether a value of this type may stand at the end of `route`. In doubt, it may."""
     known: dict[tuple[int, int], bool] = {}  # references can lead to one part in very many ways
 

@@ -17,7 +17,15 @@ from sansmcp_core import Config, Ended, How, Question, Received, Request, Warned
 from sansmcp_core.bridge.caller import Caller
 from sansmcp_core.bridge.limits import BridgeLimits
 from sansmcp_core.bridge.machine import BridgeMachine
-from sansmcp_core.bridge.outputs import CallerClosed, Cancel, Connect, Disconnect, Outgoing, Reply, Submit
+from sansmcp_core.bridge.outputs import (
+    AnswerQuestion,
+    CallerClosed,
+    CancelRequest,
+    CloseSession,
+    OpenSession,
+    Outgoing,
+    Submit,
+)
 from sansmcp_core.protocol.jsonrpc import Json
 
 from .one_server import OneServer
@@ -82,7 +90,7 @@ class Bridge:
         self.runtime = current_reactor(self._behind.reactor)
         self._machine = BridgeMachine(self._behind.config, token_urlsafe, self._limits, self._describe)
         self._callers: dict[object, BridgeCaller] = {}
-        self._connections: dict[Connect, ServerConnection] = {}  # until each has closed
+        self._connections: dict[OpenSession, ServerConnection] = {}  # until each has closed
         self._when_all_closed: list[Callback] = []
         self._running = RunningMachine(self._machine, self.runtime, _opens_nothing, self._carry_out)
         return self
@@ -133,23 +141,23 @@ class Bridge:
         elif kind is CallerClosed:
             if (on_closed := self._callers.pop(output.caller).on_closed) is not None:
                 on_closed()
-        elif kind is Cancel:
+        elif kind is CancelRequest:
             self._connections[output.session].cancel(output.request)
-        elif kind is Reply:
+        elif kind is AnswerQuestion:
             self._connections[output.session].answer(output.question, output.answer)
-        elif kind is Connect:
+        elif kind is OpenSession:
             assert self._running is not None
             report = partial(self._running.command, self._machine.heard, output)
             try:
                 self._connections[output] = self._behind.connect(output.config, self.runtime, report)
             except Exception as error:  # such as a target that is none, or a transport that serves only one client
                 self._connections[output] = Unreachable(error, report)
-        elif kind is Disconnect:
+        elif kind is CloseSession:
             self._connections[output.session].close(partial(self._disconnected, output.session))
         elif kind is Warned:
             logger.warning("%s", output.text)
 
-    def _disconnected(self, session: Connect) -> None:
+    def _disconnected(self, session: OpenSession) -> None:
         del self._connections[session]
         if self._running is not None and self._running.closed:
             self._finish_closing()

@@ -32,7 +32,7 @@ from .calls import UNKNOWN_STATE, ForwardedCall, Surroundings
 from .outputs import CallerClosed, Outgoing
 from .questions import request_for
 from .translation import client_capabilities, fitted, introduction, without, without_meta
-from .upstream import Asking, Job, Upstream
+from .upstream import Asking, Submission, Upstream
 from .watches import ListenRequest, StandingWatch
 
 UNASKED_WAIT = 10.0  # seconds that a question waits for a way to its client
@@ -154,7 +154,7 @@ class Caller(Answering):
         else:
             if self._owes_roots and request.method.takes_input:  # have it ask again, now that a call can carry that
                 self._owes_roots = False
-                self._upstream.submit(Request("notifications/roots/list_changed", None, notify), Job())
+                self._upstream.submit(Request("notifications/roots/list_changed", None, notify), Submission())
             self._start(request, self._forwarded(request, procedures.forward))
         if self._unasked and request.method.takes_input:
             self._ask_unasked()
@@ -255,7 +255,7 @@ class Caller(Answering):
             self._note_initialized()
         elif name != "notifications/progress" or _is_progress(params):
             with suppress(MCPError):
-                self._upstream.submit(Request(name, params, notify), Job())
+                self._upstream.submit(Request(name, params, notify), Submission())
 
     def _note_initialized(self) -> None:
         if not self._is_initialized:

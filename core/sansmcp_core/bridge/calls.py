@@ -23,7 +23,7 @@ from sansmcp_core.server.invocation import OpenRequest
 from .limits import BridgeLimits
 from .questions import request_for
 from .translation import error_for, result_for, without
-from .upstream import Asking, Job, Upstream
+from .upstream import Asking, Submission, Upstream
 
 GATHERING = 0.001  # seconds that a round waits for the questions that come together with its first
 UNKNOWN_STATE = "This requestState has been used, has expired, or was not given for this request"
@@ -38,7 +38,7 @@ class Surroundings(NamedTuple):
     describe: Callable[[BaseException], str]  # the words for an error that is not the server's own
 
 
-class Client(Protocol):
+class Requester(Protocol):
     """The caller, as one of its requests sees it."""
 
     def end(self, request: OpenRequest, outcome: Json | MCPError) -> None: ...
@@ -48,14 +48,14 @@ class Client(Protocol):
     def ask(self, asking: Asking, request: OpenRequest | None) -> None: ...
 
 
-class ForwardedCall(Job):
+class ForwardedCall(Submission):
     """`request` is the latest in which a caller has made it. `client` is None while it is held, and once it is over."""
 
     def __init__(
-        self, around: Surroundings, upstream: Upstream, sent: Request[Any], client: Client, request: OpenRequest
+        self, around: Surroundings, upstream: Upstream, sent: Request[Any], client: Requester, request: OpenRequest
     ) -> None:
         self._around, self._upstream, self._sent = around, upstream, sent
-        self.client: Client | None = client
+        self.client: Requester | None = client
         self.request = request
         self._questions: dict[str, tuple[Asking, Json]] = {}  # by key, each with the request that puts it
         self._asked = 0
@@ -110,7 +110,7 @@ class ForwardedCall(Job):
         if self._timer is None:
             self._timer = self._around.port.after(GATHERING, self._hold)
 
-    def resume(self, client: Client, request: OpenRequest) -> None:
+    def resume(self, client: Requester, request: OpenRequest) -> None:
         """Go on as a new request, which has brought this call's state. Raises `MCPError` if it is another call."""
         if _subject(request) != _subject(self.request):
             raise MCPError(INVALID_PARAMS, UNKNOWN_STATE)

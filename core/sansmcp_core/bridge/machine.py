@@ -14,7 +14,7 @@ from sansmcp_core.protocol.jsonrpc import Json
 from .caller import Caller
 from .calls import Surroundings
 from .limits import BridgeLimits
-from .outputs import BridgeOutput, Connect
+from .outputs import BridgeOutput, OpenSession
 from .upstream import Upstream
 
 
@@ -35,7 +35,7 @@ class BridgeMachine(Machine[BridgeOutput]):
         super().__init__(config)
         self._around = Surroundings(self._port, limits or BridgeLimits(), new_token, describe)
         self._callers: set[Caller] = set()
-        self._sessions: dict[Connect, Upstream] = {}
+        self._sessions: dict[OpenSession, Upstream] = {}
         self._new_upstream = partial(Upstream, self._port, self._around.limits, self._sessions)
         self._shared = self._new_upstream(None)
 
@@ -64,8 +64,8 @@ class BridgeMachine(Machine[BridgeOutput]):
         """The caller is gone: cancel its requests. Calls that a shared caller has left held go on."""
         self._do(caller, now, caller.close)
 
-    def heard(self, session: Connect, event: Any, now: float) -> None:
-        """Take an event of the session that was made for this `Connect`."""
+    def heard(self, session: OpenSession, event: Any, now: float) -> None:
+        """Take an event of the session that was made for this `OpenSession`."""
         self._settle(now)
         if (upstream := self._sessions.get(session)) is not None:
             self._safely(now, upstream.heard, event)

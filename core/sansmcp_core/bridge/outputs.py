@@ -29,7 +29,7 @@ class CallerClosed:
 
 
 @define(eq=False)
-class Connect:
+class OpenSession:
     """Make a `Session` with this config, and pass each of its events to `heard`. This object is the session's name."""
 
     config: Config = field(repr=False)
@@ -39,32 +39,34 @@ class Connect:
 class Submit:
     """Submit the request to the session."""
 
-    session: Connect
+    session: OpenSession
     request: Request[Any]
 
 
 @define
-class Cancel:
+class CancelRequest:
     """Cancel the call of a request that was submitted, unless it has finished."""
 
-    session: Connect
+    session: OpenSession
     request: Request[Any]
 
 
 @define
-class Reply:
+class AnswerQuestion:
     """Give the session the answer to its question."""
 
-    session: Connect
+    session: OpenSession
     question: Question
     answer: Any = field(repr=False)
 
 
 @define
-class Disconnect:
+class CloseSession:
     """Close the session."""
 
-    session: Connect
+    session: OpenSession
 
 
-BridgeOutput: TypeAlias = Outgoing | CallerClosed | Connect | Submit | Cancel | Reply | Disconnect | Warned | Closed
+BridgeOutput: TypeAlias = (
+    Outgoing | CallerClosed | OpenSession | Submit | CancelRequest | AnswerQuestion | CloseSession | Warned | Closed
+)

@@ -19,7 +19,7 @@ from sansmcp_core.version import __version__
 
 from .ledger import Ledger
 from .limits import BridgeLimits
-from .outputs import Cancel, Connect, Disconnect, Reply, Submit
+from .outputs import AnswerQuestion, CancelRequest, CloseSession, OpenSession, Submit
 from .questions import answer_for
 from .translation import without_meta
 
@@ -48,7 +48,7 @@ class Asking:
     withdraw: Callable[[], object] = lambda: None  # takes it back from whoever has it now
 
 
-class Job:
+class Submission:
     """Something that the bridge has submitted to a session. By itself, one whose outcome nobody needs."""
 
     def finished(self, call: Call[Any]) -> None:
@@ -77,11 +77,11 @@ class Upstream:
     """The first request opens it. `owner` is None for the one that all requests without a session share."""
 
     def __init__(
-        self, port: FullPort, limits: BridgeLimits, sessions: dict[Connect, Upstream], owner: SoleCaller | None
+        self, port: FullPort, limits: BridgeLimits, sessions: dict[OpenSession, Upstream], owner: SoleCaller | None
     ) -> None:
         self._port, self._limits, self._sessions, self._owner = port, limits, sessions, owner
-        self._session: Connect | None = None
-        self._jobs: dict[Request[Any], Job] = {}
+        self._session: OpenSession | None = None
+        self._jobs: dict[Request[Any], Submission] = {}
         self._questions: dict[Question, Asking] = {}
         self._ledger = Ledger(port.config.read_timeout_seconds)
         self._has_state = False  # a tool has been called
@@ -112,7 +112,7 @@ class Upstream:
             self.close()
         self.capabilities, self.client_info = capabilities, client_info
         config = self._port.config
-        self._session = Connect(
+        self._session = OpenSession(
             evolve(
                 config,
                 client_info=config.client_info or _read_info(client_info),
@@ -128,7 +128,7 @@ class Upstream:
         self._sessions[self._session] = self
         self._port.emit(self._session)
 
-    def submit(self, request: Request[Any], job: Job) -> None:
+    def submit(self, request: Request[Any], job: Submission) -> None:
         """Raises `MCPError` if there is no room for it."""
         assert self._session is not None
         if len(self._jobs) + len(self.held) >= (limit := self._limits.max_open_requests):
@@ -140,8 +140,8 @@ class Upstream:
     def cancel(self, request: Request[Any]) -> None:
         """Its job hears no more."""
         if request in self._jobs and self._session is not None:
-            self._jobs[request] = Job()
-            self._port.emit(Cancel(self._session, request))
+            self._jobs[request] = Submission()
+            self._port.emit(CancelRequest(self._session, request))
 
     def answer(self, asking: Asking, answer: Any) -> None:
         """`answer` is a wire result or an `MCPError`. A question that has been withdrawn is ignored."""
@@ -149,7 +149,7 @@ class Upstream:
         if self._questions.pop(question, None) is None or self._session is None:
             return
         reply = answer_for(question, answer, asking.revision, self.revision or LATEST_LEGACY)
-        self._port.emit(Reply(self._session, question, reply))
+        self._port.emit(AnswerQuestion(self._session, question, reply))
 
     def take_back(self, asking: Asking) -> None:
         """The call that carried the question has ended. If it was chosen at will, another may carry it."""
@@ -176,7 +176,7 @@ class Upstream:
         self._questions.clear()
         if session is not None:
             del self._sessions[session]
-            self._port.emit(Disconnect(session))
+            self._port.emit(CloseSession(session))
 
     # What the session says
 
@@ -203,14 +203,14 @@ class Upstream:
             if event.server_info is not None:
                 self.server_info = event.server_info.to_wire()
 
-    def _job_for(self, call: Call[Any] | None, *, asking: bool) -> Job | None:
+    def _job_for(self, call: Call[Any] | None, *, asking: bool) -> Submission | None:
         request = call.request if call else self._ledger.sole_request(self._port.now, asking=asking)
         return None if request is None else self._jobs.get(request)
 
     def _asked(self, question: Question) -> None:
         if question.kind == "approval" and not question.params.must_ask:
             assert self._session is not None
-            self._port.emit(Reply(self._session, question, True))
+            self._port.emit(AnswerQuestion(self._session, question, True))
             return
         asking = self._questions[question] = Asking(question)
         # With no call, a question about a task is about one that nobody follows any more.

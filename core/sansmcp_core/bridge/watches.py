@@ -16,17 +16,17 @@ from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import SUBSCRIPTION_ID_KEY
 from sansmcp_core.server.invocation import OpenRequest
 
-from .calls import Client
+from .calls import Requester
 from .translation import error_for
-from .upstream import Job, Upstream
+from .upstream import Submission, Upstream
 
 # Seconds. A revival tells the caller to list again, so with no pause a server that ends each one would make a loop.
 REVIVAL_PAUSE = 60.0
 ALL_LISTS = {key: True for key, _, _ in LISTS.values()}
 
 
-class _Watch(Job):
-    def __init__(self, upstream: Upstream, client: Client, wanted: Json) -> None:
+class _Watch(Submission):
+    def __init__(self, upstream: Upstream, client: Requester, wanted: Json) -> None:
         self._upstream, self._client = upstream, client
         self._sent: Request[None] = Request("subscriptions/listen", wanted, listen)
         self._honored: Json | None = None  # once it has stood
@@ -51,7 +51,7 @@ class _Watch(Job):
 class ListenRequest(_Watch):
     """A modern caller's `subscriptions/listen`."""
 
-    def __init__(self, upstream: Upstream, client: Client, request: OpenRequest) -> None:
+    def __init__(self, upstream: Upstream, client: Requester, request: OpenRequest) -> None:
         asked = request.raw["notifications"]
         super().__init__(upstream, client, {key: asked[key] for key in (*ALL_LISTS, URIS) if asked.get(key)})
         self._request = request
@@ -80,7 +80,7 @@ class StandingWatch(_Watch):
     That caller cannot be told that a subscription has ended, so `revive` starts it again.
     """
 
-    def __init__(self, upstream: Upstream, client: Client, request: OpenRequest | None) -> None:
+    def __init__(self, upstream: Upstream, client: Requester, request: OpenRequest | None) -> None:
         super().__init__(upstream, client, ALL_LISTS if request is None else {URIS: [request.raw["uri"]]})
         self.request = request  # until it has been answered
         self._has_lapsed = False

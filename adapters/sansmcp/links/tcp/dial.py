@@ -17,7 +17,7 @@ from sansmcp_core.protocol.errors import printable, shortage_in
 
 from .proxies import CannotConnect
 
-Address: TypeAlias = tuple[int, Any]  # a family, and what `connect` takes
+SocketAddress: TypeAlias = tuple[int, Any]  # a family, and what `connect` takes
 
 HEAD_START = 0.25  # seconds that one address has before the next is tried beside it (RFC 8305)
 BACKLOG_WAIT = 0.02  # seconds until a Unix socket whose backlog is full is tried again
@@ -39,15 +39,15 @@ WINSOCK = {
 }
 
 
-def alternate(addresses: Sequence[Address]) -> list[Address]:
+def alternate(addresses: Sequence[SocketAddress]) -> list[SocketAddress]:
     """IPv6 and IPv4 by turns, so that a family with no route cannot hold up the other."""
-    families: dict[int, list[Address]] = {}
+    families: dict[int, list[SocketAddress]] = {}
     for address in dict.fromkeys(addresses):
         families.setdefault(address[0], []).append(address)
     return [address for turn in zip_longest(*families.values()) for address in turn if address]
 
 
-def look_up(host: str, port: int, flags: int = 0) -> list[Address]:
+def look_up(host: str, port: int, flags: int = 0) -> list[SocketAddress]:
     # As bytes, since a name is ASCII by now and text would load the `idna` codec.
     found = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM, flags=flags)
     return alternate([(family, address) for family, _, _, _, address in found])
@@ -86,7 +86,7 @@ class Dial:
     def __init__(self, reactor: Reactor, done: Done) -> None:
         self._reactor = reactor
         self._done = done
-        self._untried: list[Address] = []
+        self._untried: list[SocketAddress] = []
         self._racing: set[socket.socket] = set()
         self._errors: list[OSError] = []
         self._stop_waiting: Cancel | None = None
@@ -129,7 +129,7 @@ class Dial:
         self._racing.remove(sock)
         self._reactor.watch(sock.fileno(), None, None)
 
-    def _found(self, addresses: list[Address], error: BaseException | None) -> None:
+    def _found(self, addresses: list[SocketAddress], error: BaseException | None) -> None:
         if error is not None:
             self._done(None, error)
         else:

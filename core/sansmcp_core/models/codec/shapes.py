@@ -124,7 +124,7 @@ def kind_of(cls: type[HasFields], raw: Mapping[str, Any]) -> str:
     return f"{'content of type' if key == 'type' else key} {quote(raw.get(key))}"
 
 
-class Choice:
+class Chooser:
     """Tells which member of a union a value is."""
 
     def __init__(self, shape: Any) -> None:
@@ -167,7 +167,7 @@ class Choice:
         return max(candidates, key=likeness)
 
 
-choice = cache(Choice)
+choice = cache(Chooser)
 
 
 def _given(value: Mapping[str, Any], field: Field) -> Any:
