@@ -1,6 +1,7 @@
 """`asgi_client`: lifespans, faults, pressure and credentials. The behaviour suite has the protocol over it."""
 
 import asyncio
+import gzip
 import json
 import threading
 from contextlib import asynccontextmanager
@@ -15,6 +16,7 @@ from hypothesis import given, settings, strategies as st
 from mcp.server import MCPServer
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from starlette.applications import Starlette
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import Response
 
 import sansmcp
@@ -207,6 +209,11 @@ async def raising_midway(send):
     raise LookupError("no shelf")
 
 
+async def compressing(send):
+    await send(start(200, "application/json", (b"content-encoding", b"gzip")))
+    await send(body(gzip.compress(b"{}")))
+
+
 async def exiting(send):
     raise SystemExit(3)
 
@@ -218,6 +225,7 @@ async def cancelled_by_itself(send):
 FAULTS = [
     (raising, sansmcp.HttpError, "500.*the app raised LookupError: no shelf"),
     (raising_midway, sansmcp.ConnectionClosedError, "the app raised LookupError: no shelf"),
+    (compressing, sansmcp.ConnectionClosedError, r"the app compressed its response \(gzip\) although asked not to"),
     (exiting, sansmcp.HttpError, "the app raised SystemExit: 3"),
     (cancelled_by_itself, sansmcp.HttpError, "the app raised CancelledError"),
     (lambda send: anyio.sleep(0), sansmcp.HttpError, "returned before it had answered"),
@@ -241,6 +249,12 @@ async def test_an_apps_fault_fails_one_call_and_is_named(connect, wrap):
             assert caught.value.may_have_run
             assert (await client.call_tool("ok")).text == "ok"
     assert ran == list(range(len(FAULTS)))
+
+
+async def test_compression_middleware_is_asked_not_to_compress(connect):
+    options = HttpOptions(headers={"Accept-Encoding": "gzip"})
+    async with connect(GZipMiddleware(bare_app(), minimum_size=1), http_client=options) as client:
+        assert (await client.call_tool("ok")).text == "ok"
 
 
 async def test_work_after_the_response_holds_up_the_close_and_not_the_call(connect):

@@ -14,11 +14,12 @@ from attrs import evolve
 from sansmcp_core.machine.io import ChannelInput, Ended, HttpExchange, HttpHead, Received, Writable
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.machine.timers import Timer
-from sansmcp_core.protocol.errors import ConnectError, ConnectionClosedError, MCPError
+from sansmcp_core.protocol.errors import ConnectError, ConnectionClosedError, MCPError, excerpt
 from sansmcp_core.protocol.urls import Url
 
 DRAIN_WAIT = 1.0  # seconds for the unwanted rest of a response, which is cheaper than a new connection
 MAX_DRAINING = 64  # at once: a server that never ends its responses must not use up the descriptors or a pool
+COMPRESSIONS = ("gzip", "deflate", "br", "zstd", "compress")  # other values, such as "utf-8", are harmless mistakes
 
 
 class Listener(Protocol):
@@ -143,6 +144,14 @@ def cannot_connect(url: Url, reason: object) -> MCPError:
     error = ConnectError(f"Cannot connect to {url}: {reason or 'the connection closed at once'}")
     error.may_have_run = False  # even after a redirect, whose first hop was written
     return error
+
+
+def unwanted_compression(head: HttpHead) -> str | None:
+    """What to say of a server that has compressed this response to `Accept-Encoding: identity`. None if it has not."""
+    encoding = head.get("content-encoding")
+    if encoding and any(name in encoding.lower() for name in COMPRESSIONS):
+        return f"compressed its response ({excerpt(encoding, 40)}) although asked not to"
+    return None
 
 
 class Queued(Protocol):

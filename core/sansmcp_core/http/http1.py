@@ -23,11 +23,10 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.urls import Url
 
-from .exchanges import DRAIN_WAIT, MAX_DRAINING, Listener, Queue, Running, cannot_connect
+from .exchanges import DRAIN_WAIT, MAX_DRAINING, Listener, Queue, Running, cannot_connect, unwanted_compression
 
 IDLE_SECONDS = 4.0  # under the common keep-alive of five, so that we close first and never write into a closing socket
 MAX_HEAD_BYTES = 128 * 1024
-COMPRESSIONS = ("gzip", "deflate", "br", "zstd", "compress")  # other values, such as "utf-8", are harmless mistakes
 MAX_HEADS = 512  # checked heads of requests, kept for use again
 FRAMING = (b"content-length", b"transfer-encoding")
 # After a body of known length, `EndOfMessage` writes nothing. So h11 is not given it, and each exchange has a new
@@ -163,7 +162,7 @@ class _PooledConnection:
         self._origin = url.origin
         self._proxy_headers = pool.proxy_headers(url) if pool.proxy_headers else None
         self._headers = [("host", url.authority), ("accept-encoding", "identity"), *(self._proxy_headers or ())]
-        self._encoding: str | None = None  # of the current response
+        self._compression: str | None = None  # the complaint about the current response, if it is compressed
         self._h11 = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         self._pooled: PooledExchange | None = pooled
         self._stage = "connect"  # then write, read, drain, idle or closed
@@ -285,17 +284,16 @@ class _PooledConnection:
                 return
             kind = type(event)
             if kind is h11.Data:
-                if self._encoding and any(name in self._encoding.lower() for name in COMPRESSIONS):
-                    what = f"compressed its response ({excerpt(self._encoding, 40)}) although asked not to"
+                if self._compression:
                     advice = "turn that off, or give an httpx2 client as `http_client`"
-                    self.close(ProtocolError(f"{pooled.exchange.url} {what}; {advice}"))
+                    self.close(ProtocolError(f"{pooled.exchange.url} {self._compression}; {advice}"))
                 elif pooled.listener is not None:
                     pooled.listener.on_body(event.data)  # type: ignore[union-attr]
             elif kind is h11.Response:
                 raw = event.headers.raw_items()  # type: ignore[union-attr]
                 fields = [(name.lower().decode(), value.decode("latin-1")) for name, value in raw]
                 head = HttpHead(event.status_code, fields, request=pooled.exchange)  # type: ignore[union-attr]
-                self._encoding = head.get("content-encoding")
+                self._compression = unwanted_compression(head)
                 self._pool._answered.add(self._origin)
                 if pooled.listener is not None:
                     pooled.listener.on_head(head)

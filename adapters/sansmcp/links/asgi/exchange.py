@@ -13,6 +13,7 @@ import anyio
 from sansmcp.runtime.reactor import Callback, Reactor, Report
 from sansmcp.runtime.reporting import log_failure
 from sansmcp_core import KILL, Ended, How, HttpExchange, HttpHead, Input, Received, Writable
+from sansmcp_core.http.exchanges import unwanted_compression
 
 from .calling import App, AsgiEvent, Changes, call_app, describe
 from .lifespan import Lifespan
@@ -100,6 +101,9 @@ class AsgiLink:
             self._tell(Received(self._channel, self._head))
         elif kind == "http.response.body" and self._head is not None:
             if body := bytes(memoryview(message.get("body", b""))):
+                if complaint := unwanted_compression(self._head):
+                    self._end(f"the app {complaint}")
+                    return
                 self._tell(Received(self._channel, body))
             if message.get("more_body"):
                 await anyio.lowlevel.checkpoint()
