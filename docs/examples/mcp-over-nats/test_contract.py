@@ -16,7 +16,7 @@ MAX_PAYLOAD = 1024 * 1024  # a broker's default
 async def listen(serve):
     url = f"{os.environ.get('NATS_URL', 'nats://127.0.0.1:4222')}/test.{uuid4().hex}"
     async with serving(url, serve):
-        yield connect(url)
+        yield lambda: connect(url)  # a function, so that connecting again is checked too
 
 
 def test_the_transport_keeps_the_contract():
