@@ -2,7 +2,8 @@
 
 A package lists each export twice: as an import under `TYPE_CHECKING`, which is all that type checkers and editors
 understand, and in a table for run time. To make one from the other, the package would have to read its own source or a
-stub as it loads. `tests/test_layers.py` keeps the two lists equal instead.
+stub as it runs, and a frozen program, such as one that PyInstaller builds, has neither. `tests/test_layers.py` keeps
+the two lists equal instead.
 """
 
 from collections.abc import Mapping
