@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from math import inf
 
-from sansmcp_core import ConnectError, ConnectionClosedError, Framed, Framing, UsageError
-from sansmcp_core.bindings.websocket_handshake import WebSocketHandshake
+from sansmcp_core import ConnectError, Framed, Framing, UsageError
+from sansmcp_core.bindings.websocket_handshake import WebSocketHandshake, closure
 from sansmcp_core.protocol.errors import printable
 
 try:
@@ -79,8 +79,7 @@ class _WebSocketFraming(Framing):
                         raise refusal
                 case events.CloseConnection():  # also how wsproto reports a frame that breaks the protocol
                     self._close_code = event.code
-                    said = f": {printable(event.reason[:200])}" if event.reason else ""
-                    raise ConnectionClosedError(f"The WebSocket closed with code {event.code:d}{said}")
+                    raise closure(event.code, event.reason)
 
     def outgoing(self) -> bytes:
         data, self._pong, self._outgoing = self._pong + self._outgoing, b"", b""

@@ -72,6 +72,21 @@ class Doorman(WebSocketServerEnd):
         return self.socket.send(events.RejectConnection(refusal[0], list(refusal[1].items())))
 
 
+class LateDoorman(Doorman):
+    """It accepts every handshake, and then closes with the code for "Unauthorized"."""
+
+    def answer(self, request):
+        headers = [(name.decode(), value.decode()) for name, value in request.extra_headers]
+        accepted = WebSocketServerEnd.answer(self, request)
+        if self.admit(SimpleNamespace(headers=headers, body=b"tools/call")) is None:
+            return accepted
+        self.ready = False
+        return accepted + self.socket.send(events.CloseConnection(3000))
+
+    def decode(self, data):
+        return [piece for piece in super().decode(data) if self.ready]
+
+
 class Shop(LineFraming):
     """It is ready at once, so a refusal comes after its first message has left. The first line is the token."""
 
@@ -132,6 +147,7 @@ class ShopBinding:
 
 KINDS = {
     "websocket": (WSS, lambda credentials: WebSocket(WSS, headers=credentials.headers), Doorman),
+    "websocket-close": (WSS, lambda credentials: WebSocket(WSS, headers=credentials.headers), LateDoorman),
     "framing": (SHOP, lambda credentials: Framed(PLACE, lambda: Shop(credentials)), ShopEnd),
     "binding": (SHOP, ShopBinding, ShopEnd),
 }
@@ -164,7 +180,7 @@ def test_a_refusal_leads_to_a_sign_in_and_the_next_to_a_refresh(kind, revision):
     program.echo().reconnect().finish()
     SigningIn(kind, hosted, program.store).echo().finish()
     assert hosted.grants == ["authorization_code", "refresh_token"] and len(program.server.ran) == 3
-    resource = "https://mcp.test/mcp" if kind == "websocket" else SHOP
+    resource = "https://mcp.test/mcp" if kind.startswith("websocket") else SHOP
     assert {form(request)["resource"] for request in hosted.token_requests} == {resource}
 
 

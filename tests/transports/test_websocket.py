@@ -125,6 +125,18 @@ def test_a_close_gives_its_reason_without_our_secrets():
     assert "closed with code 1008: bad " in str(call.error) and TOKEN not in str(call.error)
 
 
+def test_an_unauthorized_close_fails_the_call_in_flight_and_not_the_next():
+    ends = []
+    world = World(
+        binding=WebSocket("wss://mcp.test/mcp"), server_framing=lambda: ends.append(WebSocketServerEnd()) or ends[-1]
+    )
+    world.call(ECHO)
+    call = world.submit(ECHO)
+    world.session.handle(Received(1, ends[-1].socket.send(events.CloseConnection(3000, "expired"))), world.now)
+    assert isinstance(call.error, sansmcp.AuthError) and call.error.may_have_run
+    assert not world.call(ECHO).is_error
+
+
 def test_a_message_over_the_limit_fails_only_its_call():
     world = world_with(WebSocketServerEnd(), config=Config(limits=Limits(max_message_bytes=2000)))
     with pytest.raises(LimitError):

@@ -1,15 +1,16 @@
-"""What a client decides when it opens a WebSocket. The frames need random bytes, so they are `sansmcp.websocket`'s."""
+"""What a client decides when it opens or loses a WebSocket. Frames need random bytes: see `sansmcp.websocket`."""
 
 from collections.abc import Mapping, Sequence
 
 from sansmcp_core.machine.io import Tcp
-from sansmcp_core.protocol.errors import ConnectError, HttpError, MCPError
+from sansmcp_core.protocol.errors import AuthError, ConnectError, ConnectionClosedError, HttpError, MCPError, printable
 from sansmcp_core.protocol.headers import check_header
 from sansmcp_core.protocol.secrets import find_secrets
 from sansmcp_core.protocol.urls import parse_url
 from sansmcp_core.version import __version__
 
 OWNED_HEADERS = ("host", "upgrade", "connection", "content-length", "transfer-encoding")  # and sec-websocket-*
+UNAUTHORIZED = 3000  # in IANA's registry of close codes. 1008 may be about any policy, so it is no refusal of a token
 ADVICE = {
     401: "sign in or supply credentials",
     403: "check the path in the URL, and the credentials",
@@ -44,6 +45,13 @@ class WebSocketHandshake:
         error = HttpError(f"{text}: {advice}" if advice else text, status, retry_after)
         error.challenge = b", ".join(value for name, value in headers if name == b"www-authenticate").decode("latin-1")
         return error
+
+
+def closure(code: int, reason: str | None) -> MCPError:
+    """The error for a close frame. A server that checks credentials after the upgrade can refuse them only so."""
+    said = f": {printable(reason[:200])}" if reason else ""
+    kind = AuthError if code == UNAUTHORIZED else ConnectionClosedError
+    return kind(f"The WebSocket closed with code {code:d}{said}")
 
 
 def _is_owned(header: str) -> bool:
