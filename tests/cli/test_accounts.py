@@ -77,7 +77,7 @@ def test_login_is_advised_only_where_it_helps(needs, data, end, monkeypatch):
         error.needs = needs
         raise error
 
-    monkeypatch.setattr(ChosenServer, "_target", refuse)
+    monkeypatch.setattr(ChosenServer, "signed_in", refuse)
     assert in_process("tools", "http://127.0.0.1/mcp", code=4).stderr.endswith(end + "\n")
 
 

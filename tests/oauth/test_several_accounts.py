@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sansmcp import OAuth, SyncClientGroup, UsageError, load_config
+from sansmcp import OAuth, SyncClient, SyncClientGroup, UsageError, load_config
 from sansmcp.oauth import MemoryStore
 from tests.cli.support import in_process
 from tests.conformance.auth_client import approve
@@ -35,6 +35,22 @@ def test_each_entry_of_a_file_has_its_own_sign_in(official, tmp_path):  # noqa: 
 
     with SyncClientGroup(load_config(file), auth=OAuth(store=path, account="work", interactive=False)) as group:
         assert group.call_tool("home__echo", {"text": "as work"}).text == "as work"
+
+
+def test_the_command_line_can_name_an_account(official, tmp_path):  # noqa: F811
+    auth = OAuth(store=tmp_path / "sansmcp" / "oauth.json", redirect_handler=approve, account="work")
+    with SyncClient(official.url, auth=auth) as client:
+        client.list_tools()
+
+    def run(command, *more, code=0):
+        return in_process(command, official.url, *more, code=code, XDG_DATA_HOME=str(tmp_path))
+
+    assert "echo" in run("tools", "--account", "work").stdout
+    assert f"sansmcp login {official.url} --account home" in run("tools", "--account", "home", code=4).stderr
+    assert "needs a name" in run("tools", "--account", "", code=2).stderr
+    assert run("logout", "--local").stdout.startswith("No sign-in")
+    assert run("logout", "--local", "--account", "work").stdout.startswith("Signed out")
+    assert not auth.has_tokens(official.url)
 
 
 @pytest.mark.parametrize(

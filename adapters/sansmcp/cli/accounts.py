@@ -98,6 +98,7 @@ def login(target: str, settings: ConnectOptions, **oauth: Any) -> None:
 @click.argument("target")
 @options.config
 @options.dialect
+@options.account
 @click.option("--private-key", type=options.FILE, help="The key that login was given, if it was given one.")
 @click.option("--signing-algorithm", metavar="NAME", help="As for login.")
 @click.option("--key-id", help="As for login.")
@@ -105,9 +106,11 @@ def login(target: str, settings: ConnectOptions, **oauth: Any) -> None:
 @click.option("--client-id", help="The client whose key that is.")
 @click.option("--allow-private", is_flag=True, help="Let a remote provider name a private address for revoking.")
 @click.option("--local", is_flag=True, help="Only remove the tokens from this machine.")
-def logout(target: str, config: Path | None, dialect: str | None, local: bool, **oauth: Any) -> None:
+def logout(
+    target: str, config: Path | None, dialect: str | None, account: str | None, local: bool, **oauth: Any
+) -> None:
     """Revoke a hosted server's tokens at its provider, and remove them from this machine."""
-    server = targets.resolve(target, config, dialect)
+    server = targets.resolve(target, config, dialect, account)
     url = _url_of(server)
     shown = server.redact(targets.shown(url))
     auth = server._as_its_account(OAuth(**oauth))

@@ -127,6 +127,7 @@ def _command(connection: ChosenServer, target: str, settings: ConnectOptions) ->
     """The start of a command that reaches the same server in the same way. Secrets are left for the user to fill in."""
     words = ["sansmcp", "check", connection.hide(target)]
     given = {"--config": settings.config, "--dialect": settings.dialect, "--timeout": settings.timeout}
+    given["--account"] = settings.account
     given["--mode"] = None if settings.mode == "auto" else settings.mode
     words += [word for option, value in given.items() if value is not None for word in (option, str(value))]
     words += [word for tool in connection.server._approved if settings.config for word in ("--tool", tool)]

@@ -53,6 +53,7 @@ class ConnectOptions:
     verbose: bool
     record: Path | None
     minimal_meta: bool = False
+    account: str | None = None
 
 
 class ChosenServer:
@@ -67,7 +68,8 @@ class ChosenServer:
     ) -> None:
         """Naming a tool on the command line is the approval that its file may ask for."""
         self._settings, self._answers = settings, answers
-        server = evolve(targets.resolve(target, settings.config, settings.dialect), approved=tuple(named_tools))
+        server = targets.resolve(target, settings.config, settings.dialect, settings.account)
+        server = evolve(server, approved=tuple(named_tools))
         if settings.headers and server.command is not None:
             raise UsageError("--header goes with a URL; a command takes --env")
         if settings.env and server.url is not None:
@@ -207,7 +209,8 @@ class ChosenServer:
         # A sign-in belongs to the whole URL, but its query may hold a key.
         shown = targets.shown(self.server.url or "") + ("?THE-SAME-QUERY" if "?" in url.target else "")
         where = ["--config", str(config), self.server.name] if config else [shown]
-        return ["sansmcp", "login", *where, *(["--dialect", dialect] if dialect else [])]
+        given = {"--dialect": dialect, "--account": self._settings.account}
+        return ["sansmcp", "login", *where, *(word for name, value in given.items() if value for word in (name, value))]
 
 
 class ServerLog(TextIOBase):

@@ -50,9 +50,11 @@ def _complete_target(context: click.Context, _argument: click.Parameter, typed: 
 # fmt: off
 config = click.option("-c", "--config", type=FILE, help="A file that lists servers. TARGET is then a name in it.")
 dialect = click.option("--dialect", metavar="HOST", help="Whose file that is, where its name does not tell.")
+account = click.option("--account", metavar="NAME", help="Whose sign-in to use. In a file, by default the entry's.")
 SHARED = [
     config,
     dialect,
+    account,
     click.option("-H", "--header", "headers", multiple=True, callback=_headers, metavar='"NAME: VALUE"',
                  help="An HTTP header. May be repeated."),
     click.option("-e", "--env", multiple=True, callback=_variables, metavar="NAME[=VALUE]",

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
+
 from sansmcp import ServerConfig, UsageError, load_config
 from sansmcp.transports import schemes
 from sansmcp_core import parse_url, redact_url
@@ -25,12 +27,15 @@ ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 LAUNCHER = re.compile(r"(python[\d.]*|py|node|npx|uvx?|bunx?|deno|docker|(ba|z)?sh)(\.exe)?")
 
 
-def resolve(target: str, config: Path | None, dialect: str | None) -> ServerConfig:
-    if config is not None:
-        return _from_file(config, dialect, target)
-    if dialect is not None:
+def resolve(target: str, config: Path | None, dialect: str | None, account: str | None = None) -> ServerConfig:
+    if config is None and dialect is not None:
         raise UsageError("--dialect goes with --config FILE")
-    return _from_text(target)
+    if account == "":  # as from a variable that is not set, which must not fall back on someone else's sign-in
+        raise UsageError("--account needs a name")
+    server = _from_text(target) if config is None else _from_file(config, dialect, target)
+    if account is not None and config is None and server.url is None:
+        raise UsageError("--account goes with a URL; a command takes its keys with --env")
+    return server if account is None else evolve(server, account=account)
 
 
 def shown(url: str) -> str:
