@@ -31,6 +31,11 @@ def owners(value):
     return set(STAMP.findall(str(value)))
 
 
+def tenant_in(headers):
+    """What results depend on besides their user. One of these headers may name a caller, and the other cannot."""
+    return headers.get("x-tenant") or headers.get("accept-language", "")
+
+
 def sign_in(auth, token):
     """Leave in one user's store what `finish_sign_in` would, which cannot run in virtual time."""
     record = TokenRecord(
@@ -130,7 +135,7 @@ class Hosted(Reactor):
         if method == "initialize":
             extra["mcp-session-id"] = f"{token}-session{next(self._order)}"
             self.sessions.add(extra["mcp-session-id"])
-        result = self._result(method, message.get("params", {}), token, headers.get("x-tenant", ""))
+        result = self._result(method, message.get("params", {}), token, tenant_in(headers))
         return 200, extra, reply | {"result": {"resultType": "complete", "ttlMs": 600_000} | result}
 
     def _result(self, method, params, token, tenant):

@@ -13,7 +13,7 @@ from sansmcp import AuthError, CallbackClient, Client, HttpError, HttpOptions, O
 from sansmcp.oauth import MemoryStore
 from sansmcp.oauth.access import StoreAccess
 from sansmcp_core.client.accounts import MAX_IDLE
-from sansmcp_core.machine.account import credentials_among
+from sansmcp_core.machine.account import credentials_among, may_name_the_caller
 from tests.identities.hosted import URL, sign_in, without_a_thread
 from tests.identities.trusting import Trusting
 
@@ -99,6 +99,7 @@ def test_a_call_that_waits_does_not_go_on_as_the_next_account(waits_for):
         retry=Retry(),
         elicitation_callback=lambda *_: server.later(2, types.ElicitResult(action="accept")),
     )
+    server.wait(client.list_tools())
     server.faults.extend([429] if waits_for == "a retry" else [])
     call = client.call_tool("work", {"n": 1, "ask": waits_for == "a person"}, idempotent=True)
     server.advance(1)
@@ -222,15 +223,57 @@ def test_with_one_user_a_new_token_keeps_the_session_and_the_call():
     assert server.wait(call).text == f"{ANN}|" and server.methods.count("initialize") == 1
 
 
+@pytest.mark.parametrize("first_is_refused", [False, True])
+def test_a_call_that_waits_in_middleware_keeps_the_token_that_it_began_with(first_is_refused):
+    server, tokens = Trusting(), [ANN]
+
+    async def wait(call, call_next):
+        await server.sleep(call.client, 2)
+        return await call_next(call)
+
+    client = connected(server, auth=lambda: tokens[-1], middleware=[wait])
+    call = client.call_tool("work", {"n": 1})
+    server.advance(1)
+    tokens.append(f"{ANN}.1" if first_is_refused else BOB)
+    server.dead |= {ANN} if first_is_refused else set()
+    assert server.wait(call).text == f"{ANN}|" and server.ran[1] == 1
+
+
+@pytest.mark.parametrize("default", [{}, {"default": GUEST}])
+def test_middleware_may_choose_the_token_by_a_context_variable(default):
+    server, token = Trusting(), ContextVar("token", **default)
+
+    async def choose(call, call_next):
+        token.set(BOB)
+        return await call_next(call)
+
+    entering = copy_context()
+    entering.run(token.set, ANN)
+    client = entering.run(connected, server, auth=token.get, middleware=[choose])
+    assert who(server, client) == BOB
+
+
 # A call's own credentials
 
 
 @pytest.mark.parametrize(
-    "name", ["authorization", "cookie", "x-api-key", "x-auth-token", "x-forwarded-user", "apikey", "x-email", "sudo"]
+    "name",
+    ["authorization", "cookie", "x-api-key", "x-auth-token", "x-forwarded-user", "apikey", "sudo", "x-org-id"],
 )
 def test_these_headers_may_name_the_caller(name):
-    others = dict.fromkeys(["x-tenant", "idempotency-key", "user-agent", "x-request-id", "traceparent"], "1")
-    assert credentials_among({name: "1", **others}) == {name: "1"}
+    others = dict.fromkeys(["accept-language", "idempotency-key", "user-agent", "x-request-id", "traceparent"], "1")
+    assert credentials_among({name: "1", **others}) == may_name_the_caller({name: "1", **others}) == {name: "1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "one_user", "sessions"), [("x-badge", False, 3), ("x-badge", True, 1), ("x-trace-id", False, 1)]
+)
+def test_so_may_any_that_is_not_known_to_be_harmless(name, one_user, sessions):
+    server = Trusting(modern=False)
+    client = connected(server, auth=lambda: ANN, one_user=one_user)
+    for value in "1", "2", "1":
+        who(server, client, headers={name: value})
+    assert len(server.sessions) == sessions
 
 
 @BOTH_ERAS

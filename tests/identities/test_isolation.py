@@ -19,7 +19,7 @@ from sansmcp_core.client.session import Session
 from sansmcp_core.machine.account import Account
 from sansmcp_core.oauth.manager import RECHECK_AFTER
 from sansmcp_core.protocol.headers import Mirror
-from tests.identities.hosted import FAULTS, URL, owners, sign_in
+from tests.identities.hosted import FAULTS, URL, owners, sign_in, tenant_in
 from tests.identities.trusting import Trusting, accounts
 
 TIMEOUT, POOL_SIZE = 10, 2
@@ -28,8 +28,9 @@ caller = ContextVar("caller", default=None)
 NAMES = ["user_ann", "user_bob", "user_cy"]
 HEADERS = {
     "": {},
-    "red": {"x-tenant": "red"},
-    "blue": {"x-tenant": "blue"},
+    "red": {"accept-language": "red"},
+    "blue": {"accept-language": "blue"},
+    "north": {"x-tenant": "north"},
     "token": {"authorization": "Bearer guest-1"},
     "other token": {"authorization": "Bearer guest-2"},
     "cookie": {"cookie": "of=guest-3"},
@@ -196,7 +197,7 @@ class Play:
                 continue
             result = made.future.result()
             who, tenant = (getattr(result, "content", None) or result.contents)[0].text.split("|")
-            assert tenant == made.headers.get("x-tenant", ""), "A leak: a result was fetched with another header"
+            assert tenant == tenant_in(made.headers), "A leak: a result was fetched with another header"
             if made.kind != "public":
                 self.check_account(made, who, was_refused)
         assert not server.links
@@ -311,7 +312,7 @@ def a_new_token_keeps_the_cookie(monkeypatch):
 
 
 def own_credentials_unnoticed(monkeypatch):
-    monkeypatch.setattr(core_accounts, "credentials_among", lambda headers: {})
+    monkeypatch.setattr(core_accounts, "may_name_the_caller", lambda headers: {})
 
 
 def headers_unnoticed(monkeypatch):

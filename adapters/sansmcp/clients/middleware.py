@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from contextvars import Context, copy_context
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
-from attrs import evolve, field, frozen
+from attrs import define, evolve, field, frozen
 
 from sansmcp.runtime.engine import Engine
-from sansmcp_core import MCPError, Request, UsageError, models
+from sansmcp_core import AuthError, MCPError, Request, UsageError, models
 from sansmcp_core.client.features.catalogue import read_tool
 from sansmcp_core.client.features.tools import definition_for
-from sansmcp_core.client.same_account import only_as, who_is_signed_in
+from sansmcp_core.client.same_account import only_as, who_is_signed_in, with_token
 from sansmcp_core.protocol.retry import Tries
 
 from .calling import Perform, run_blocking
@@ -77,28 +79,55 @@ class OutgoingCall:
         return evolve(self, request=evolve(self._request, **changes))
 
 
+@define
+class _Beginning:
+    """Who a call was to be made as before middleware had it: the account of an `OAuth`, or a token function's token."""
+
+    account: str | None = None
+    token: str | None = field(default=None, repr=False)
+    error: MCPError | None = None  # for `call_next` to raise, since middleware sees every call
+    context: Context = field(factory=copy_context, repr=False)
+
+    @classmethod
+    async def of(cls, engine: E, request: Request[Any], send: Perform[E, Any]) -> _Beginning:
+        try:
+            if engine.signs_in:
+                return cls(account=await send(engine, who_is_signed_in(request)))
+            if engine.tokens_name_users and "authorization" not in (request.headers or {}):
+                with suppress(AuthError):  # middleware may be what supplies the function with its token
+                    return cls(token=await send(engine, who_is_signed_in(request)))
+        except MCPError as error:
+            return cls(error=error)
+        return cls()
+
+    def bind(self, request: Request[R]) -> Request[R]:
+        """The request to send now. A context variable that middleware has set may tell the function whom to choose."""
+        if self.error is not None:
+            raise self.error.copy()
+        if self.account is not None:
+            return only_as(self.account, request)
+        if self.token is None or any(
+            self.context.get(name, self) is not value for name, value in copy_context().items()
+        ):
+            return request
+        return with_token(self.token, request)
+
+
 async def through_middleware(
     engine: E, request: Request[R], send: Perform[E, R], send_unobserved: Perform[E, Any]
 ) -> R:
     """The first of the list is outermost. However long it takes, the call is made as the account that began it."""
     client, tries = engine.client, Tries()
-    account: str | MCPError | None = None
-    if engine.signs_in:
-        try:
-            account = await send_unobserved(engine, who_is_signed_in(request))
-        except MCPError as error:  # for `call_next` to raise, since middleware sees every call
-            account = error
-    is_tool_call = request.method == "tools/call" and not isinstance(account, MCPError)
-    definition = await _definition_for(engine, request, send_unobserved) if is_tool_call else None
+    beginning = await _Beginning.of(engine, request, send_unobserved)
+    is_tool_call = request.method == "tools/call" and beginning.error is None
+    definition = await _definition_for(engine, request, beginning, send_unobserved) if is_tool_call else None
 
     async def enter(index: int, call: OutgoingCall) -> Any:
         if not isinstance(call, OutgoingCall):
             raise UsageError(f"call_next takes the call, or what its `replace` returns, not {type(call).__name__}")
         if index == len(engine.middleware):
             with tries.around_one():
-                if isinstance(account, MCPError):
-                    raise account.copy()
-                return await send(engine, call._request if account is None else only_as(account, call._request))
+                return await send(engine, beginning.bind(call._request))
         layer = engine.middleware[index]
 
         def call_next(call: OutgoingCall) -> Any:
@@ -118,14 +147,14 @@ async def through_middleware(
     return result
 
 
-async def _definition_for(engine: E, request: Request[Any], send: Perform[E, Any]) -> str | None:
+async def _definition_for(engine: E, request: Request[Any], beginning: _Beginning, send: Perform[E, Any]) -> str | None:
     if not isinstance(name := _name_in(request.params), str):
         return None
     live = engine.client._engine  # a user of `Identities` has none until their first call
     if live is not None and (known := live.session._known_definition(request, name)):
         return str(known)
     try:
-        found: str | None = await send(engine, definition_for(request, name))
+        found: str | None = await send(engine, beginning.bind(definition_for(request, name)))
     except MCPError:  # the call itself will meet it, where middleware sees it
         return None
     return found

@@ -82,6 +82,9 @@ class Hub(Generic[RT]):
         """Whether the user's tokens may come from an `OAuth`. For any thread."""
         return is_oauth(user._auth or self._options.auth)
 
+    def has_token_function(self, user: Any) -> bool:
+        return is_token_function(user._auth or self._options.auth)
+
     def limit_lookup(self, request: Request[Any] | None, on_late: Callable[[MCPError], object]) -> Cancel:
         cancel = self._pool._limit_lookup(request, on_late, self.runtime.now())
         self.runtime.call_soon(self._running.pump)

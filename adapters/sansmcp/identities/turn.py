@@ -30,6 +30,10 @@ class Turn:
         return self._hub.signs_in(self.client)
 
     @property
+    def tokens_name_users(self) -> bool:
+        return self._hub.has_token_function(self.client) and not self._hub.config.one_user
+
+    @property
     def closing(self) -> bool:
         return self._engine.closing
 

@@ -73,6 +73,7 @@ class Engine(Generic[RT]):
         self._name = client()._name_in_group or client()._user
         self.middleware = callbacks.middleware
         self.signs_in = route.signs_in
+        self.tokens_name_users = route.has_token_function and not config.one_user
         self.network = {"transport": route.transport, "url": route.url}  # these two are for telemetry
         self.observers: dict[Request[Any], Callable[[Call[Any]], None]] = {}  # each is given its call, once finished
         self.closing = self.closed = False

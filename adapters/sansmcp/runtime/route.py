@@ -30,6 +30,7 @@ class Route(NamedTuple):
     transport: str | None = None  # these two are for telemetry, where they are known: "pipe", "tcp" or "unix"
     url: str | None = None
     signs_in: bool = False  # with an `OAuth`, whose account may change at any time
+    has_token_function: bool = False  # likewise
     # Ends what the links share, once the machine has closed. It gets the seconds for each step, and what to call next.
     close_opener: Callable[[float, Callback], object] = lambda seconds, then: then()
     secrets: Collection[str] = ()  # to keep out of errors, beyond those that the binding knows of

@@ -7,7 +7,7 @@ from urllib.parse import urljoin
 
 from attrs import evolve
 
-from sansmcp.links.options import HttpOptions, oauth_of
+from sansmcp.links.options import HttpOptions, is_token_function, oauth_of
 from sansmcp.runtime.route import Route
 from sansmcp_core import Exchanges, Question, UsageError
 
@@ -49,6 +49,7 @@ def asgi_client(app: App, url: str = USUAL_URL, *, http_client: HttpOptions | No
             getattr(oauth, "extensions", ()),
             url=url,
             signs_in=oauth is not None,
+            has_token_function=is_token_function(options.auth),
             close_opener=opener.close,
         )
 

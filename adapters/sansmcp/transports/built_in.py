@@ -221,7 +221,7 @@ def streamable_or_sse(*args: Any, **options: Any) -> Binding:
 
 def _over_http(url: str, http_client: HttpClient, bind: Callable[..., Binding]) -> BuiltInTransport:
     def route(blocking: bool) -> Route:
-        from sansmcp.links.options import oauth_of
+        from sansmcp.links.options import HttpOptions, is_token_function, oauth_of
 
         from .http import prepare, transport_of
 
@@ -237,6 +237,7 @@ def _over_http(url: str, http_client: HttpClient, bind: Callable[..., Binding]) 
             transport=transport_of(http_client),
             url=str(url),
             signs_in=oauth is not None,
+            has_token_function=isinstance(http_client, HttpOptions) and is_token_function(http_client.auth),
         )
 
     return BuiltInTransport(route, str(url), http_client)

@@ -129,4 +129,5 @@ def _with_tokens(url: str, make: Callable[[Any], Any], options: HttpOptions, blo
     http, answerer = with_tokens(Openings(pool), url, options.auth)
     binding = WithCredentials(url, bind, http, headers=headers_of(options), is_exposed=not is_secure(server))
     extensions = getattr(options.auth, "extensions", ())
-    return Route(binding, open_link, answerer, extensions, signs_in=not is_token_function(options.auth))
+    is_function = is_token_function(options.auth)
+    return Route(binding, open_link, answerer, extensions, signs_in=not is_function, has_token_function=is_function)

@@ -94,7 +94,7 @@ class WithCredentials(FullBinding):
         self.headers = {name.lower(): value for name, value in (headers or {}).items()}
         self.secrets = find_secrets(url=url, headers=self.headers.items())
         self.identify = getattr(http, "identify", None)
-        self.look_first: Callable[[Callable[[], None]], bool] = getattr(http, "look_first", lambda then: False)
+        self.look_first: Callable[[Callable[[], None]], bool] = getattr(http, "_look_first", lambda then: False)
         self.account: Account | None = None
         self.latest: list[FullBinding] = []  # the transport made last, by this binding or by a twin
         self.late_refusal: tuple[TransportCredentials, MCPError] | None = None  # of a connection that had been accepted

@@ -23,6 +23,7 @@ from sansmcp_core.machine.account import (
     AccountChangedError,
     account_changed,
     credentials_among,
+    may_name_the_caller,
 )
 from sansmcp_core.machine.binding import FullBinding, has_one_user
 from sansmcp_core.machine.events import StateLost
@@ -78,7 +79,8 @@ class Accounts:
         """Carry out `procedure` in the conversation of the call's account."""
         if run.request.headers and not run.connection.binding.sends_headers:
             raise UnsupportedError("A call's `headers` need sansmcp's Streamable HTTP or HTTP+SSE transport")
-        own, call = credentials_among(run.request.headers), run.call
+        call, headers = run.call, run.request.headers
+        own = credentials_among(headers) if self._port.config.one_user else may_name_the_caller(headers)
         run.when_done(self._tidy_soon)
         call._restarts = 0
         while True:

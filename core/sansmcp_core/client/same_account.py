@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from functools import partial
 from typing import Any, TypeVar
 
 from sansmcp_core.machine.account import NOBODY, account_changed
@@ -23,6 +24,13 @@ def who_is_signed_in(request: Request[Any]) -> Request[str]:
         return accounts.find_name(run)
 
     return Request(request.method, procedure=ForAnyAccount(steps), read_timeout_seconds=request.read_timeout_seconds)
+
+
+def with_token(token: str, request: Request[R]) -> Request[R]:
+    """The same request, for which the token function is asked again only after a refusal."""
+    pinned = copy(request)
+    pinned.procedure = BuiltIn(partial(calls.steps_of, request.procedure), token)
+    return pinned
 
 
 def only_as(name: str, request: Request[R]) -> Request[R]:

@@ -12,7 +12,7 @@ from sansmcp_core.machine.binding import has_one_user
 from sansmcp_core.machine.events import Question
 from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
-from sansmcp_core.protocol.call import Call
+from sansmcp_core.protocol.call import BuiltIn, Call
 from sansmcp_core.protocol.errors import AuthError, MCPError, excerpt
 
 from .evidence import may_send_again
@@ -60,6 +60,8 @@ class Bearer:
             token = call._bearer
             del call._bearer
             return port.after(0, lambda: then(token)).cancel
+        if isinstance(procedure := call.request.procedure, BuiltIn) and (first := procedure.token):
+            return port.after(0, lambda: then(first)).cancel
         question = _ask_for_token(port, call, then)
         return lambda: port.withdraw(question)
 

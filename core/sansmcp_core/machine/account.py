@@ -21,7 +21,13 @@ NOBODY = ""  # the name of an account that has not signed in, or whose client ha
 _NAMES_A_CALLER = re.compile(
     r"(?!.*(idempoten|user-agent))"
     r".*(auth|cookie|key|token|jwt|secret|pass|credential|session|user|account|identity|principal|behalf|impersonat"
-    r"|mail|login|customer|member|employee|caller|actor|subject|bearer|assertion|sudo|run-as)"
+    r"|mail|login|customer|member|employee|caller|actor|subject|bearer|assertion|sudo|run-as"
+    r"|tenant|workspace|role|(?<![a-z])org)"
+)
+# Headers that describe a request, or the answer that it wants.
+_ONLY_DESCRIBES = re.compile(
+    r"(accept|content-|if-|mcp-|user-agent|cache-control|pragma|priority|prefer|date)"
+    r"|.*\b(trace|span|b3|baggage|request-?id|correlation|idempoten|language|locale|time|deadline|debug)"
 )
 
 # Finds the name of the account for a call that is beginning, and gives that or an error to its last argument, though
@@ -49,8 +55,17 @@ def account_changed(*, may_have_run: bool | None = False, to_nobody: bool = Fals
 
 
 def credentials_among(headers: Mapping[str, str] | None) -> dict[str, str]:
-    """Those of a call's own headers that make it another account's. Their names are in lower case."""
+    """The headers that look like credentials. Their names are in lower case."""
     return {name: value for name, value in sorted((headers or {}).items()) if _NAMES_A_CALLER.match(name)}
+
+
+def may_name_the_caller(headers: Mapping[str, str] | None) -> dict[str, str]:
+    """Those of a call's own headers that make it another account's. A server may know its users by any header."""
+    return {
+        name: value
+        for name, value in sorted((headers or {}).items())
+        if _NAMES_A_CALLER.match(name) or not _ONLY_DESCRIBES.match(name)
+    }
 
 
 class Account:

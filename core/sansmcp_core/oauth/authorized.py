@@ -73,7 +73,7 @@ class Authorized:
             return self._inner.start(port, exchange, listener)
         return self._gate_on(port).start(exchange, listener)
 
-    def look_first(self, then: Callable[[], None]) -> bool:
+    def _look_first(self, then: Callable[[], None]) -> bool:
         """True if the store must be read before an open connection sends more. `then` is called once it has been."""
         return self._gate is not None and self._gate.look_before_telling(then)
 

@@ -25,10 +25,13 @@ CacheMode = Literal["use", "refresh", "bypass"]
 
 
 class BuiltIn:
-    """Marks a procedure as the client's own, which is given the client's parts. Any other is given a `Context`."""
+    """Marks a procedure as the client's own, which is given the client's parts. Any other is given a `Context`.
 
-    def __init__(self, steps: Callable[..., Steps[Any]]) -> None:
-        self.steps = steps
+    `token` is what the client's token function has already given for this call.
+    """
+
+    def __init__(self, steps: Callable[..., Steps[Any]], token: str | None = None) -> None:
+        self.steps, self.token = steps, token
 
     def __call__(self, *arguments: Any) -> Steps[Any]:
         return self.steps(*arguments)
