@@ -204,11 +204,11 @@ def test_a_token_that_is_a_currency_is_compared(path, tokens):
 
 
 def test_calls_with_their_own_headers_do_not_get_each_others_answers(path):
-    names = ["ann", "bob"]
+    names = ["en", "fr"]
     world = World(ScriptedServer(tools={"me": lambda: names.pop(0)}), "http")
-    record(path, world, lambda client: [client.call_tool("me", headers={"X-Shop": name}) for name in [*names]])
+    record(path, world, lambda client: [client.call_tool("me", headers={"X-Locale": name}) for name in [*names]])
     with SyncClient(World(Replay(path), "http")) as client, pytest.raises(MCPError, match="cannot tell which"):
-        client.call_tool("me", headers={"X-Shop": "bob"})
+        client.call_tool("me", headers={"X-Locale": "fr"})
 
 
 def test_each_account_of_a_client_is_a_connection(path):
