@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 import pytest
@@ -22,12 +23,12 @@ length = example("length_transport")
 @pytest.mark.anyio
 @only_asyncio
 async def test_the_websocket_example_passes():
-    await check_transport(listening(websocket_address, websocket.websocket_transport), idle=0)
+    await check_transport(listening(websocket_address, lambda url: partial(websocket.websocket_transport, url)), idle=0)
 
 
 @pytest.mark.anyio
 async def test_the_unix_example_passes():
-    await check_transport(listening(unix_address, unix.unix_transport), idle=0)
+    await check_transport(listening(unix_address, lambda path: partial(unix.unix_transport, path)), idle=0)
 
 
 @pytest.mark.anyio
