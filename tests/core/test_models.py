@@ -9,6 +9,7 @@ from datetime import date
 from threading import Barrier
 
 import attrs
+import cattrs.strategies
 import pytest
 
 from sansmcp import types
@@ -37,6 +38,13 @@ def test_models_are_frozen_attrs_classes():
     assert repr(block) == "TextContent(annotations=None, meta=None, type='text', text='a', extra={'vendor': 1})"
     assert block != TextContent(text="a")
     assert len({TextContent(text="a"), TextContent(text="a")}) == 1
+
+
+def test_a_users_own_converter_takes_models_by_their_methods():
+    converter, raw = cattrs.Converter(), [{"content": [{"type": "text", "text": "a", "vendor": 1}], "isError": True}]
+    cattrs.strategies.use_class_methods(converter, "from_wire", "to_wire")
+    results = converter.structure(raw, list[CallToolResult])
+    assert results[0].is_error and converter.unstructure(results) == raw
 
 
 @pytest.mark.parametrize(
