@@ -59,7 +59,7 @@ class BaseSubscription(Generic[RT]):
             raise UsageError("Middleware cannot answer `listen` itself: it must call call_next, or raise")
 
     async def _begin(self, engine: Engine[RT], request: Request[None]) -> models.SubscriptionFilter:
-        self._cancel()  # middleware may try again
+        self._cancel()  # middleware may call this again, so end any earlier attempt
         self._call = call = self._watch(engine, request)
         call.start()
         if (first := await awaited(call.next_event())) is None:

@@ -192,7 +192,7 @@ class Member(Generic[C]):
         self._active, self.originals, self.prompt_originals = False, {}, {}
         self._cancel_retry()
         self._become("closed")
-        self.start()  # only lets those go on who waited for that
+        self.start()  # a closed member starts nothing; this wakes the callers who were waiting for its start
         if self.engine is None:
             then()
         else:
@@ -225,7 +225,8 @@ class Member(Generic[C]):
 
     def _become(self, state: MemberState, error: Exception | None = None, **offered: Any) -> None:
         if isinstance(error, MCPError):
-            error = self._entry._redactor().hide_error(error)  # it may have come before there was a session to do so
+            # A session hides secrets in its own errors, but this one may have been raised before there was a session.
+            error = self._entry._redactor().hide_error(error)
         new = ServerStatus(self.name, state, error, **offered)
         if str(error) != str(self.status.error) or evolve(self.status, error=error) != new:
             self.status = new

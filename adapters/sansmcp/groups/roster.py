@@ -29,7 +29,7 @@ class Roster(Generic[C, RT]):
         self.followed: dict[Followed, bool] = {}  # each list that was asked for, and whether the first wait is over
         self.closing = False
         self._known: dict[Member[C], tuple[ServerStatus | None, dict[str, str]]] = {}  # until each has closed
-        self._when_closed: list[Callback] | None = []  # None once it is
+        self._when_closed: list[Callback] | None = []  # None once the roster has closed
 
         def tell(event: Any) -> Any:
             return on_change(event) if on_change and isinstance(event, ServerStatus) else None

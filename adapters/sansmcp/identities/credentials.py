@@ -19,7 +19,7 @@ def session_key(auth: Credentials) -> Hashable:
     if is_token_function(auth):  # each call asks its own function, and the session notices another token
         return "token"
     if not is_oauth(auth):
-        return id(auth)  # which stays its own, since the session holds it
+        return id(auth)  # the session keeps `auth` alive, so no other object can get this id
     oauth: Any = auth
     settings = [getattr(oauth, each.name) for each in fields(type(oauth)) if each.init and each.name != "store"]
     return oauth.store is None or oauth._access.identity, *map(_comparable, settings)

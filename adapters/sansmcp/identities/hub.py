@@ -124,7 +124,8 @@ class Hub(Generic[RT]):
             raise
         seat.engine.observers = self.observers
         self._seats[key] = seat
-        self.runtime.call_soon(self._running.pump)  # whoever had to make room is closed, outside this user's call
+        # The pool may have evicted another user to make room. Close that one later, outside this user's call.
+        self.runtime.call_soon(self._running.pump)
         return seat
 
     def remove(self, name: str, then: Callback) -> None:

@@ -102,7 +102,7 @@ class _HeldCall:
         self._start, self._wake, self._is_waiting = start, wake, is_waiting
         self.call: Call[Any] | None = None
         self.failure: BaseException | None = None  # why it never started
-        self.undo: list[Callback] = []  # its waits
+        self.undo: list[Callback] = []  # each cancels something that it is waiting for
 
     @property
     def done(self) -> bool:

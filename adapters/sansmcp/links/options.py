@@ -53,9 +53,8 @@ class HttpOptions:
     pool_timeout: float = 30.0
     pool_size: int = 100
     verify: SSLContext | FilePath | bool = True  # or a file or folder of the only authorities to trust
-    cert: FilePath | tuple[FilePath, FilePath] | tuple[FilePath, FilePath, str] | None = field(
-        default=None, repr=False
-    )  # key, password
+    # One file, or (certificate, key), or (certificate, key, password)
+    cert: FilePath | tuple[FilePath, FilePath] | tuple[FilePath, FilePath, str] | None = field(default=None, repr=False)
     proxy: str | None = field(default=None, repr=False)
     trust_env: bool = True  # heed the environment's proxy variables
     unix_socket: FilePath | None = None  # reach the URL's server here, in place of its host and port

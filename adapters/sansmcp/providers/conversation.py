@@ -36,7 +36,7 @@ class Use(NamedTuple):
     meta: Json | None = None
 
 
-class Reply(NamedTuple):
+class ModelReply(NamedTuple):
     """What a model wrote. `ending` is the protocol's word if it has one, else the provider's, or None if unfinished."""
 
     pieces: Pieces
@@ -178,7 +178,7 @@ class ProviderMessages(ABC):
     def _add_tools(self, request: Json, definitions: list[Json], mode: str) -> None: ...
 
     @abstractmethod
-    def _reply(self, reply: Any) -> Reply: ...
+    def _reply(self, reply: Any) -> ModelReply: ...
 
     def _listed(self, found: Any, expected: str) -> list[Any]:
         """A reply of the wrong kind must not pass for an empty one."""

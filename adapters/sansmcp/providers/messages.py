@@ -7,7 +7,7 @@ from typing import Any
 from sansmcp_core import write_exactly
 
 from .content import Media
-from .conversation import Pieces, ProviderMessages, Reply, Use
+from .conversation import ModelReply, Pieces, ProviderMessages, Use
 from .formats import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools
 from .parts import (
     ANTHROPIC_MEDIA,
@@ -59,12 +59,12 @@ class AnthropicMessages(ProviderMessages):
     def _add_tools(self, request: Json, definitions: list[Json], mode: str) -> None:
         request.update(tools=definitions, tool_choice={"type": "any" if mode == "required" else mode})
 
-    def _reply(self, reply: Any) -> Reply:
+    def _reply(self, reply: Any) -> ModelReply:
         blocks = self._listed(member(reply, "content"), "a whole message, with its `stop_reason`")
         texts = [member(each, "text") for each in _of_type(blocks, "text")]
         uses = [_use(member(each, "id"), each, "input") for each in _of_type(blocks, "tool_use")]
         ending = member(reply, "stop_reason")
-        return Reply(texts, uses, ANTHROPIC_ENDINGS.get(ending, ending), member(reply, "model"))
+        return ModelReply(texts, uses, ANTHROPIC_ENDINGS.get(ending, ending), member(reply, "model"))
 
 
 class OpenAIResponsesMessages(ProviderMessages):
@@ -88,7 +88,7 @@ class OpenAIResponsesMessages(ProviderMessages):
     def _add_tools(self, request: Json, definitions: list[Json], mode: str) -> None:
         request.update(tools=definitions, tool_choice=mode)
 
-    def _reply(self, reply: Any) -> Reply:
+    def _reply(self, reply: Any) -> ModelReply:
         items = self._listed(member(reply, "output"), "a whole response, with its `status`")
         messages, calls = _of_type(items, "message"), _of_type(items, "function_call")
         parts = [part for message in messages for part in member(message, "content") or []]
@@ -103,7 +103,7 @@ class OpenAIResponsesMessages(ProviderMessages):
         elif _of_type(parts, "refusal"):
             ending = "refusal"
         uses = [_use(member(each, "call_id"), each, "arguments") for each in calls]
-        return Reply(texts, uses, RESPONSES_ENDINGS.get(ending, ending), member(reply, "model"))
+        return ModelReply(texts, uses, RESPONSES_ENDINGS.get(ending, ending), member(reply, "model"))
 
 
 class OpenAIChatMessages(ProviderMessages):
@@ -128,7 +128,7 @@ class OpenAIChatMessages(ProviderMessages):
     def _add_tools(self, request: Json, definitions: list[Json], mode: str) -> None:
         request.update(tools=definitions, tool_choice=mode)
 
-    def _reply(self, reply: Any) -> Reply:
+    def _reply(self, reply: Any) -> ModelReply:
         choice = next(iter(self._listed(member(reply, "choices"), "a whole completion, with its `choices`")), None)
         message = member(choice, "message")
         ending = member(choice, "finish_reason") if message else None  # the last chunk of a stream has no message
@@ -137,7 +137,7 @@ class OpenAIChatMessages(ProviderMessages):
         calls = [each for each in member(message, "tool_calls") or [] if member(each, "function")]
         uses = [_use(member(each, "id"), member(each, "function"), "arguments") for each in calls]
         ending = "refusal" if refusal and ending == "stop" else CHAT_ENDINGS.get(ending or "", ending or None)
-        return Reply([*texts, refusal], uses, ending, member(reply, "model"))
+        return ModelReply([*texts, refusal], uses, ending, member(reply, "model"))
 
 
 class GeminiMessages(ProviderMessages):
@@ -166,10 +166,10 @@ class GeminiMessages(ProviderMessages):
         choice = {"mode": "ANY" if mode == "required" else mode.upper()}
         request["config"].update(tools=definitions, tool_config={"function_calling_config": choice})
 
-    def _reply(self, reply: Any) -> Reply:
+    def _reply(self, reply: Any) -> ModelReply:
         model = _either(reply, "model_version")
         if blocked := _either(_either(reply, "prompt_feedback"), "block_reason"):
-            return Reply([], [], getattr(blocked, "value", blocked), model)
+            return ModelReply([], [], getattr(blocked, "value", blocked), model)
         candidates = self._listed(member(reply, "candidates"), "a whole response, with its `candidates`")
         candidate = next(iter(candidates), None)
         ending = _either(candidate, "finish_reason")
@@ -187,7 +187,7 @@ class GeminiMessages(ProviderMessages):
                 blob = _either(part, "inline_data")
                 data = _bytes(member(blob, "data"))
                 pieces.append(Media(_either(blob, "mime_type") or "", data) if data else member(part, "text"))
-        return Reply(pieces, uses, GEMINI_ENDINGS.get(ending, ending), model)
+        return ModelReply(pieces, uses, GEMINI_ENDINGS.get(ending, ending), model)
 
 
 def _of_type(items: list[Any], kind: str) -> list[Any]:

@@ -67,7 +67,7 @@ class Caller(Answering):
         self._upstream = upstream_for(self)
         self._open: dict[RequestId, ForwardedCall | ListenRequest | StandingWatch] = {}
         self._unasked: dict[Asking, Timer] = {}  # questions of no request, until there is a way to put them
-        self._owes_roots = False  # the server asked for them when there was none
+        self._owes_roots = False  # the server asked for roots when no call could carry the question
         self._finish_timer: Timer | None = None
         self.is_closed = False
         # The rest is the handshake era's state.
@@ -152,7 +152,8 @@ class Caller(Answering):
         elif request.method.takes_input and request.raw.get("requestState") is not None:
             self._resume(request)
         else:
-            if self._owes_roots and request.method.takes_input:  # have it ask again, now that a call can carry that
+            if self._owes_roots and request.method.takes_input:
+                # This call can carry a question, so prompt the server to ask for the roots again.
                 self._owes_roots = False
                 self._upstream.submit(Request("notifications/roots/list_changed", None, notify), Submission())
             self._start(request, self._forwarded(request, procedures.forward))

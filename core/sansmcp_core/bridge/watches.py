@@ -29,7 +29,7 @@ class _Watch(Submission):
     def __init__(self, upstream: Upstream, client: Requester, wanted: Json) -> None:
         self._upstream, self._client = upstream, client
         self._sent: Request[None] = Request("subscriptions/listen", wanted, listen)
-        self._honored: Json | None = None  # once it has stood
+        self._honored: Json | None = None  # what the server has agreed to report; None until it has agreed
 
     def start(self) -> None:
         self._upstream.submit(self._sent, self)

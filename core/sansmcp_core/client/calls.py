@@ -134,7 +134,7 @@ def resolve(
 
 
 class CallContext:
-    """All that a procedure which others wrote sees of its call. `Context`, in protocol/extensions.py, describes it."""
+    """All that an extension's procedure sees of its call. `ExtensionContext` describes it."""
 
     def __init__(self, run: Runner[Any], shared: Shared) -> None:
         self._run = run

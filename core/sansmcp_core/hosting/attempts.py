@@ -40,7 +40,7 @@ class Attempts:
         self._attempting = False
         self._stale = False  # there is news that the attempt under way may have missed
         self._asked = False  # someone waits for the next attempt, even if the server has failed
-        self._attempts = self._failures = 0  # ended ever, and failed in a row
+        self._attempts = self._failures = 0  # how many attempts have ended, and how many have failed in a row
         self._listed_at = self._ready_at = -inf
         self._waiters: dict[Runner[None], int] = {}  # each waits until so many attempts have ended
 

@@ -38,7 +38,7 @@ from sansmcp_core.protocol.revisions import (
 )
 from sansmcp_core.version import __version__
 
-from .probes import INCONCLUSIVE, NOT_JSON_RPC, Carrier, Probe, Reply, is_same_id, judge_reply, judge_session_id
+from .probes import INCONCLUSIVE, NOT_JSON_RPC, Carrier, Probe, ProbeReply, is_same_id, judge_reply, judge_session_id
 from .rules import Violation, broke
 from .shapes import members
 
@@ -149,7 +149,7 @@ class Prober(Relay):
             return Probed([])
         return Probed([] if reply is None else [*judge_reply(probe, sent, reply, is_local=self._conduct.is_local)])
 
-    def _over_http(self, probe: Probe, sent: Json) -> Procedure[Reply | None]:
+    def _over_http(self, probe: Probe, sent: Json) -> Procedure[ProbeReply | None]:
         """None if there is nothing to judge."""
         timeout = self._conduct.timeout
         if probe.rule == "session" and self._session is None:
@@ -181,7 +181,7 @@ class Prober(Relay):
             raise RequestTimeoutError(f"No answer came in {timeout:g} s")
         return reply
 
-    def _over_binding(self, probe: Probe, sent: Json) -> Procedure[Reply]:
+    def _over_binding(self, probe: Probe, sent: Json) -> Procedure[ProbeReply]:
         timeout = self._conduct.timeout
         self._answers, others = [], [*self._sent_ids]
         pings: list[int] = []
@@ -202,7 +202,7 @@ class Prober(Relay):
             raise RequestTimeoutError(f"The next ordinary request had no answer in {timeout:g} s")
         if probe.needs_answer and not (yield from self._await(is_its, timeout)):
             raise RequestTimeoutError(f"No answer came in {timeout:g} s")
-        return Reply([*filter(is_its, self._answers)])
+        return ProbeReply([*filter(is_its, self._answers)])
 
     def _message(self, changes: Json, meta: Json | None = None) -> Json:
         """An ordinary request, but for `changes`."""
@@ -223,7 +223,7 @@ class Prober(Relay):
             headers["mcp-name"] = None if name is None else encode_value(str(name))
         return headers
 
-    def _ask(self, message: Json, seconds: float) -> Procedure[Reply]:
+    def _ask(self, message: Json, seconds: float) -> Procedure[ProbeReply]:
         """Send an ordinary message, and wait for any answer that is due."""
         if self._carrier == "streamable":
             return (yield from self._exchange_with("POST", self._headers(message), dump(message), seconds))
@@ -231,7 +231,7 @@ class Prober(Relay):
         self._send(message)
         if "id" in message:
             yield from self._await(lambda answer: answer.get("id") == message["id"], seconds)
-        return Reply([each for each in self._answers if each.get("id") == message.get("id")])
+        return ProbeReply([each for each in self._answers if each.get("id") == message.get("id")])
 
     def _send(self, message: Json) -> None:
         if self._loss is not None:
@@ -254,7 +254,7 @@ class Prober(Relay):
 
     def _exchange_with(
         self, verb: str, headers: Mapping[str, str | None], body: bytes, seconds: float
-    ) -> Procedure[Reply]:
+    ) -> Procedure[ProbeReply]:
         endpoint = self._endpoint()
         response = _Response(self._port.limits.max_message_bytes, self._wake, wants_body=verb == "POST")
         exchange = endpoint.exchange(verb, [*_present(headers).items()], body)
@@ -335,7 +335,7 @@ class _Response:
     def __init__(self, limit: int, done: Callable[[], None], *, wants_body: bool) -> None:
         self._limit, self._done, self._wants_body = limit, done, wants_body
         self._events, self._body = EventStream(limit), bytearray()
-        self.reply = Reply()
+        self.reply = ProbeReply()
         self.error: MCPError | None = None
 
     def on_sent(self) -> None:
@@ -343,7 +343,7 @@ class _Response:
 
     def on_head(self, head: HttpHead) -> None:
         media_type = (head.get("content-type") or "").partition(";")[0].strip().lower()
-        self.reply = Reply(status=head.status, media_type=media_type, session=head.get("mcp-session-id"))
+        self.reply = ProbeReply(status=head.status, media_type=media_type, session=head.get("mcp-session-id"))
         if not self._wants_body:
             self._done()
 

@@ -208,7 +208,7 @@ def probes_for(check: str, revision: str, carrier: Carrier) -> list[Probe]:
 
 
 @define
-class Reply:
+class ProbeReply:
     """What came back. All but `answers` are of HTTP."""
 
     answers: list[Json] = Factory(list)
@@ -218,7 +218,7 @@ class Reply:
     session: str | None = None
 
 
-def judge_reply(probe: Probe, sent: Json, reply: Reply, *, is_local: bool) -> Iterator[Violation]:
+def judge_reply(probe: Probe, sent: Json, reply: ProbeReply, *, is_local: bool) -> Iterator[Violation]:
     """Only of a server on this machine is it certain that it has no reason to serve every origin."""
     if reply.status in INCONCLUSIVE:
         return

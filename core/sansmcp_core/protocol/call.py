@@ -25,7 +25,7 @@ CacheMode = Literal["use", "refresh", "bypass"]
 
 
 class BuiltIn:
-    """Marks a procedure as the client's own, which is given the client's parts. Any other is given a `Context`.
+    """Marks a procedure as the client's own, which is given the client's parts. Any other gets an `ExtensionContext`.
 
     `token` is what the client's token function has already given for this call.
     """

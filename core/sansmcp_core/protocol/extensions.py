@@ -15,7 +15,7 @@ from .methods import Method
 from .revisions import MODERN, Span
 
 
-class Context(Protocol):
+class ExtensionContext(Protocol):
     """The call that an extension's generator works for. Use the waits as `yield from context.send(...)`."""
 
     @property
@@ -38,16 +38,16 @@ class Context(Protocol):
 class Extension:
     """`methods` are requests that the client may send, and `notifications` those that the server may.
 
-    `result_types` maps a `resultType` to a generator function that takes the call's `Context` and the raw result, and
-    returns the raw result that it stands for. A plain function will do if it need not wait.
+    `result_types` maps a `resultType` to a generator function that takes the call's `ExtensionContext` and the raw
+    result, and returns the raw result that it stands for. A plain function will do if it need not wait.
     """
 
     id: str
     settings: Mapping[str, Any] = field(factory=dict)
     methods: Sequence[Method] = field(default=(), kw_only=True)
     notifications: Sequence[Method] = field(default=(), kw_only=True)
-    result_types: Mapping[str, Callable[[Context, dict[str, Any]], Steps[dict[str, Any]] | dict[str, Any]]] = field(
-        factory=dict, kw_only=True
+    result_types: Mapping[str, Callable[[ExtensionContext, dict[str, Any]], Steps[dict[str, Any]] | dict[str, Any]]] = (
+        field(factory=dict, kw_only=True)
     )
     span: Span = field(default=Span(MODERN[0]), kw_only=True)  # the revisions in which it is advertised
 

@@ -104,7 +104,8 @@ class AsyncioReactor(LoopReactor):
 
     def _close_dropped(self, closable: Closable) -> None:
         def close() -> None:
-            self.close_with_the_loop(closable)  # which is about to end, if its main function has dropped the client
+            # If the client was dropped because the main function returned, the loop is about to end.
+            self.close_with_the_loop(closable)
             closable.close(self.stop)
 
         if self.given is not None:

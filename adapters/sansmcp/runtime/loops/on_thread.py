@@ -84,7 +84,7 @@ class BlockingRuntime(Runtime):
             self.post(close)
             self.join()
         except BaseException:  # Ctrl-C: the user will not wait for a server to leave by itself
-            self.post(close)  # it may have struck before the first
+            self.post(close)  # the Ctrl-C may have come before `close` was posted above
             self.post(closable.kill)
             self.join()
             raise
@@ -103,7 +103,7 @@ class BlockingRuntime(Runtime):
                     self._end.get(timeout=WAKE_EVERY or 1.0)
         finally:
             if self._over:
-                self._end.put(None)  # for the next who waits
+                self._end.put(None)  # so that any other thread in `join` wakes too
 
     def _is_deserted(self) -> bool:
         """Whether the reactor's thread has ended before its client, so that nothing will ever finish the close."""

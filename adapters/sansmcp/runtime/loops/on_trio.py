@@ -89,7 +89,8 @@ class TrioReactor(LoopReactor):
 
     def look_after(self, owner: object, closable: Closable) -> None:
         super().look_after(owner, closable)
-        self.close_with_the_loop(closable)  # once it has been dropped, it may be too late to keep its tasks
+        # Arrange this now: by the time that the client is dropped, the run may be cancelling its tasks.
+        self.close_with_the_loop(closable)
 
     def close_with_the_loop(self, closable: Closable) -> None:
         """trio cancels system tasks when the main one ends. One of ours hears that, and the rest are shielded."""

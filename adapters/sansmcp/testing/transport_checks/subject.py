@@ -15,9 +15,8 @@ from sansmcp_core import Owner, Port, Received
 T = TypeVar("T")
 Message = dict[str, Any]
 Serve = Callable[[ReadStream, WriteStream], Awaitable[None]]
-Chunking = Callable[
-    [bytes], Iterable[bytes]
-]  # the reads that a client gets, in place of one. An empty one ends the stream
+# Cuts what one read would bring into the reads that the client gets. An empty one ends the stream.
+Chunking = Callable[[bytes], Iterable[bytes]]
 ENVELOPE = 128  # bytes of a check's message beside its text, however its JSON is spaced
 END = "its end"  # what `ClientEnd.receive` gives once `read` has ended
 

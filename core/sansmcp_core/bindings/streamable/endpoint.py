@@ -257,7 +257,8 @@ class ResponseReader:
         hidden = head.filtered and status == 400 and not self.in_session and "session" in text[:1000].lower()
         if error is None or expired or hidden:
             start = self.port.secrets.hide(text, cut=True)[:1000]
-            advice = None if status == 404 and self.in_session else self.advice.get(status)  # that path has worked
+            # In a session the path has worked before, so do not advise checking it.
+            advice = None if status == 404 and self.in_session else self.advice.get(status)
             remedy = self.expiry_advice if expired else HIDDEN_SESSION if hidden else advice
             phrase = next((known.phrase for known in HTTPStatus if known == status), "")
             words = (

@@ -69,7 +69,7 @@ class SessionCheck(ResponseReader):
 
     @property
     def in_session(self) -> bool:
-        return False  # so that its refusal is read as it stands
+        return False  # or a refusal of this check would be taken for yet another forgotten session
 
     def on_done(self, error: MCPError | None, body: bytearray) -> None:
         if isinstance(error, ServerError) and error.code == METHOD_NOT_FOUND:
