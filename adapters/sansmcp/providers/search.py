@@ -1,18 +1,31 @@
-"""Finding tools by words, with SQLite's full-text search: English stemming, and BM25 for the order."""
+"""Finding tools by words, with SQLite's full-text search: English stemming, and BM25 for the score of each word.
+
+A model has to guess the words of a tool that it has not seen, and a tool has only a sentence or two. So a part of a
+word counts for something, and a tool that has several of the words goes before one that has a single rare one.
+"""
 
 import re
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from math import sqrt
 from typing import Any
 
 from sansmcp import types
 
 TABLE = "CREATE VIRTUAL TABLE tools USING fts5(name, description, arguments, content='', tokenize='porter')"
 INSERT = "INSERT INTO tools(rowid, name, description, arguments) VALUES (?, ?, ?, ?)"
-SELECT = "SELECT rowid FROM tools(?) ORDER BY bm25(tools, 3, 2, 1), rowid"  # with a weight for each column
+SELECT = "SELECT rowid, -bm25(tools, 3, 2, 1) FROM tools(?)"  # with a weight for each column
 MOST_WORDS = 64  # of a query. Each one costs a pass over the tools that have it
+PART_WEIGHT = 0.5  # of a match on a part of a word, against one on the whole
+PART_LENGTHS = range(4, 13)
+# Words of grammar. Descriptions are terse, so these are rare enough in them to pass for telling words.
+STOP_WORD = re.compile(
+    "a|an|the|of|to|in|on|at|for|from|by|with|into|as|and|or|is|are|was|be|it|its|this|that|these|there|some"
+    "|what|which|who|how|why|when|do|does|did|have|has|can|i|my|me|we|you|your"
+)
 # Where a word ends though no space or punctuation follows: in camelCase, and after each Chinese or Japanese character.
 HIDDEN_BREAK = re.compile(
     r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[\u3040-\u9fff])|(?=[\u3040-\u9fff])"
@@ -37,12 +50,29 @@ class SearchIndex:
     def search(self, query: str) -> list[types.Tool]:
         """The tools that have any word of the query, best first. Equals keep their order."""
         words = list(dict.fromkeys(word.lower() for word in _words(query)))[:MOST_WORDS]
-        if not words:
-            return []
-        words += [first + second for first, second in pairwise(words)]  # "check out" finds "checkout"
-        any_word = " OR ".join(f'"{word}"' for word in words)  # in quotes, none is taken for an operator
+        telling = [word for word in words if not STOP_WORD.fullmatch(word)] or words
+        joined = [first + second for first, second in pairwise(words)]  # "check out" finds "checkout"
+        scores: defaultdict[int, list[float]] = defaultdict(list)  # by a tool's place, one for each word that it has
+        for word in telling + joined:
+            for place, score in self._scores(word, _parts(word) if word in telling else []).items():
+                scores[place].append(score)
+        places = sorted(scores, key=lambda place: (-sum(scores[place]) * sqrt(len(scores[place])), place))
+        return [self._tools[place] for place in places]
+
+    def _scores(self, word: str, parts: list[str]) -> dict[int, float]:
+        """By each tool's place, its best match. A word goes in quotes, so that it is not taken for an operator."""
+        best: dict[int, float] = {}
         with self._lock:
-            return [self._tools[place] for (place,) in self._database.execute(SELECT, [any_word])]
+            for phrase, weight in [(f'"{word}"', 1.0), *((part, PART_WEIGHT) for part in parts)]:
+                for place, score in self._database.execute(SELECT, [phrase]):
+                    best[place] = max(best.get(place, 0), weight * score)
+        return best
+
+
+def _parts(word: str) -> list[str]:
+    """FTS5's phrases by which "repo" finds "repository", and "worksheet" finds "sheet" or "work"."""
+    ends = [end for length in PART_LENGTHS if length < len(word) - 1 for end in (word[:length], word[-length:])]
+    return [f'"{end}"' for end in ends] + ([f'"{word}"*'] if len(word) > 2 else [])
 
 
 def _columns(tool: types.Tool) -> list[str]:
