@@ -50,10 +50,10 @@ class SearchIndex:
     def search(self, query: str) -> list[types.Tool]:
         """The tools that have any word of the query, best first. Equals keep their order."""
         words = list(dict.fromkeys(word.lower() for word in _words(query)))[:MOST_WORDS]
-        telling = [word for word in words if not STOP_WORD.fullmatch(word)] or words
+        telling = [word for word in words if not STOP_WORD.fullmatch(word)]
         joined = [first + second for first, second in pairwise(words)]  # "check out" finds "checkout"
         scores: defaultdict[int, list[float]] = defaultdict(list)  # by a tool's place, one for each word that it has
-        for word in telling + joined:
+        for word in (telling or words) + joined:
             for place, score in self._scores(word, _parts(word) if word in telling else []).items():
                 scores[place].append(score)
         places = sorted(scores, key=lambda place: (-sum(scores[place]) * sqrt(len(scores[place])), place))
