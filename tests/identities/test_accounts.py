@@ -109,6 +109,17 @@ def test_a_call_that_waits_does_not_go_on_as_the_next_account(waits_for):
     assert not server.ran and who(server, client) == BOB
 
 
+def test_an_approval_is_not_the_next_accounts():
+    server, asked = Trusting(), []
+    client, auth = signed_in(server, approve=lambda call: asked.append(call) or server.later(2, True))
+    call = client.call_tool("work", {"n": 1})
+    server.advance(1)
+    sign_in(auth, BOB)
+    with pytest.raises(AuthError, match="account has changed"):
+        server.wait(call)
+    assert len(asked) == 1 and not server.ran
+
+
 def test_an_open_question_and_a_subscription_end_with_the_account():
     server, forms = Trusting(), []
     client, auth = signed_in(server, elicitation_callback=lambda *_: forms.append(server.later(99)) or forms[-1])
