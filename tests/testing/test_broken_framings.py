@@ -109,6 +109,30 @@ class IsOffByOne(Counted):
     longest_short = 255
 
 
+class SharesItsHeader(Framing):
+    """It passes each body on as it comes, so the buffer is in use only while a header is split."""
+
+    header = bytearray()
+    left = 0
+
+    def encode(self, message):
+        return b"Content-Length: %d\n" % len(message) + message
+
+    def decode(self, data):
+        while data:
+            if not self.left:
+                start, end, data = data.partition(b"\n")
+                self.header += start
+                if not end:
+                    return
+                header = bytes(self.header)
+                self.header.clear()
+                self.left = int(header.split(b":")[1])
+            piece, data = data[: self.left], data[self.left :]
+            self.left -= len(piece)
+            yield piece, not self.left
+
+
 BROKEN_FRAMINGS = {
     DecodesEachRead: ("messages_may_be_split_anywhere", "UnicodeDecodeError"),
     ExpectsWholeFrames: ("messages_may_be_split_anywhere", "ExpectsWholeFrames.decode gave"),
@@ -117,6 +141,7 @@ BROKEN_FRAMINGS = {
     StripsEachRead: ("messages_may_be_split_anywhere", "read yielded"),
     EndsAtAByteOfJson: ("messages_arrive_unchanged", "read yielded"),
     SharesItsBuffer: ("two_connections_keep_apart", ""),
+    SharesItsHeader: ("two_connections_keep_apart", ""),
     NeverGetsReady: ("messages_arrive_unchanged", "NeverGetsReady to be ready"),
     CountsCharacters: ("messages_arrive_unchanged", ""),
     IsOffByOne: ("messages_of_any_size_pass", "no more are coming"),

@@ -44,7 +44,18 @@ def starts_the_whole_order_again(world, broken):
                 left = left[1:]
                 client.call_tool(name, ORDER)
             break
-    assert sum(ran.name == "charge" for ran in world.server.ran) <= 1, "charged twice"
+
+
+def starts_again_if_the_last_step_was_not_sent(world, broken):
+    with SyncClient(world) as client:
+        client.call_tool("charge", ORDER)
+        try:
+            client.call_tool("ship", ORDER)
+        except MCPError as error:
+            if not error.may_have_run:
+                world.advance(60)
+                for name in ["charge", "ship"] if broken else ["ship"]:
+                    client.call_tool(name, ORDER)
 
 
 def retries_with_no_pause(world, broken):
@@ -178,7 +189,8 @@ BUGS = {
     "retry after a timeout": (retrying(is_a(RequestTimeoutError)), "stdio", NEW, None, "again after RequestTimeout"),
     "retry after a 502": (retrying(is_502), "http", NEW, None, "again after HttpError"),
     "retry after a crash": (retrying(is_a(ConnectionClosedError)), "stdio", OLD, None, "charge ran twice"),
-    "whole order again": (starts_the_whole_order_again, "http", NEW, None, "charged twice"),
+    "whole order again": (starts_the_whole_order_again, "http", NEW, None, "charge ran twice"),
+    "again if not sent": (starts_again_if_the_last_step_was_not_sent, "http", NEW, None, "charge .* in a later call"),
     "no pause": (retries_with_no_pause, "stdio", NEW, None, "with no pause"),
     "leak on an error": (closes_only_after_success, "http", NEW, None, r"test_broken_hosts.py:\d+ was never closed"),
     "leak on reconnecting": (drops_the_old_client_on_reconnecting, "stdio", NEW, None, "never closed"),

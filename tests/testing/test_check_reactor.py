@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import heapq
 import math
 import os
 import select
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from queue import SimpleQueue
 from unittest.mock import Mock
 
@@ -327,6 +329,47 @@ def keeps_a_copy_open(self, fd, on_readable, on_writable):
     if on_readable:
         self.copies.enter_context(socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_STREAM))
     Sound.watch(self, fd, on_readable, on_writable)
+
+
+@planted("call_soon", "call_soon_works_at_any_moment", "each must, once and in order")
+def copies_and_then_clears(self, callback):
+    def run_all():
+        batch = list(queue)
+        queue.clear()
+        for each in batch:
+            each()
+
+    queue = vars(self).setdefault("queue", [])
+    if not isinstance(callback, partial):  # the check's own callbacks must not be lost, or it would wait long
+        return Sound.call_soon(self, callback)
+    queue.append(callback)
+    return Sound.call_soon(self, run_all)
+
+
+@planted("call_soon", "call_soon_wakes_the_loop", "from another callback did not come within")
+def loses_a_wake_up(self, callback):
+    """What is posted on the loop's own thread waits for the next timer."""
+    if not self.loop.is_running() or threading.get_ident() != self.thread:
+        return Sound.call_soon(self, callback)
+    return self.loop.call_at(min(timer.when() for timer in self.loop._scheduled), callback)
+
+
+@planted("call_at", "many_timers_keep_apart", "TypeError: '<' not supported")
+def compares_callbacks_in_a_tie(self, when, callback):
+    heapq.heappush(vars(self).setdefault("heap", []), (when, callback))
+    return Sound.call_at(self, when, callback)
+
+
+@planted("call_at", "many_timers_keep_apart", "'one of many timers' did not come")
+def cancels_out_of_the_middle_of_a_heap(self, when, callback):
+    def fire():
+        while heap and heap[0][0] <= self.now() + 0.001:
+            heapq.heappop(heap)[2]()
+
+    heap, entry = vars(self).setdefault("heap", []), (when, time.perf_counter_ns(), callback)
+    heapq.heappush(heap, entry)
+    Sound.call_at(self, when, fire)
+    return lambda: entry in heap and heap.remove(entry)
 
 
 @planted("open_link", "a_client_works_over_http", "ConnectError")

@@ -1,11 +1,14 @@
 """Anyone's framing, binding or streams in a `World` under a real client, and the property that they are held to."""
 
 import json
+import logging
+import math
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import anyio
 import pytest
+from anyio.streams.buffered import BufferedByteReceiveStream
 from hypothesis import Phase, settings
 
 from sansmcp import Client, ConnectError, ConnectionClosedError, SyncClient, UsageError
@@ -13,6 +16,7 @@ from sansmcp.server import MCPServer
 from sansmcp.testing import ScriptedServer, World, check_under_faults, faults, steps
 from sansmcp_core import KILL, Ended, Framing, NotSentError, Received, Streamable, Tcp, Writable, requests
 
+FIXED_CASES = settings(phases=[Phase.explicit])
 BROKEN = (anyio.BrokenResourceError, anyio.EndOfStream)
 
 
@@ -37,10 +41,12 @@ class Lines:
     reopens = True
 
     def __init__(self, bug=None):
-        self.bug, self.unread = bug, b""
+        self.bug, self.unread, self.unsent = bug, b"", []
 
     def open(self, port, owner):
-        self.port, self.owner, self.pending, self.unsent = port, owner, {}, []
+        self.port, self.owner, self.pending = port, owner, {}
+        if self.bug != "keeps its queue":
+            self.unsent = []
         if self.bug != "keeps half a line":
             self.unread = b""
         self.connect()
@@ -125,6 +131,54 @@ async def lines(connect, bug=None):
 
 
 @asynccontextmanager
+async def beating(connect, bug=None):
+    """Lines again, with a task that reads, a heartbeat and a goodbye."""
+    lock, (incoming, read) = anyio.Lock(), anyio.create_memory_object_stream()
+
+    async def write(data):
+        async with anyio.Lock() if bug == "has no lock" else lock:
+            await stream.send(data)
+
+    class Writer:
+        async def send(self, message):
+            with anyio.move_on_after(10 if bug == "gives a write up" else None) as scope:
+                await write(json.dumps(message).encode() + b"\n")
+            if scope.cancelled_caught:
+                raise NotSentError("The write timed out")
+
+    async def pump():
+        buffered = BufferedByteReceiveStream(stream)
+        try:
+            with anyio.CancelScope() as scope:
+                while True:
+                    scope.deadline = anyio.current_time() + (120 if bug == "has a read timeout" else math.inf)
+                    line = await buffered.receive_until(b"\n", 1 << 20)
+                    with suppress(ValueError):
+                        await incoming.send(json.loads(line))
+        except (anyio.IncompleteRead, anyio.BrokenResourceError) as error:
+            if bug == "misses a reset" and isinstance(error, anyio.BrokenResourceError):
+                return
+        incoming.close()
+
+    async def beat():
+        with suppress(*BROKEN):
+            while True:
+                await anyio.sleep(100)
+                await write(b"PING\n")
+
+    with incoming, read:
+        async with await connect() as stream, anyio.create_task_group() as group:
+            group.start_soon(pump)
+            group.start_soon(beat)
+            try:
+                yield read, Writer()
+            finally:
+                group.cancel_scope.cancel()
+                with anyio.move_on_after(None if bug == "waits to say goodbye" else 0.5, True), suppress(*BROKEN):
+                    await write(b"BYE\n")
+
+
+@asynccontextmanager
 async def dicts(connect):
     async with await connect() as stream:
         yield stream, stream
@@ -133,6 +187,7 @@ async def dicts(connect):
 SOUND = {
     "binding": {"binding": Lines},
     "streams": {"streams": lines},
+    "beating": {"streams": beating},
     "dicts": {"streams": dicts, "transport": "messages"},
     "http": {"binding": partial(Streamable, World.URL), "transport": "http"},
 }
@@ -208,8 +263,14 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.parametrize("options", [{"framing": ZeroEnded}, *SOUND.values()], ids=["framing", *SOUND])
-def test_a_sound_transport_passes_under_faults(options):
+def test_a_sound_transport_passes_under_faults(options, caplog):
     check_under_faults(**options, settings=settings(max_examples=10))
+    assert caplog.records == []
+    assert logging.getLogger("sansmcp").isEnabledFor(logging.WARNING)
+
+
+def test_a_transport_may_say_how_long_it_waits():
+    check_under_faults(streams=partial(beating, bug="has a read timeout"), idle=100, settings=FIXED_CASES)
 
 
 @pytest.mark.parametrize(
@@ -225,8 +286,14 @@ def test_a_sound_transport_passes_under_faults(options):
         ({"streams": partial(lines, bug="resends")}, "twice|not initialized"),
         ({"streams": partial(lines, bug="decodes")}, "a damaged one"),
         ({"streams": partial(lines, bug="leaks")}, "left a channel open"),
+        ({"binding": partial(Lines, "keeps its queue")}, "was sent on the next connection"),
+        ({"streams": partial(beating, bug="has no lock")}, "lost or damaged"),
+        ({"streams": partial(beating, bug="gives a write up")}, "lost or damaged"),
+        ({"streams": partial(beating, bug="has a read timeout")}, "silent for 290 s"),
+        ({"streams": partial(beating, bug="misses a reset")}, "lost, and the client was not told"),
+        ({"streams": partial(beating, bug="waits to say goodbye")}, "without end to close"),
     ],
 )
 def test_a_broken_transport_fails_under_faults(options, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        check_under_faults(**options, settings=settings(max_examples=10, phases=[Phase.explicit, Phase.generate]))
+        check_under_faults(**options, settings=FIXED_CASES)  # so on any seed

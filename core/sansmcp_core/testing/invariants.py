@@ -19,7 +19,8 @@ from .server import ScriptedServer
 
 class _WatchedToolCall(NamedTuple):
     call: Call[Any]
-    is_repeat: bool  # it was made after an equal call had failed, and might have run
+    place: int  # among all calls
+    retry_of: BaseException | None  # the error after which it was made, if an equal call had run or might have
 
 
 class Referee:
@@ -28,13 +29,22 @@ class Referee:
     def __init__(self) -> None:
         self.clients: list[ClientRecord] = []
         self.complaints: list[str] = []  # of what was seen as it happened
+        self._calls: list[Call[Any]] = []
         self._tool_calls: dict[tuple[str, str], list[_WatchedToolCall]] = defaultdict(list)  # by name and arguments
 
-    def note_tool_call(self, call: Call[Any]) -> None:
-        params = call.request.params
-        equal = self._tool_calls[str(params.get("name")), repr(params.get("arguments") or {})]
-        failed = bool(equal) and equal[-1].call.done and equal[-1].call.error is not None
-        equal.append(_WatchedToolCall(call, failed and (equal[-1].is_repeat or _may_have_run(equal[-1].call))))
+    def note_call(self, call: Call[Any]) -> None:
+        if call.request.method == "tools/call" and isinstance(params := call.request.params, dict):
+            equal = self._tool_calls[str(params.get("name")), repr(params.get("arguments") or {})]
+            equal.append(_WatchedToolCall(call, len(self._calls), self._error_since(equal[-1]) if equal else None))
+        self._calls.append(call)
+
+    def _error_since(self, last: _WatchedToolCall) -> BaseException | None:
+        """What makes a call that equals `last` a retry: its error, or that of a later step of the same job."""
+        if not last.call.done:
+            return None
+        if not _may_have_run(last.call):
+            return last.retry_of
+        return next((call.error for call in self._calls[last.place :] if call.done and call.error is not None), None)
 
     def problems(self, server: ScriptedServer, may_repeat: Collection[str]) -> Iterator[str]:
         yield from self.complaints
@@ -60,19 +70,20 @@ class Referee:
                 yield f"{what} ran twice for one call: {runs} runs, of {allowed} that its callers knew of"
 
     def _called_twice(self, server: ScriptedServer, may_repeat: Collection[str]) -> Iterator[str]:
-        """The fault of a host: it took a call that might have run for one that had not."""
+        """The fault of a host: after an error, it made a call again that had run or might have."""
         for (name, shown), equal in self._tool_calls.items():
-            repeats = [each.call for each in equal if each.is_repeat and not each.call.request.idempotent]
+            repeats = [each for each in equal if each.retry_of is not None and not each.call.request.idempotent]
             hints = server.definitions.get(name, {}).get("annotations") or {}
             if not repeats or name in may_repeat or hints.get("readOnlyHint") or hints.get("idempotentHint"):
                 continue
-            arguments = repeats[0].request.params.get("arguments") or {}
+            arguments = repeats[0].call.request.params.get("arguments") or {}
             runs = sum((ran.name, ran.arguments, ran.round) == (name, arguments, 0) for ran in server.ran)
             if runs > len(equal) - len(repeats):
-                error = next(each.call.error for each in equal if each.call.error and _may_have_run(each.call))
+                error = repeats[0].retry_of
+                why = "though it may have run" if any(each.call.error is error for each in equal) else "in a later call"
                 yield (
                     f"{name} ran twice with {excerpt(shown)}: it was called again after {type(error).__name__}, "
-                    "though it may have run. If that is safe, pass idempotent=True, or name it in `may_repeat`"
+                    f"{why}. If that is safe, pass idempotent=True, or name it in `may_repeat`"
                 )
 
 
@@ -95,8 +106,7 @@ class ClientRecord:
             self._late.add(call)
             return
         self.calls.append(call)
-        if call.request.method == "tools/call" and isinstance(call.request.params, dict):
-            self._referee.note_tool_call(call)
+        self._referee.note_call(call)
 
     def answered(self, question: Question) -> None:
         self._open.discard(question)

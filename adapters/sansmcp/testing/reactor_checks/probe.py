@@ -38,8 +38,10 @@ class LoopRun:
         self._stop = stop
         self._should_end = False
         self.cancel_tick: Cancel = lambda: None
+        self.ticked = Event()
 
     def tick(self) -> None:
+        self.ticked.set()
         self._stop_if_told()
         if not self.has_ended:
             self.cancel_tick = self.reactor.call_at(self.reactor.now() + TICK, self.tick)
@@ -124,6 +126,8 @@ class Probe(ExitStack):
             else:
                 late += 1
                 require(late < LATE_TRIES, f"{what} did not come within {PROMPT:g} s of its time, in {late} tries")
+                self.run.ticked.clear()
+                self.run.ticked.wait(2 * TICK)  # or the next tick might wake the loop just in time for the next try
                 self.on_loop(lambda: None)
 
     def sockets(self) -> tuple[socket.socket, socket.socket]:

@@ -1,18 +1,27 @@
 """Checks of `call_soon`, `call_at` and `now`. None needs `watch`."""
 
+import sys
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
+from random import Random
 from threading import Event, Thread, get_ident
 from time import monotonic, sleep, time
+from types import FrameType
 
 from sansmcp.runtime.reactor import Cancel, Reactor
 
-from .probe import MOMENT, Probe, require
+from .probe import MOMENT, TURN_EVERY, TURNS, Probe, require
 
 EARLY = 0.02  # seconds by which a timer may be, as on Windows' coarse clock
 POSTS = 1000  # more than a socket holds, if each sends a byte to wake the loop
 THREADS = 4
+TIMERS = 1000
+ROUNDS = 3  # of pausing the loop at each of its steps
+PAUSE = 0.01  # seconds at most, since the loop may hold a lock that the post needs
 HELD_UP = 3.0  # seconds at most, for posts that take a few thousandths
 
 
@@ -67,6 +76,42 @@ def soon_from_threads(probe: Probe) -> None:
     require(in_order, f"Of {THREADS * POSTS} callbacks, {sum(map(len, ran))} ran; each must, once and in order")
 
 
+def soon_at_any_step(probe: Probe) -> None:
+    """Threads seldom switch just where a race is. So a profile hook pauses the loop at each call, for one post."""
+    if probe.on_loop(sys.getprofile) is not None:
+        warnings.warn("Races in call_soon are not looked for under a profiler", stacklevel=1)
+        return
+    posted: list[int] = []
+    ran: list[int] = []
+    pauses, places = SimpleQueue[Event](), set[object]()
+
+    def pause(frame: FrameType, event: str, argument: object) -> None:
+        place = frame.f_code, frame.f_lasti  # once at each, since a loop may drain its wake-ups until there are none
+        if event in ("call", "c_call") and get_ident() == probe.run.thread and place not in places:
+            places.add(place)
+            pauses.put(go_on := Event())
+            go_on.wait(PAUSE)
+
+    def post() -> None:
+        posted.append(len(posted))
+        probe.reactor.call_soon(partial(ran.append, posted[-1]))
+
+    probe.on_loop(sys.setprofile, pause)
+    probe.callback(probe.on_loop, sys.setprofile, None)
+    for _ in range(ROUNDS):
+        places.clear()
+        post()
+        for _ in range(TURNS):  # until the loop has caught up
+            with suppress(Empty):
+                while go_on := pauses.get(timeout=TURN_EVERY):
+                    post()
+                    go_on.set()
+            if posted[-1] in ran:
+                break
+    probe.on_loop(lambda: None)
+    require(ran == posted, f"Of {len(posted)} callbacks, {len(ran)} ran; each must, once and in order")
+
+
 def soon_after_the_end(reactor: Reactor, timeout: float) -> None:
     """A thread of a client's, such as one that waits for a child to exit, may outlive the loop."""
     outcome: Future[None] = Future()
@@ -115,6 +160,25 @@ def timers_fire(probe: Probe) -> None:
         probe.expect(f"a timer of {seconds:g} s")
     probe.expect_nothing()
     probe.promptly("A short timer", partial(probe.on_loop, set_short), EARLY)
+
+
+def many_timers(probe: Probe) -> None:
+    """Near and far ones are mixed, and some cancelled. Many share a time, and their callbacks cannot be compared."""
+    reactor, random = probe.reactor, Random(0)
+
+    def set_all() -> int:
+        now = reactor.now()
+        waits = random.choices([MOMENT, 2 * MOMENT, 3600], weights=[1, 1, 18], k=TIMERS)
+        timers = [(seconds, reactor.call_at(now + seconds, probe.noting("one of many timers"))) for seconds in waits]
+        random.shuffle(timers)
+        kept, cancelled = timers[::2], timers[1::2]
+        for _, cancel in cancelled:
+            cancel()
+        probe.callback(probe.on_loop, lambda: [cancel() for _, cancel in kept])
+        return sum(seconds < 1 for seconds, _ in kept)
+
+    probe.expect(*["one of many timers"] * probe.on_loop(set_all))
+    probe.expect_nothing()
 
 
 def timers_are_independent(probe: Probe) -> None:

@@ -20,6 +20,7 @@ from .echo import LEAVE, Echo, exchange, notice, reply, request
 from .subject import END, ClientEnd, Message, Serve, Subject, entered, same
 
 CONNECTIONS = 3  # over which a leak must show each time, so that what others open is not taken for one
+HEADER = 64  # bytes, at most
 PAUSES_TO_SETTLE = 10  # in which what is on its way out may go
 
 
@@ -171,15 +172,18 @@ async def reopens_afresh(subject: Subject) -> None:
 
 
 async def two_keep_apart(subject: Subject) -> None:
-    """Both use the same ids, in messages that take several reads."""
+    """Both use the same ids, in messages that take several reads. A header comes a byte at a time, to each in turn."""
+
+    def slow_start(data: bytes) -> list[bytes]:
+        return [*(bytes([byte]) for byte in data[:HEADER]), *filter(None, [data[HEADER:]])]
 
     async def talk(connection: ClientEnd, name: str) -> None:
         await exchange(connection, *(request(id, to=name, text=subject.text(300_000 + id)) for id in range(3)))
 
-    async with subject.listen(Echo()) as listening, listening.connect() as first:
+    async with subject.listen(Echo()) as listening, listening.connect(slow_start) as first:
         await exchange(first)
         async with AsyncExitStack() as stack:
-            beside = listening.connect(beside=True) if listening.is_function else subject.connect(Echo())
+            beside = listening.connect(slow_start, beside=True) if listening.is_function else subject.connect(Echo())
             second = await stack.enter_async_context(beside)
             async with anyio.create_task_group() as group:
                 group.start_soon(talk, first, "first")

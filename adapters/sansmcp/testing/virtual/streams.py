@@ -108,10 +108,15 @@ class _SimulatedStream(ByteStream):
             raise ConnectionRefusedError(self._end and self._end.reason)
 
     async def send(self, item: Any) -> None:
+        item = bytes(item) if isinstance(item, bytearray | memoryview) else item
+        await self._until(lambda: True)
+        if isinstance(item, bytes) and len(item) > 1 and not (self._has_room or self._end):
+            self._link.write(item[:1])  # a socket that fills up takes a part, which stays sent if this is cancelled
+            item = item[1:]
         await self._until(lambda: self._has_room)
         if self._end is not None:
             raise anyio.BrokenResourceError(self._end.reason or "The server has closed the connection")
-        self._link.write(bytes(item) if isinstance(item, bytearray | memoryview) else item)
+        self._link.write(item)
 
     async def receive(self, max_bytes: int = 65536) -> Any:
         await self._until(lambda: self._unread)

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import product
 from typing import Any
 
 from sansmcp.clients.blocking import SyncClient
-from sansmcp_core import REVISIONS, Framed, Framing, MCPError, Tcp, Timeouts, UsageError, Warned, Writable, Write
+from sansmcp_core import (
+    REVISIONS,
+    Framed,
+    Framing,
+    MCPError,
+    RequestTimeoutError,
+    Tcp,
+    Timeouts,
+    UsageError,
+    Warned,
+    Writable,
+    Write,
+)
 from sansmcp_core.testing import ScriptedServer, faults, steps
 from sansmcp_core.testing.invariants import reused_ids
+from sansmcp_core.testing.network import Skipped
 
 from .world import World
 
@@ -20,18 +34,26 @@ CALM: list[list[Any]] = [[steps.Delay(1), steps.Progress(1)], [], [steps.Ask("ro
 SPLITS = ((), (1, 100), (2, 3, 50), (7,))
 # Tried before anything is drawn, so that the commonest mistakes do not depend on the seed.
 LOSSES = (faults.When("half-sent", faults.Cut()), faults.When("finished", faults.Kill()))
+LONG_STALLS = (40, 200)  # seconds, in which a heartbeat or a write's timeout comes in the middle of a message
+LONGEST_GOODBYE = 30  # seconds
 BULK = 10_000  # bytes in a message that cannot be taken for a ping or a goodbye
 
 
 def check_under_faults(
-    framing: Callable[[], Framing] | None = None, *, settings: Any = None, seed: int | None = None, **options: Any
+    framing: Callable[[], Framing] | None = None,
+    *,
+    idle: float = 290.0,
+    settings: Any = None,
+    seed: int | None = None,
+    **options: Any,
 ) -> None:
     """Have Hypothesis draw calls and faults, and play them through a transport under a real client, in virtual time.
 
     Give a framing's class, or else the `binding` or `streams` that a `World` takes, with any of its other `options`.
     Each run must pass `World.check`, give each call its own answer, and work again once the faults are over. The
-    transport must also report a refused connection, and hold messages back from a server that is not reading. A failure
-    is an `AssertionError`, whose notes have the shrunk case. `settings` and `seed` are Hypothesis's own.
+    transport must also report a refused or a lost connection, and wait for a tool that is silent for `idle` seconds.
+    While the server is not reading, it must hold messages back, and still be able to close. A failure is an
+    `AssertionError`, whose notes have the shrunk case. `settings` and `seed` are Hypothesis's own.
     """
     from sansmcp_core.testing import strategies  # noqa: I001  # first, since it names the extra if that is missing
     from sansmcp_core.testing.strategies.mishaps import mixed_faults
@@ -64,9 +86,30 @@ def check_under_faults(
 
     for revision, loss in product(revisions, LOSSES):
         under_faults = hypothesis.example(revision=revision, calls=[], split=(), schedule=[loss])(under_faults)
-    (under_faults if seed is None else hypothesis.seed(seed)(under_faults))()
-    run(revisions[0]).connect_while_refused()
-    run(revisions[0]).call_while_stalled()
+    under_faults = hypothesis.example(revision=revisions[0], calls=[], split=(1,), schedule=[])(under_faults)
+    with _without_warnings():
+        (under_faults if seed is None else hypothesis.seed(seed)(under_faults))()
+        run(revisions[0]).connect_while_refused()
+        run(revisions[0]).call_while_stalled()
+        for seconds in LONG_STALLS:
+            run(revisions[0]).outlast_a_stall(seconds)
+        run(revisions[0]).close_while_stalled()
+        run(revisions[0]).lose_the_server_while_stalled()
+        run(revisions[0]).call_a_slow_tool(idle)
+        for code in 0, 1:  # the connection is closed in good order, or reset
+            run(revisions[0]).lose_the_server(code)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """The client warns of the faults that we cause, and a hundred runs of that would bury the failure."""
+    logger = logging.getLogger("sansmcp")
+    level = logger.level
+    logger.setLevel(max(level, logging.ERROR))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class _Run:
@@ -116,12 +159,59 @@ class _Run:
             elif isinstance(entry, Write) and not has_room.get(entry.channel, True) and len(repr(entry.data)) > BULK:
                 raise world.failure("A message was written after Writable(ready=False), so writes pile up unbounded")
 
-    def _client(self) -> SyncClient:
+    def outlast_a_stall(self, seconds: float) -> None:
+        """A transport may give up a message or the connection, if it says so."""
+        world = self._world
+        with self._client(read_timeout_seconds=10 * seconds) as client:
+            self._call_in_peace(client)
+            world.inject(faults.Stall(seconds, channel=0))
+            self._call_all(client, [(pause, []) for pause in (0, 1, seconds + 1)])
+        is_damaged = any(isinstance(entry, Skipped) and '"jsonrpc"' in repr(entry.data) for _, entry in world.log)
+        if is_damaged or world.now > 10 * seconds:
+            raise world.failure(f"A message was lost or damaged while the server was not reading for {seconds:g} s")
+
+    def close_while_stalled(self) -> None:
+        world = self._world
+        with self._client(read_timeout_seconds=1) as client:
+            world.inject(faults.Stall(10 * LONGEST_GOODBYE))
+            self._call_all(client, [(0, [])])
+        world.advance(LONGEST_GOODBYE)
+        failure = world.failure("The server was not reading, and the transport waited for it without end to close")
+        stayed_open = bool(world.channels)
+        world.end_faults()  # so that its thread ends
+        if stayed_open:
+            raise failure
+
+    def lose_the_server_while_stalled(self) -> None:
+        """The server reads none of these calls before it dies, so only one that succeeds later may have run."""
+        world = self._world
+        with self._client() as client:
+            world.inject(faults.Stall(10), faults.Wait(5), faults.Kill())
+            errors = self._call_all(client, [(pause, []) for pause in (0, 1, 2, 20)])
+        if len(world.server.ran) > errors.count(None):
+            raise world.failure("A call that had failed was kept, and was sent on the next connection")
+
+    def call_a_slow_tool(self, idle: float) -> None:
+        with self._client(read_timeout_seconds=idle + 10) as client:
+            (error,) = self._call_all(client, [(0, steps.Delay(idle))])
+        if error is not None:
+            what = f"A tool was silent for {idle:g} s (`idle`), and the transport did not wait for it: {error}"
+            raise self._world.failure(what) from error
+
+    def lose_the_server(self, code: int) -> None:
+        self._world.inject(faults.When("started", [faults.Wait(1), faults.Kill(code)]))
+        with self._client() as client:
+            (error,) = self._call_all(client, [(0, steps.Silence())])
+        if isinstance(error, RequestTimeoutError):
+            raise self._world.failure("The connection was lost, and the client was not told: it waited for its timeout")
+
+    def _client(self, **options: Any) -> SyncClient:
         return SyncClient(
             self._world,
             list_roots_callback=lambda *_: {"roots": []},
             elicitation_callback=lambda *_: {"action": "decline"},
             event_handler=self._events.append,
+            **options,
         )
 
     def _call_in_peace(self, client: SyncClient) -> None:

@@ -42,7 +42,9 @@ class World(testing.World):
 
     `server` is a `ScriptedServer`, an `MCPServer` or a `Replay`. `streams` is a function that is given `connect` and
     returns a two-stream transport, which each client then uses. `await connect()` opens an anyio stream to the server:
-    of bytes, or on the transport "messages" of dicts. The other arguments are those of the base class.
+    of bytes, or on the transport "messages" of dicts. `faults` is a schedule. `binding`, or a function that makes one
+    for each client, replaces the usual one of `transport`, and `server_framing` makes the server's end of it. It also
+    takes `latency`, `max_steps`, `routes` and `http`, and for its own `call`, `config` and `answer`.
     """
 
     def __init__(
@@ -132,7 +134,7 @@ class World(testing.World):
         return [outcomes[index][0] for index in range(len(functions))]
 
     def inject(self, *schedule: testing.faults.Fault) -> None:
-        """Apply faults: at once up to the first `PendingWait`, and the rest as time passes."""
+        """Apply faults: at once up to the first `Wait`, and the rest as time passes."""
         with self._reactor.lock:
             super().inject(*schedule)
 

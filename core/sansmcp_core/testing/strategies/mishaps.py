@@ -61,6 +61,7 @@ _AT_A_TOOL_CALL: list[tuple[str, Any, int]] = [
     ("half-sent", faults.Cut(), 3),
     ("written", faults.Kill(), 3),  # it looks the same, and has not run
     ("finished", _OUTAGE, 3),
+    ("finished", (faults.Wait(0), faults.Refuse(31), faults.Kill()), 5),  # it is answered, and the next is not sent
     ("started", faults.Cancel(), 5),
     ("waiting", faults.Cancel(), 8),
     ("asked", faults.Kill(), 2),
