@@ -1,4 +1,4 @@
-"""Every Python example in the manual runs, and every link leads somewhere."""
+"""Every Python example in the manual runs by itself, and every link leads somewhere. `-k PAGE` picks a page."""
 
 import re
 import subprocess
@@ -11,25 +11,38 @@ import pytest
 import sansmcp
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```$", text_of(page), re.DOTALL | re.MULTILINE)
+    """Each example by the number of its first line, and padded to start there, so that errors name the page's lines."""
+    text, found = text_of(page), {}
+    for match in re.finditer(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE):
+        above = text.count("\n", 0, match.start(1))
+        found[above + 1] = "\n" * above + match[1]
+    return found
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_a_pages_examples_run_as_one_script(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(examples(page)), encoding="utf-8")
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, input="")
+EXAMPLES = {f"{name_of(page)}:{line}": program for page in PAGES for line, program in examples(page).items()}
+
+
+@pytest.mark.parametrize("place", EXAMPLES)
+def test_an_example_runs_by_itself(place, tmp_path):
+    (tmp_path / "example.py").write_text(EXAMPLES[place], encoding="utf-8")
+    done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, input="")
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"^```.*?^```$", "", text_of(page), flags=re.DOTALL | re.MULTILINE)  # `f[T](x)` is no link
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(?:#([^)\s]+))?\)", prose):
@@ -40,11 +53,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(PAGES[0])] == []
+def test_the_index_lists_every_page():
+    index = DOCS / "index.md"
+    pages = [name_of(page) for page in PAGES[1:] if page != index and page.parent.name != "reference"]
+    assert [page for page in pages if f"({page})" not in text_of(index)] == []
 
 
 def test_every_limit_timeout_and_error_is_documented():
     names = [field.name for kind in (sansmcp.Limits, sansmcp.Timeouts) for field in attrs.fields(kind)]
     names += [name for name in sansmcp.__all__ if name.endswith("Error") and name != "ConfigError"]
-    assert [name for name in names if not re.search(rf"[`.]{name}`", text_of(ROOT / "docs" / "errors.md"))] == []
+    assert [name for name in names if not re.search(rf"[`.]{name}`", text_of(DOCS / "guides" / "errors.md"))] == []

@@ -11,7 +11,7 @@ import pytest
 from tests.referees import installed
 
 HERE = Path(__file__).parent
-MANUAL = (HERE.parents[1] / "docs" / "migrating.md").read_text(encoding="utf-8")
+MANUAL = (HERE.parents[1] / "docs" / "guides" / "migrating.md").read_text(encoding="utf-8")
 
 
 def run(cache):

@@ -46,7 +46,8 @@ def test_installed(source, tmp_path):
     location = source(tmp_path)
     if source is wheel:
         run(*install, f"sansmcp @ {location}")
-        assert "Dune" in run(scripts / "python", "-c", examples(ROOT / "README.md")[0], cwd=tmp_path, env={})
+        first, *_ = examples(ROOT / "README.md").values()
+        assert "Dune" in run(scripts / "python", "-c", first, cwd=tmp_path, env={})
     run(*install, f"sansmcp[cli] @ {location}")
 
     def sansmcp(*args):

@@ -1,6 +1,6 @@
 """mypy and pyright pass every program of the manual, and refuse just the lines of usage.py that say so.
 
-A page is one script, as it is for tests/test_docs.py. The programs fenced as `py` need a provider's SDK or a framework,
+Each example is a program by itself. Those fenced as `py` need a provider's SDK or a framework,
 so they are checked apart, against the referee environment that has those.
 """
 
@@ -22,7 +22,7 @@ from tests.test_docs import PAGES, ROOT, examples, text_of
 
 USAGE = Path(__file__).with_name("usage.py")
 AGENT = ROOT / "docs" / "examples" / "terminal_agent.py"  # it needs a provider's SDK
-# The programs of one page may each have a `main` or a `client` of their own, so a name may be bound again.
+# An example may open one `client` after another, so a name may be bound again.
 MYPY = (
     "--config-file=mypy.ini --check-untyped-defs --strict-equality --allow-redefinition --disable-error-code=no-redef"
 )
@@ -31,24 +31,15 @@ MYPY_INI = "[mypy]\n[mypy-google.*,langsmith.*,langgraph_sdk.*,numpy.*]\nfollow_
 PYRIGHT = {"typeCheckingMode": "standard", "reportRedeclaration": False}
 
 
-def script_of(page):
-    """Its examples, each line at the number that it has in the page."""
-    text, script, end = text_of(page), "", 0
-    for example in examples(page):
-        start = text.index(f"```python\n{example}", end) + len("```python\n")
-        script += "\n" * text.count("\n", end, start) + example
-        end = start + len(example)
-    return script
-
-
 @pytest.fixture
 def programs(tmp_path):
     """Writes them to `tmp_path`. By the name of each file there: where it comes from."""
     origins = {}
-    for page in filter(examples, PAGES):
-        name = f"page_{page.stem.replace('-', '_')}.py"
-        (tmp_path / name).write_text(script_of(page), encoding="utf-8")
-        origins[name] = page
+    for page in PAGES:
+        for line, program in examples(page).items():
+            name = f"page_{page.stem.replace('-', '_')}_{line}.py"
+            (tmp_path / name).write_text(program, encoding="utf-8")
+            origins[name] = page
     for path in USAGE, *sorted({*(ROOT / "docs" / "examples").glob("*.py")} - {AGENT}):
         shutil.copy(path, tmp_path)
         origins[path.name] = path

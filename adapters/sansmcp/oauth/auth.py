@@ -56,7 +56,7 @@ def _connections(options: HttpOptions | None) -> tuple[Http, Opener]:
 class OAuth(OAuthSettings):
     """Give it as the `auth` of `HttpOptions` or of an httpx2 client. With no settings, it signs in with a browser.
 
-    One may serve many clients and servers. docs/auth.md explains each setting.
+    One may serve many clients and servers. docs/guides/auth.md explains each setting.
     """
 
     store: TokenStore | str | os.PathLike[str] | None = None

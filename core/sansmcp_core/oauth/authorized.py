@@ -26,7 +26,7 @@ from .store import SaveRetries, StoreView
 
 
 class Authorized:
-    """An `Http` that signs in to `url`. Give it to `Streamable` or `Sse`; docs/auth.md lists the questions it asks.
+    """An `Http` that signs in to `url`. Give it to `Streamable` or `Sse`; docs/guides/auth.md lists its questions.
 
     `random(n)` gives n secret bytes, and `clock(now)` Unix time. The two signers each return a JWT.
     `store_changes()` counts this process's sign-ins and sign-outs, which then need not wait for `recheck_after`.

@@ -121,7 +121,7 @@ class IdentityProvider:
 
 @frozen(kw_only=True, eq=False)
 class OAuthSettings:
-    """How to sign in: as which client, by which grant and for which scopes. docs/auth.md explains each setting."""
+    """How to sign in: as which client, by which grant and for which scopes. docs/guides/auth.md has the settings."""
 
     grant: Literal["authorization_code", "client_credentials", "enterprise", "jwt_bearer"] = "authorization_code"
     client_id: str | None = field(default=None, converter=_trimmed)

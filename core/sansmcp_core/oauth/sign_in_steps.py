@@ -43,7 +43,7 @@ PING = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
 class SignInStep(Errand):
     """One step of a sign-in that no client waits for. Give it one command, drive it until `Closed`, and read `result`.
 
-    docs/auth.md lists the questions that it asks. The arguments are those of `Authorized`.
+    docs/guides/auth.md lists the questions that it asks. The arguments are those of `Authorized`.
     """
 
     def __init__(

@@ -1,4 +1,7 @@
-"""What a sign-in over two requests keeps in a store's document, beside the tokens. docs/auth.md has the format."""
+"""What a sign-in over two requests keeps in a store's document, beside the tokens.
+
+docs/guides/auth.md has the format.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

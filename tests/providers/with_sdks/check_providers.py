@@ -26,7 +26,7 @@ from sansmcp.providers import AnthropicTools, GeminiTools, OpenAIChatTools, Open
 from sansmcp.server.demo import COVER
 from tests.providers import rules
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "models.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs" / "guides" / "models.md").read_text("utf-8")
 PDF = "JVBERi0xLjQK"
 # Each call that the mock asks for, and part of what must come back.
 CALLS = [
