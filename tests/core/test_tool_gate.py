@@ -2,7 +2,18 @@
 
 import pytest
 
-from sansmcp_core import Config, Question, Request, ToolRefusedError, UsageError, Withdrawn, models, requests
+from sansmcp_core import (
+    Config,
+    Question,
+    Request,
+    Supervised,
+    Supervisor,
+    ToolRefusedError,
+    UsageError,
+    Withdrawn,
+    models,
+    requests,
+)
 from sansmcp_core.testing import ScriptedServer, World, faults, steps
 
 ECHO = models.Tool(name="echo", input_schema={"type": "object"})
@@ -49,6 +60,47 @@ def test_a_server_that_announces_changes_is_listed_once_until_it_does():
     world.server.notify("notifications/tools/list_changed")
     world.advance(1)
     assert refusal(world, requests.call_tool("echo", built_for=ECHO)) == "changed"
+
+
+def test_over_http_an_approved_call_costs_one_listing():
+    world = World(ScriptedServer(), "http", config=Config(approval=True), answer=lambda question: True)
+    world.call(requests.call_tool("echo"))
+    before = sent(world, "tools/list")
+    world.call(requests.call_tool("echo")), world.call(requests.call_tool("echo", built_for=ECHO))
+    assert sent(world, "tools/list") - before == 2
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("first", [False, True])
+def test_an_answer_about_an_outdated_definition_does_not_count(first, last):
+    answers, shown = [True, first, last], []
+
+    def answer(question):
+        shown.append(question.params.tool.description)
+        return answers.pop(0)
+
+    world = World(ScriptedServer(), "http", config=Config(approval=True), answer=answer)
+    world.call(requests.call_tool("echo"))
+    world.server.definitions, world.server.ran = OTHER, []
+    world.run(world.submit(requests.call_tool("echo")))
+    assert shown == [None, None, "Another"] and len(world.server.ran) == last
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"description": 5},
+        {"inputSchema": {"type": "object", "properties": {"a": {"type": "string", "x-mcp-header": "not valid"}}}},
+    ],
+)
+@pytest.mark.parametrize(("verdict", "state"), [("deny", "ready"), ("allow", "failed")])
+def test_strict_ignores_a_flaw_in_a_denied_tool(flaw, verdict, state):
+    server = ScriptedServer(tools={"echo": (), "bad": ()}, definitions={"bad": flaw})
+    config = Config(strict=True, tool_rules=[lambda name: verdict if name == "bad" else "allow"])
+    world = World(server, "http", config=config)
+    world.submit(Supervisor().run())
+    world.advance(5)
+    assert [each.state for each in world.events if isinstance(each, Supervised)][-1] == state
 
 
 def test_a_call_is_not_sent_again_to_a_newer_deployment():

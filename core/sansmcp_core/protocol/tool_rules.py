@@ -35,7 +35,7 @@ def refusal_of(name: str, verdict: Verdict, *, can_ask: bool) -> ToolRefusedErro
     return None
 
 
-def without_denied(page: Json, rules: Sequence[ToolRule]) -> Json:
+def without_denied(page: Json, rules: Sequence[ToolRule], unless: Callable[[Json], bool] = lambda tool: False) -> Json:
     """A result of `tools/list` without the tools that a rule denies."""
     if not rules or not isinstance(listed := page.get("tools"), list):
         return page
@@ -43,4 +43,4 @@ def without_denied(page: Json, rules: Sequence[ToolRule]) -> Json:
     def is_denied(tool: Any) -> bool:
         return type(tool) is dict and type(name := tool.get("name")) is str and verdict_on(name, rules) == "deny"
 
-    return {**page, "tools": [tool for tool in listed if not is_denied(tool)]}
+    return {**page, "tools": [tool for tool in listed if not is_denied(tool) or unless(tool)]}

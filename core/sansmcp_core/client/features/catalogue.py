@@ -17,6 +17,7 @@ from sansmcp_core.protocol.errors import TransportError, excerpt, refused_by_str
 from sansmcp_core.protocol.headers import Mirror
 from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.numbers import read_exactly, write_exactly
+from sansmcp_core.protocol.tool_rules import verdict_on
 
 from .cache import NO_SCOPE, Cache, Scope, is_public, meta_that_matters
 from .cursors import Cursors
@@ -162,6 +163,8 @@ class Catalogue:
         needs_marks = connection.binding.mirrors_headers or self._is_relearning
         if connection.modern and needs_marks and (flaws := self._mirror.learn(listed)):
             for index, flaw in flaws.items():
+                if verdict_on(listed[index]["name"], connection.config.tool_rules) == "deny":
+                    continue
                 text = f"The tool {excerpt(listed[index]['name'])!r} is left out: {flaw}"
                 if connection.config.strict:
                     raise refused_by_strict(text)

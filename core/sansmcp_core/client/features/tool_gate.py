@@ -55,30 +55,51 @@ class ToolGate:
             arguments = params.get("arguments") or {}
             key = name, repr(arguments)
             if key not in self._approved:
-                tool = yield from self._current(run, name, expected)
-                # Copies, so that nothing which the application does to them changes what is sent or compared.
-                yield from self._ask(run, Approval(snapshot(tool), snapshot(arguments), verdict == "ask"))
-                self._approved[key] = tool
+                self._approved[key] = yield from self._approve(run, name, expected, arguments, verdict == "ask")
+                return
             expected = self._approved[key]
-        if expected is not None:  # again after a question, which a person may have left open for an hour
+        if expected is not None:
             yield from self._current(run, name, expected)
+
+    def _approve(
+        self, run: Runner[Any], name: str, expected: models.Tool | None, arguments: Json, must_ask: bool
+    ) -> Steps[models.Tool]:
+        """The definition that the application has agreed to, and that the server still lists.
+
+        That is checked after the question, which a person may have left open for an hour. So the question can be about
+        the definition that was last listed, and a call costs one listing and not two.
+        """
+
+        def ask(tool: models.Tool) -> Steps[bool]:
+            # Copies, so that nothing which the application does to them changes what is sent or compared.
+            return self._ask(run, Approval(snapshot(tool), snapshot(arguments), must_ask))
+
+        yield from run.connected()
+        known = self._known(name, expected)
+        agrees = known is not None and (yield from ask(known))
+        tool = yield from self._current(run, name, expected)
+        if known is None or known.fingerprint != tool.fingerprint:
+            if agrees := (yield from ask(tool)):
+                yield from self._current(run, name, tool)
+        if not agrees:
+            raise ToolRefusedError(f"The call of {excerpt(name)!r} was not approved", "unapproved")
+        return tool
+
+    def _known(self, name: str, expected: models.Tool | None) -> models.Tool | None:
+        known = read_tool(self._shared.catalogue.definition(name))
+        return known if known is not None and _fits(known, expected) else None
 
     def _current(self, run: Runner[Any], name: str, expected: models.Tool | None) -> Steps[models.Tool]:
         """The server's definition of the tool, which must be `expected` if that is given."""
-
-        def fits(tool: models.Tool) -> bool:
-            return expected is None or tool.fingerprint == expected.fingerprint
-
         yield from run.connected()
-        catalogue = self._shared.catalogue
-        if self._hears_of_changes(run) and (known := read_tool(catalogue.definition(name))) and fits(known):
+        if self._hears_of_changes(run) and (known := self._known(name, expected)) is not None:
             return known
-        listed = yield from catalogue.list_named(run, name)
-        self._shared.runners.totals.unconfirmed_tools.pop(
-            name, None
-        )  # it holds, or the caller now hears that it does not
-        for tool in filter(fits, listed):  # a server may list one name twice
-            return tool
+        listed = yield from self._shared.catalogue.list_named(run, name)
+        # Either the stored definition holds, or the caller now hears that it does not.
+        self._shared.runners.totals.unconfirmed_tools.pop(name, None)
+        for tool in reversed(listed):  # of two with one name, the last is the one that is remembered
+            if _fits(tool, expected):
+                return tool
         if listed:
             raise ToolRefusedError(
                 f"The tool {excerpt(name)!r} has changed since this call was prepared: read its new definition",
@@ -91,13 +112,14 @@ class ToolGate:
         """Whether the last listing holds until the server says otherwise.
 
         Over HTTP it never does: the next request may reach a newer deployment than the one that would have told us.
+        Nor does `ttlMs` help, which is "a freshness hint, not a guarantee" (spec: Utilities, Caching).
         """
         connection = run.connection
         if connection.binding.sends_headers or not connection.offers("tools.listChanged"):
             return False
         return not connection.modern or self._shared.subscriptions.follows_tools
 
-    def _ask(self, run: Runner[Any], approval: Approval) -> Steps[None]:
+    def _ask(self, run: Runner[Any], approval: Approval) -> Steps[bool]:
         question = Question("approval", approval, self._call_run.call)
 
         def on_reply(reply: Any) -> None:
@@ -113,5 +135,8 @@ class ToolGate:
             self._call_run.withdraw(question)
         if not isinstance(reply, bool | None):  # "no" is truthy
             raise UsageError(f"`approve` must return True or False, not {type(reply).__name__}")
-        if not reply:
-            raise ToolRefusedError(f"The call of {excerpt(approval.tool.name)!r} was not approved", "unapproved")
+        return bool(reply)
+
+
+def _fits(tool: models.Tool, expected: models.Tool | None) -> bool:
+    return expected is None or tool.fingerprint == expected.fingerprint

@@ -6,11 +6,13 @@ from typing import Any
 
 from attrs import evolve
 
+from sansmcp_core import models
 from sansmcp_core.client.calls import fetch, resolve, send
 from sansmcp_core.client.runner import Runner
 from sansmcp_core.client.shared import Shared
 from sansmcp_core.client.version_gating.reading import read_result
 from sansmcp_core.client.version_gating.sending import encode_params, gate
+from sansmcp_core.models import codec
 from sansmcp_core.protocol.call import BuiltIn, Request, Steps
 from sansmcp_core.protocol.errors import ProtocolError, excerpt
 from sansmcp_core.protocol.jsonrpc import Json
@@ -28,10 +30,15 @@ def list_tools(run: Runner[Any], shared: Shared) -> Steps[Any]:
     method = gate(run)
     changes = shared.catalogue.changes
     page = yield from fetch(run, shared, method, encode_params(run, method))
-    rules = (
-        () if run.internal else run.port.config.tool_rules
-    )  # a supervisor stores the whole list, and filters it itself
-    return read_result(run, method, without_denied(shared.catalogue.take(page, changes), rules))
+    page, config = shared.catalogue.take(page, changes), run.port.config
+
+    def is_stored(tool: Json) -> bool:
+        """A supervisor stores denied tools too, for a later run with other rules, but none that would fail this run."""
+        return run.internal and not (
+            config.strict and any(codec.departures(tool, models.Tool, run.connection.revision))
+        )
+
+    return read_result(run, method, without_denied(page, config.tool_rules, unless=is_stored))
 
 
 @BuiltIn
