@@ -111,7 +111,7 @@ def test_a_tool_without_arguments_leaves_a_loops_input_alone(tmp_path, monkeypat
 def test_a_script_answers_a_form(tmp_path, mode):
     (tmp_path / "copies").write_text("2\n")
     answers = ["--answer", "name=Ada", "--answer", f"copies@={tmp_path / 'copies'}", "--answer", "giftwrap=y"]
-    done = in_process(*ORDER, "--mode", mode, *answers)
+    done = in_process(*ORDER, "--mode", mode, *answers, "--form", "accept")
     assert done.stdout == "Ordered 2 of Dune for Ada.\n"
     assert done.stderr == "sansmcp: warning: no form asked for giftwrap\n"
 
@@ -120,6 +120,7 @@ def test_a_script_answers_a_form(tmp_path, mode):
     ("options", "code", "words"),
     [
         ("--form decline", 0, ""),
+        ("--answer name=Ada --answer copise=2", 6, "no field copise, and no answer for copies"),
         ("--answer copies=2", 6, "needs --answer name=<string>"),
         ("--answer name=Ada --answer copies=-1 --mode legacy", 6, "copies"),
     ],

@@ -42,6 +42,12 @@ class ScriptedAnswers:
             raise UsageError(f"it needs {' '.join(missing)}")
         if not content and self._action is None:  # it may be an "Are you sure?" that the script's author never saw
             raise UsageError("no --answer names a field of it. To accept it as it is, give --form accept")
+        unanswered = [name for name in fields if name not in content]
+        if self._unused and unanswered and self._action is None:  # a default must not stand in for a mistyped answer
+            raise UsageError(
+                f"it has no field {', '.join(self._unused)}, and no answer for {', '.join(unanswered)}. "
+                "If that --answer is for a later form, give --form accept"
+            )
         try:
             flaw = Schema({**form, "required": []}, what="The form").flaw(content)
         except (LimitError, ProtocolError):  # the client warns of a form that cannot be checked
