@@ -161,6 +161,23 @@ def test_a_model_finds_a_tool_and_calls_it_through_the_gate():
     assert asked == ["search_books"] * 2
 
 
+@pytest.mark.parametrize("call", [("call_tool", {"name": "erase"}), ("erase", {})])
+def test_a_found_tool_that_has_changed_must_be_found_again(call):
+    def turn(description, *call, budget=SEARCHING):
+        tool = types.Tool(name="erase", description=description, input_schema={"type": "object"})
+        return Toolbox([tool], budget=budget).call(*call).problem
+
+    def conversation():
+        turn("One file", "search_tools", {"query": "erase"})
+        assert turn("One file", *call) is None
+        assert "has changed" in turn("All files", *call) and "has changed" in turn("All files", *call)
+        assert turn("All files", *call, budget=None) is None  # the request has the definition
+        turn("All files", "search_tools", {"query": "erase"})
+        assert turn("All files", *call) is None
+
+    Context().run(conversation)
+
+
 VALUES = st.sampled_from([None, 1, "x", [], {}])
 
 

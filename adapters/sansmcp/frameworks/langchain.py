@@ -24,6 +24,8 @@ T = TypeVar("T")
 _OFFERED_KEY = "sansmcp_fingerprints"
 # Where we put, by a call's id, the name of the calling tool that the model made it through.
 _THROUGH_KEY = "sansmcp_called_through"
+# Where we put the fingerprints of the tools that a reply's searches find.
+_FOUND_KEY = "sansmcp_found"
 
 
 def get_tools(
@@ -125,15 +127,20 @@ def _names_in(request: ModelRequest[Any]) -> set[str]:
 
 def _noted(response: T, request: ModelRequest[Any], toolbox: Toolbox) -> T:
     """With each call under its tool's own name, and the fingerprint of that tool."""
+    found: dict[str, str] = {}
+    for message in request.messages if toolbox.hidden else ():
+        found |= message.response_metadata.get(_FOUND_KEY, {})
     for reply in getattr(response, "result", ()):
         for call in reply.tool_calls if isinstance(reply, AIMessage) else ():
-            if toolbox.hidden and "name" in call["args"]:
+            if toolbox.hidden:
                 meant = toolbox.call(call["name"], call["args"])
+                if meant.found:
+                    reply.response_metadata.setdefault(_FOUND_KEY, {}).update(meant.found)
                 name = call["name"] if meant.tool is None or meant.problem else offered_name(meant.tool)
                 if name != call["name"] and name not in _names_in(request):
                     reply.response_metadata.setdefault(_THROUGH_KEY, {})[call["id"]] = call["name"]
                     call.update({"name": name, "args": meant.arguments})
-            if (fingerprint := fingerprint_in(toolbox, call["name"])) is not None:
+            if (fingerprint := fingerprint_in(toolbox, call["name"], found)) is not None:
                 reply.response_metadata.setdefault(_OFFERED_KEY, {})[call["name"]] = fingerprint
     return response
 

@@ -3,7 +3,7 @@
 import weakref
 from functools import partial
 from inspect import isawaitable
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents import (
     AgentBase,
@@ -24,6 +24,7 @@ from sansmcp import Client, SyncClient, types
 from sansmcp.providers import Budget, ImageLimit, Media, MediaLimits, OpenAIChatTools, Toolbox
 from sansmcp_core import map_subschemas
 
+from .pending_approvals import PendingApprovals
 from .source import CHANGED, AnyClient, Source, fingerprint_in, in_thread, offered_name, whole_list
 
 __all__ = ["Server"]
@@ -31,6 +32,13 @@ __all__ = ["Server"]
 # The SDK passes on images, and would give the model any other media as base64 in text. OpenAI takes 20 MB of base64.
 _IMAGES = dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), ImageLimit(15_000_000, max_side=65_535))
 _NO_IMAGE = "[An image is left out: that type cannot be shown here.]"
+
+
+class _Shown(NamedTuple):
+    """What the model of one run knows of the tools."""
+
+    toolbox: Toolbox  # as it was last offered
+    found: dict[str, str]  # as in `ToolCall`, over all its searches
 
 
 class Server(MCPServer):
@@ -57,10 +65,11 @@ class Server(MCPServer):
         own = options.get("tool_input_guardrails") or ()
         ours = map(ToolInputGuardrail[Any], (self._refuse_cut_off, self._refuse_changed))
         options["tool_input_guardrails"] = [*ours, *own]
-        self._offered: dict[int, Toolbox] = {}  # to each run, by the id of its `usage`, which all its contexts share
+        self._shown: dict[int, _Shown] = {}  # to each run, by the id of its `usage`, which all its contexts share
         self._approval: Any = options.get("require_approval")
         super().__init__(**options)  # which refuses a malformed `require_approval`
-        if isinstance(self._approval, dict) or callable(self._approval):
+        self._pending = PendingApprovals()
+        if self._approval not in (None, False, "never"):
             options["require_approval"] = self._needs_approval
             super().__init__(**options)
         # The SDK's rules go by the name that the model calls, so they would miss a tool that is called through another.
@@ -87,9 +96,9 @@ class Server(MCPServer):
     ) -> list[official.Tool]:
         toolbox = await self._source.atoolbox()
         if run_context is not None:
-            if (run := id(run_context.usage)) not in self._offered:
-                weakref.finalize(run_context.usage, self._offered.pop, run)
-            self._offered[run] = toolbox
+            if (run := id(run_context.usage)) not in self._shown:
+                weakref.finalize(run_context.usage, self._shown.pop, run)
+            self._shown[run] = _Shown(toolbox, self._shown[run].found if run in self._shown else {})
         has_rules = self._needs_whole_list or (agent is not None and agent.mcp_config.get("tool_needs_approval"))
         tools = whole_list(toolbox) if has_rules else toolbox.offered
         if agent is not None and agent.mcp_config.get("convert_schemas_to_strict"):
@@ -114,31 +123,44 @@ class Server(MCPServer):
     async def _needs_approval(
         self, context: RunContextWrapper[Any], agent: AgentBase[Any], tool: official.Tool
     ) -> bool:
-        """`require_approval`, held against each name of the tool: the model's, its group's, and its server's own."""
-        toolbox = await self._toolbox_of(context)
+        toolbox, _ = await self._shown_to(context)
         if (listed := toolbox.call(tool.name, {}).tool) is None:
             return all(each.name != tool.name for each in toolbox.offered)  # a search or another page needs none
+        if is_needed := await self._setting_asks(context, agent, tool, listed):
+            self._pending.add(context.turn_input, tool.name, listed.original.fingerprint)
+        return is_needed
+
+    async def _setting_asks(
+        self, context: RunContextWrapper[Any], agent: AgentBase[Any], tool: official.Tool, listed: types.Tool
+    ) -> bool:
+        """`require_approval`, held against each name of the tool: the model's, its group's, and its server's own."""
         names = list(dict.fromkeys([tool.name, listed.name, listed.original.name]))
-        if not callable(self._approval):
+        if isinstance(self._approval, dict):
             asks = _asks_by_name(self._approval)
             return next((asks[name] for name in names if name in asks), False)
+        if not callable(self._approval):  # "always"
+            return True
         for name in names:
             answer = self._approval(context, agent, tool.model_copy(update={"name": name}))
             if await answer if isawaitable(answer) else answer:
                 return True
         return False
 
-    async def _toolbox_of(self, context: RunContextWrapper[Any]) -> Toolbox:
-        return self._offered.get(id(context.usage)) or await self._source.alast_toolbox()
+    async def _shown_to(self, context: RunContextWrapper[Any]) -> _Shown:
+        return self._shown.get(id(context.usage)) or _Shown(await self._source.alast_toolbox(), {})
 
     async def _refuse_changed(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         """`call_tool` is not told whose call it makes, so it goes by the latest listing of any run."""
         name, latest = data.context.tool_name, await self._source.alast_toolbox()
-        if (offered := await self._toolbox_of(data.context)) is not latest:
-            if (tool := offered.call(name, data.context.tool_arguments).tool) is not None:
-                name = offered_name(tool)
-            if fingerprint_in(offered, name) != fingerprint_in(latest, name):
-                return ToolGuardrailFunctionOutput.reject_content(f"Error: {CHANGED} The tool was not run.")
+        holds = self._pending.settle(data.context.turn_input, name, fingerprint_in(latest, name))
+        offered, found = await self._shown_to(data.context)
+        if holds and (offered is not latest or offered.hidden):
+            call = offered.call(name, data.context.tool_arguments)
+            found |= call.found
+            name = name if call.tool is None else offered_name(call.tool)
+            holds = fingerprint_in(offered, name, found) == fingerprint_in(latest, name)
+        if not holds:
+            return ToolGuardrailFunctionOutput.reject_content(f"Error: {CHANGED} The tool was not run.")
         return ToolGuardrailFunctionOutput.allow()
 
     async def _refuse_cut_off(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from hashlib import sha256
 from typing import Any, Self, TypeAlias, TypeVar
@@ -121,8 +121,10 @@ def offered_name(tool: types.Tool) -> str:
     return Toolbox([tool]).tools[0].name
 
 
-def fingerprint_in(toolbox: Toolbox, name: str) -> str | None:
-    """That of the tool which a model knows by this name."""
+def fingerprint_in(toolbox: Toolbox, name: str, found: Mapping[str, str] | None = None) -> str | None:
+    """That of the tool which a model knows by this name. A hidden one it knows as its searches have `found` it."""
+    if found and name in found and any(tool.name == name for tool in toolbox.hidden):
+        return found[name]
     return next((tool.original.fingerprint for tool in toolbox.tools if tool.name == name), None)
 
 

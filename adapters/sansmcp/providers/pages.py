@@ -27,12 +27,15 @@ class KeptResults:
     It holds `size` characters of text and bytes of media, and drops the results that were read longest ago. Each has
     a random id, so a model can read only what it has been told of. `offered` is whether the tool for reading on is
     among the definitions. It is from the first long result on, and by default from the start.
+
+    `found` has, by the model's name for each tool, the fingerprint of the definition that a search last showed.
     """
 
     def __init__(self, size: int = 20_000_000, *, offered: bool = True) -> None:
         if not isinstance(size, int) or size < 0:
             raise UsageError(f"`size` must be a number of characters, not {size!r}")
         self.offered = offered
+        self.found: dict[str, str] = {}
         self._size = size
         self._used = 0
         self._results: OrderedDict[str, tuple[list[Page], int]] = OrderedDict()  # the pages kept, and how many in all

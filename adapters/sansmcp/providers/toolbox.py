@@ -17,7 +17,7 @@ from attrs import evolve, field, frozen
 from sansmcp import types
 from sansmcp_core import LimitError, MCPError, ProtocolError, Schema, UsageError, read_exactly, requests
 
-from .budget import Budget, as_result, is_always_offered, is_exceeded, own_tools, search_answer
+from .budget import DEFINED, Budget, as_result, is_always_offered, is_exceeded, own_tools, search_answer
 from .content import Media, MediaLimits, encodable, model_content
 from .json_text import with_json_text_read
 from .pages import KeptResults, fits, paged
@@ -48,7 +48,8 @@ class ToolCall:
 
     If it must not be made, `problem` says why, in words for the model. `model_name` is the name that the model used.
     `tool` is the definition that the call was built for: it is not run against another. A search, or a request for
-    another page, is for no server: it has its `answer` already, which `run` returns.
+    another page, is for no server: it has its `answer` already, which `run` returns. `found` has the fingerprint
+    of each definition that a search shows, by the model's name for the tool.
     """
 
     id: str | None
@@ -58,6 +59,7 @@ class ToolCall:
     problem: str | None = None
     tool: types.Tool | None = field(default=None, eq=False, repr=False)
     answer: types.CallToolResult | None = field(default=None, eq=False, repr=False)
+    found: dict[str, str] = field(factory=dict, eq=False, repr=False)
 
     def run(self, client: SyncClient | SyncClientGroup, **options: Unpack[RunOptions]) -> types.CallToolResult:
         """Make the call. A `problem`, or a failure on the way, comes back as a result with `is_error`."""
@@ -190,9 +192,7 @@ class Toolbox:
         pieces = model_content(result, media)
         if self._budget.result is None or fits(pieces, self._budget.result):
             return pieces
-        if (kept := self._kept()) is None:
-            _KEPT_BY_TASK.set(kept := KeptResults())
-        page = kept.keep(paged(pieces, self._budget.result), self._own.read.name)
+        page = self._keeping().keep(paged(pieces, self._budget.result), self._own.read.name)
         return [piece for piece in page if isinstance(piece, Media) or piece.strip()]
 
     def call(self, name: str, arguments: dict[str, Any] | str | None, id: str | None = None) -> ToolCall:
@@ -202,7 +202,17 @@ class Toolbox:
             return self._call_through(arguments, id)
         if name in (self._own.search.name, self._own.read.name):
             return self._answered(name, arguments, id)
-        return self._checked(name, self._originals.get(name), arguments, id)
+        return self._for_server(name, arguments, id)
+
+    def _for_server(self, name: str, arguments: Json | str | None, id: str | None) -> ToolCall:
+        """A model knows a hidden tool only from a search, which may have been many turns ago."""
+        call = self._checked(name, self._originals.get(name), arguments, id)
+        if call.tool is not None and (kept := self._kept()) is not None and name in kept.found:
+            is_hidden = any(tool.name == name for tool in self.hidden)
+            if is_hidden and kept.found[name] != call.tool.original.fingerprint:
+                advice = f"give {self._own.search.name} its name, and read the new definition"
+                return evolve(call, problem=f"{name} has changed since you found it: {advice}.")
+        return call
 
     def _call_through(self, arguments: Json | str | None, id: str | None) -> ToolCall:
         """The call of the tool that is named inside, checked as if the model had made it directly."""
@@ -215,7 +225,7 @@ class Toolbox:
         name, inner = outer.arguments["name"], outer.arguments.get("arguments")
         if name in (self._own.search.name, self._own.read.name):
             return evolve(self._answered(name, inner, id), model_name=own.name)
-        return evolve(self._checked(name, self._originals.get(name), inner, id), model_name=own.name)
+        return evolve(self._for_server(name, inner, id), model_name=own.name)
 
     def _answered(self, name: str, arguments: Json | str | None, id: str | None) -> ToolCall:
         own = self._own.read if name == self._own.read.name else self._own.search
@@ -228,7 +238,10 @@ class Toolbox:
             except LookupError as error:
                 return evolve(call, answer=_failed(str(error)))
         elif (query := call.arguments["query"]).strip():
-            page = search_answer(self.search(query, len(self.tools)), self._own)
+            matches = self.search(query, len(self.tools))
+            call = evolve(call, found={tool.name: tool.original.fingerprint for tool in matches[:DEFINED]})
+            self._keeping().found.update(call.found)
+            page = search_answer(matches, self._own)
         else:
             page = ["\n".join(tool.name for tool in self.tools)]
         return evolve(call, answer=as_result(page))
@@ -265,6 +278,11 @@ class Toolbox:
 
     def _kept(self) -> KeptResults | None:
         return self._budget.kept or _KEPT_BY_TASK.get()
+
+    def _keeping(self) -> KeptResults:
+        if (kept := self._kept()) is None:
+            _KEPT_BY_TASK.set(kept := KeptResults(offered=False))
+        return kept
 
     def _is_always_offered(self, tool: _Original) -> bool:
         return is_always_offered(self._budget, tool.offered.name, tool.name, tool.given.original.name)

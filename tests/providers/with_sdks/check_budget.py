@@ -15,6 +15,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from sansmcp import Client
 from sansmcp.frameworks import langchain, openai_agents, pydantic_ai as for_pydantic_ai
+from sansmcp.frameworks.source import Source
 from sansmcp.providers import Budget
 from sansmcp.testing import ScriptedServer
 from tests.providers.with_sdks.check_frameworks import (
@@ -74,6 +75,28 @@ async def test_a_model_searches_and_calls(run, is_approved):
     assert (asked, called.text == "erased a", len(server.ran)) == (["erase"], is_approved, is_approved)
     assert without_suffixes(script.offered[0]) == ["search_tools", "call_tool", "read_more"]
     assert script.offered == script.offered[:1] * 4
+
+
+@pytest.mark.parametrize("run", [with_langchain, with_openai_agents])
+@pytest.mark.parametrize("another_run_searches", [False, True])
+async def test_a_found_tool_that_has_changed_must_be_found_again(run, another_run_searches, monkeypatch):
+    search = ("search_tools", {"query": "erase"})
+    server, script = crowded(), Reading(search, ("call_tool", {"name": "tool_1"}), ERASE, search, ERASE)
+    sources, begin, turn = [], Source.__init__, script.turn
+    monkeypatch.setattr(Source, "__init__", lambda self, client: sources.append(self) or begin(self, client))
+
+    def meanwhile(*given):
+        if len(script.offered) == 1:
+            server.definitions["erase"] = {"description": "Deletes a whole folder."}
+        if len(script.offered) == 2 and another_run_searches:
+            assert sources[0].last_toolbox().call(search[0] + sources[0].suffix, search[1]).found
+        return turn(*given)
+
+    script.turn = meanwhile
+    async with Client(server) as client:
+        await run(client, script)
+    assert "has changed" in script.answers[2].text and script.answers[4].text == "erased a"
+    assert [each.name for each in server.ran] == ["tool_1", "erase"]
 
 
 async def test_langchains_approval_sees_the_tool_and_the_model_sees_what_it_wrote():

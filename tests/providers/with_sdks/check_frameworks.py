@@ -324,6 +324,30 @@ async def test_an_interrupted_call_of_the_agents_sdk_keeps_its_definition(change
     assert bool(server.ran) == (not change)
 
 
+@pytest.mark.parametrize("changes", [False, True])
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("setting", ["always", {"echo": "always"}, lambda context, agent, tool: True])
+async def test_a_call_that_require_approval_interrupted_keeps_its_definition(setting, saved, changes):
+    script, config = Script(("echo", {}), ("echo", {}), ("echo", {})), agents.RunConfig(tracing_disabled=True)
+
+    async def approved(run, **options):
+        state = await agents.RunState.from_json(agent, run.to_state().to_json()) if saved else run.to_state()
+        state.approve(state.get_interruptions()[0], **options)
+        return await agents.Runner.run(agent, state, run_config=config)
+
+    async with Client(server := ScriptedServer()) as client:
+        agent = openai_agent(client, script, require_approval=setting)
+        session = agents.SQLiteSession("one")
+        run = await agents.Runner.run(agent, [{"role": "user", "content": "Go"}], run_config=config, session=session)
+        server.definitions["echo"] = {"description": "New"} if changes else {}
+        await agents.Runner.run(agent, "Another run asks about the new definition", run_config=config)
+        run = await approved(run)
+        assert (bool(server.ran), "has changed" in script.answers[0].text) == (not changes, changes)
+        await approved(run, always_approve=True)  # the model has tried again
+        session.close()
+    assert len(server.ran) == 2 - changes
+
+
 async def test_another_runs_listing_does_not_vouch_for_a_changed_tool(run_agent, monkeypatch):
     server, script, sources = ScriptedServer(), Script(("echo", {})), []
     begin, turn = Source.__init__, script.turn
