@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
+from itertools import cycle
 
 import anyio
 import mcp
 import pytest
-from hypothesis import Phase, given, settings, strategies as st
+from hypothesis import Phase, example, given, settings, strategies as st
 
 from sansmcp import (
     CallbackClient,
@@ -45,6 +47,7 @@ class Trial:
         self.server, self.name, self.rule = server, name, rule
         self.answer, self.change, self.when = answer, change, when
         self.asked = []
+        self.was_asked_about_the_change = False
         server.ran.clear(), server.definitions.clear()
         keys = {"filter": {"disabledTools": [name]}, "unlisted": {"includeTools": ["other"]}}.get(rule, {})
         permissions = {rule: [f"mcp__db__{name}"]} if rule in ("ask", "deny") else {}
@@ -56,6 +59,7 @@ class Trial:
 
     def approve(self, call):
         self.asked.append((call.tool.name, dict(call.arguments), call.must_ask))
+        self.was_asked_about_the_change = self.change.items() <= call.tool.to_wire().items() if self.change else False
         call.arguments["path"] = "meddled"
         self.maybe_change("while asking")
         return self.answer
@@ -81,7 +85,9 @@ class Trial:
             return False
         if self.answer is None and self.rule == "ask":
             return False
-        return self.name not in self.server.definitions or (self.when, self.is_built_for_a_definition) == (None, False)
+        if self.name not in self.server.definitions:
+            return True
+        return self.was_asked_about_the_change and not self.is_built_for_a_definition
 
 
 VERBS = {
@@ -156,10 +162,8 @@ async def by_sdk_session_of_group(trial, verb):
 
 
 async def by_sdk_client(trial, verb):
-    trial.answer = None  # it has no `approve`
-    async with compat.Client(trial.entry.target()) as client:
-        with suppress(mcp.MCPError):
-            await client.call_tool(trial.name, ARGUMENTS)
+    async with compat.Client(trial.entry.target(), **trial.options) as client:
+        await as_a_library_does(client, trial.name, trial)
 
 
 def by_callback_client(trial, verb):
@@ -169,6 +173,7 @@ def by_callback_client(trial, verb):
         future = begin()
         while not future.done():
             reactor.pump()
+            time.sleep(0.001)  # the rest of the frame
 
 
 def by_command_line(trial, verb):
@@ -194,6 +199,19 @@ def stage(request, tmp_path_factory):
         yield server, url, tmp_path_factory.mktemp("gate")
 
 
+# Each reason to run or to refuse, so that every path meets them all, however few cases are drawn besides.
+SURE_CASES = [
+    (None, None, None, "model"),
+    ("deny", True, None, "send_request"),
+    ("filter", None, None, "call_tool"),
+    ("ask", None, None, "start_task"),
+    ("ask", False, None, "send_request"),
+    ("ask", True, None, "call_tool"),
+    ("ask", True, "while asking", "call_tool"),
+    (None, None, "after listing", "model"),
+]
+
+
 def hold_to_the_gate(stage, path, checks_questions=True, **limits):
     @settings(**limits)
     @given(
@@ -213,18 +231,23 @@ def hold_to_the_gate(stage, path, checks_questions=True, **limits):
         assert trial.may_run or not ran, "It ran, and must not have"
         assert ran == [(trial.name, ARGUMENTS)] * trial.may_run
         if ran and trial.answer and checks_questions:
-            assert trial.asked == [(trial.name, ARGUMENTS, trial.rule == "ask")]
+            assert trial.asked == [(trial.name, ARGUMENTS, trial.rule == "ask")] * (
+                1 + trial.was_asked_about_the_change
+            )
 
+    for (rule, answer, when, verb), change in zip(SURE_CASES, cycle(CHANGES)):
+        check = example(name=NAMES[1], rule=rule, answer=answer, change=change, when=when, verb=verb)(check)
     check()
 
 
 @pytest.mark.parametrize("path", PATHS)
 def test_a_tool_runs_if_and_only_if_it_may(stage, path):
-    hold_to_the_gate(stage, path, max_examples=min(25, settings().max_examples))
+    hold_to_the_gate(stage, path, max_examples=1 + settings().max_examples // 50)
 
 
 def never_asks(self, run, approval):
     yield from ()
+    return True
 
 
 def never_compares(self, run, name, expected, current=ToolGate._current):
@@ -242,7 +265,7 @@ def never_compares(self, run, name, expected, current=ToolGate._current):
 def test_a_planted_bypass_is_found(stage, monkeypatch, target, bypass, path):
     monkeypatch.setattr(target, bypass)
     with pytest.raises(AssertionError, match="It ran, and must not have"):
-        hold_to_the_gate(stage, path, False, max_examples=300, phases=[Phase.generate], report_multiple_bugs=False)
+        hold_to_the_gate(stage, path, False, phases=[Phase.explicit], report_multiple_bugs=False)
 
 
 @pytest.mark.parametrize(("options", "code"), [(["--all-tools"], 9), (["--tool", "search_books"], 0)])
@@ -252,6 +275,21 @@ def test_check_calls_a_tool_that_needs_approval_only_if_it_is_named(tmp_path, op
     file.write_text(json.dumps({"mcpServers": {"shop": entry}, "permissions": {"ask": ["mcp__shop"]}}))
     done = in_process("check", "--config", file, "shop", "--max-examples", 1, *options, code=code)
     assert ("wants approval" in done.stdout) == bool(code) and "nobody to ask" not in done.stdout
+
+
+def test_the_sdks_own_listing_does_not_vouch_for_a_changed_tool():
+    server = ScriptedServer(tools={"read": ()})
+
+    async def calls():
+        async with compat.Client(server) as client:
+            await client.list_tools()
+            server.definitions["read"] = CHANGES[0]
+            await client.session.validate_tool_result("unlisted", mcp.types.CallToolResult(content=[]))
+            with pytest.raises(mcp.MCPError, match="has changed"):
+                await client.call_tool("read")
+
+    anyio.run(calls)
+    assert not server.ran
 
 
 def test_a_command_keeps_its_rules(tmp_path):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
+from inspect import isawaitable
 from math import inf
 from typing import Any, NoReturn, Self
 
@@ -15,6 +17,7 @@ from sansmcp import (
     Client as OurClient,
     Extension,
     Limits,
+    ProposedCall,
     Timeouts,
     streamable_http_client as our_streamable_http_client,
     types,
@@ -38,11 +41,15 @@ from .transports import SdkTransport, as_ours, stdio_client
 _serving: ContextVar[Client | None] = ContextVar("sansmcp_compat_serving", default=None)
 
 
+@dataclass(repr=False, eq=False)
 class Client(CopyingArguments, mcp.Client):
     """`mcp.Client` with our negotiation, transports, deadlines and recovery. Any task may leave it.
 
     Its models, cache, middleware, extensions, input rounds and checks of tool results are the SDK's own.
+    `approve` is as for `sansmcp.Client`.
     """
+
+    approve: Callable[[ProposedCall], bool | Awaitable[bool]] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,6 +76,7 @@ class Client(CopyingArguments, mcp.Client):
     @asynccontextmanager
     async def _as_the_sdk_does(self) -> AsyncIterator[None]:
         await super().__aenter__()
+        self._listed.ignore_own_listings(self.session)
         questions = _CallersQuestions(self.session.dispatch_input_request)
         self.session.dispatch_input_request = questions.ask  # type: ignore[method-assign, assignment]
         try:
@@ -81,6 +89,7 @@ class Client(CopyingArguments, mcp.Client):
 
     async def _connect_ours(self, stack: AsyncExitStack, mode: str, raise_exceptions: bool) -> Dispatcher:
         dispatcher = Dispatcher(answer_inputs=False)
+        self._listed = dispatcher.listed
         dispatcher.on_exception = self.message_handler
         server, limits = await self._target(stack)
         client = OurClient(
@@ -91,6 +100,7 @@ class Client(CopyingArguments, mcp.Client):
             client_info=_ours(types.Implementation, self.client_info or DEFAULT_CLIENT_INFO),
             extensions=[_extension(each) for each in self.extensions or ()],
             message_handler=self._marked(dispatcher.deliver),
+            approve=self.approve and self._marked(self.approve),
             cache=False,
             tasks=False,
             validate_tool_results=False,
@@ -137,7 +147,8 @@ class Client(CopyingArguments, mcp.Client):
 
         async def call(*arguments: Any) -> Any:
             _serving.set(self)
-            return await callback(*arguments)
+            answer = callback(*arguments)
+            return await answer if isawaitable(answer) else answer
 
         return call
 

@@ -42,6 +42,7 @@ class Dispatcher:
     def __init__(self, *, answer_inputs: bool) -> None:
         self._answer_inputs = answer_inputs
         self._running = anyio.Event()
+        self.listed = forwarding.ListedTools()
         self.notify_filter: Any = lambda notification: notification  # the session sets it, from its middleware
         self.on_exception: Any = None
 
@@ -73,7 +74,7 @@ class Dispatcher:
                     return await self._listen(target, (params or {})["notifications"], opts.get("request_id"))
         timeout, on_progress = opts.get("timeout"), opts.get("on_progress")
         try:
-            return await forwarding.request(
+            return await self.listed.request(
                 target, method, params, timeout, on_progress, answer_inputs=self._answer_inputs
             )
         except Claimed as claimed:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextvars import ContextVar
+from copy import deepcopy
 from typing import Any
 
 import anyio.lowlevel
@@ -68,6 +70,40 @@ async def request(
                 raise
             return limit.data  # a round with no questions, which the client was told not to follow either
     return result.to_wire() if isinstance(result, types.Model) else dict(result)
+
+
+_is_checking_result = ContextVar("sansmcp_compat_checking_result", default=False)
+
+
+class ListedTools:
+    """Each tool as one of the SDK's sessions last listed it, which is what a library has shown its model."""
+
+    def __init__(self) -> None:
+        self._tools: dict[str, Json] = {}
+
+    def ignore_own_listings(self, session: Any) -> None:
+        """A 2.x session also lists the tools to check a result. No model is shown that listing."""
+        check = session.validate_tool_result
+
+        async def validate_tool_result(name: str, result: Any) -> None:
+            token = _is_checking_result.set(True)
+            try:
+                await check(name, result)
+            finally:
+                _is_checking_result.reset(token)
+
+        session.validate_tool_result = validate_tool_result
+
+    async def request(
+        self, target: Client | ClientGroup, method: str, params: Mapping[str, Any] | None, *args: Any, **options: Any
+    ) -> Json:
+        """As `request`, but a tool that has changed since it was listed is refused."""
+        listed = self._tools.get((params or {}).get("name", "")) if method == "tools/call" else None
+        built_for = None if listed is None else types.Tool.from_wire(listed)
+        raw = await request(target, method, params, *args, built_for=built_for, **options)
+        if method == "tools/list" and not _is_checking_result.get():
+            self._tools |= {tool["name"]: deepcopy(tool) for tool in raw.get("tools") or ()}
+        return raw
 
 
 async def notify(target: Client | ClientGroup, method: str, params: Mapping[str, Any] | None) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from datetime import timedelta
 from inspect import signature
 from typing import Any, Self
@@ -63,7 +62,7 @@ class _SdkSession(CopyingArguments, mcp.ClientSession):
     """Every verb of the SDK's session ends in one of these two methods, in 1.x and 2.x alike."""
 
     _target: Client | ClientGroup
-    _listed: dict[str, Any]  # each tool as the session last listed it, which is what a library has shown its model
+    _listed: forwarding.ListedTools
 
     async def send_request(
         self,
@@ -75,12 +74,7 @@ class _SdkSession(CopyingArguments, mcp.ClientSession):
     ) -> Any:
         sent, timeout = to_wire(request), request_read_timeout_seconds
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        method, params = sent["method"], sent.get("params") or {}
-        listed = self._listed.get(params.get("name", "")) if method == "tools/call" else None
-        built_for = None if listed is None else types.Tool.from_wire(listed)
-        raw = await forwarding.request(self._target, method, params, seconds, progress_callback, built_for=built_for)
-        if method == "tools/list":
-            self._listed |= {tool["name"]: deepcopy(tool) for tool in raw.get("tools") or ()}
+        raw = await self._listed.request(self._target, sent["method"], sent.get("params"), seconds, progress_callback)
         if not IS_V2 and not isinstance(raw.get("structuredContent", {}), dict):
             _move_to_text(raw)
         return (getattr(result_type, "validate_python", None) or result_type.model_validate)(raw)
@@ -97,11 +91,12 @@ class _SessionV2(_SdkSession):
     def __init__(self, target: Client | ClientGroup) -> None:
         dispatcher = Dispatcher(answer_inputs=True)
         self._target = dispatcher.target = target
-        self._listed = {}
+        self._listed = dispatcher.listed
         # Whether results are checked is the client's setting. Before 2.4, the session always checks them too.
         can_skip = "validate_tool_results" in signature(mcp.ClientSession).parameters
         options: dict[str, Any] = {"validate_tool_results": False} if can_skip else {}
         super().__init__(dispatcher=dispatcher, **options)
+        self._listed.ignore_own_listings(self)
         self.adopt(_describe(target))
 
 
@@ -110,7 +105,7 @@ class _SessionV1(_SdkSession):
 
     def __init__(self, target: Client | ClientGroup) -> None:
         super().__init__(None, None)
-        self._target, self._listed = target, {}
+        self._target, self._listed = target, forwarding.ListedTools()
         _describe(target)  # raises unless it is connected
 
     async def __aenter__(self) -> Self:
