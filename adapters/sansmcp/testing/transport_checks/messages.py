@@ -41,12 +41,14 @@ async def keep_their_order(subject: Subject) -> None:
     """First the server is slow to read, and then the client. The long ones fill a socket, so the rest must wait."""
     long = [request(f"long {number}", text=subject.text(1 << 18)) for number in range(4)]
 
-    async def pause_twice() -> None:
-        for _ in range(2):
+    async def let_replies_pile_up() -> None:
+        await subject.pause()  # as the server does
+        taken = -1
+        while taken < (taken := min(len(server.received), BURST)):  # on a loaded machine, that takes several pauses
             await subject.pause()
 
     async with subject.connect(server := Echo(then=subject.pause)) as connection:
-        sent = await exchange(connection, *long, *map(request, range(BURST)), before_reading=pause_twice)
+        sent = await exchange(connection, *long, *map(request, range(BURST)), before_reading=let_replies_pile_up)
     same("The server received", server.received, sent)
 
 
