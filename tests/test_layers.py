@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import NamedTuple
@@ -235,6 +236,13 @@ def test_lazy_exports_are_those_that_type_checkers_see():
             if isinstance(node, ast.If) and "export_lazily(" in ast.unparse(node):
                 typed, lazy = (imports_of(module, package, ast.Module(part, [])) for part in (node.body, node.orelse))
                 assert {each.name for each in typed} == {each.name for each in lazy}, module
+
+
+def test_no_class_name_is_defined_twice():
+    """Except where users import both: `compat.Client`, `types.Request`, `steps.Task`, and the testing kit's two."""
+    names = Counter(node.name for _, tree in SOURCES.values() for node in tree.body if isinstance(node, ast.ClassDef))
+    twice = {name: count for name, count in names.items() if count > 1}
+    assert twice == dict.fromkeys(["Client", "Request", "Task", "ScriptedServer", "World"], 2)
 
 
 @pytest.mark.parametrize("package", CONFINED)

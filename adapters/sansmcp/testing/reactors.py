@@ -12,7 +12,7 @@ from sansmcp.runtime.reactor import Reactor
 
 from .checklist import NOT_RUN, StuckError, chosen, describe
 from .reactor_checks import clients, descriptors, scheduling
-from .reactor_checks.probe import LoopRun, Probe
+from .reactor_checks.probe import LoopRun, ReactorProbe
 
 AFTER_THE_END = "call_soon_is_harmless_after_the_end"
 
@@ -42,7 +42,7 @@ def check_reactor(
                 failures.append("No client was tried, since it could only wait for what has failed.")
                 break
             try:
-                with Probe(this_run) as probe:
+                with ReactorProbe(this_run) as probe:
                     _CHECKS[name](probe)
             except Exception as error:
                 failures.append(describe(name, error))
@@ -88,7 +88,7 @@ def check_reactor(
         raise AssertionError("\n".join(["The reactor breaks its contract.", *report])) from cause
 
 
-_CHECKS: dict[str, Callable[[Probe], None]] = {
+_CHECKS: dict[str, Callable[[ReactorProbe], None]] = {
     "call_soon_wakes_the_loop": scheduling.soon_wakes_the_loop,
     "call_soon_keeps_order": scheduling.soon_keeps_order,
     "call_soon_works_from_many_threads": scheduling.soon_from_threads,

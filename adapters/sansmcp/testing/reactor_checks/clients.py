@@ -14,7 +14,7 @@ from sansmcp.transports.built_in import StdioServerParameters, streamable_http_c
 from sansmcp_core import RequestTimeoutError
 from sansmcp_core.testing import steps
 
-from .probe import MOMENT, Probe, require
+from .probe import MOMENT, ReactorProbe, require
 
 LARGE = 1 << 20  # characters: more than a pipe holds
 SERVER = f"from {__name__} import server; server().run()"
@@ -25,7 +25,7 @@ def server() -> ScriptedServer:
     return ScriptedServer(tools=tools)
 
 
-def serves_a_client(over_http: bool, probe: Probe) -> None:
+def serves_a_client(over_http: bool, probe: ReactorProbe) -> None:
     target: Any = StdioServerParameters(sys.executable, ["-c", SERVER], {"PYTHONPATH": os.pathsep.join(sys.path)})
     if over_http:
         url = probe.enter_context(server().listening())

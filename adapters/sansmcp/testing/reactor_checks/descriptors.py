@@ -12,12 +12,12 @@ from time import monotonic, sleep
 
 from sansmcp.runtime.reactor import Cancel
 
-from .probe import MOMENT, TICK, Probe, require
+from .probe import MOMENT, TICK, ReactorProbe, require
 
 BUSY_TURNS = 1000  # and `TICK` seconds: what has not had its turn by then never will
 
 
-def readiness_repeats(probe: Probe) -> None:
+def readiness_repeats(probe: ReactorProbe) -> None:
     ours, theirs = probe.sockets()
     probe.on_loop(probe.reactor.watch, ours.fileno(), probe.reading(ours), None)
     theirs.send(b"abc")
@@ -27,13 +27,13 @@ def readiness_repeats(probe: Probe) -> None:
     probe.expect("on_writable, a third time")
 
 
-def idle_is_quiet(probe: Probe) -> None:
+def idle_is_quiet(probe: ReactorProbe) -> None:
     ours, _ = probe.sockets()
     probe.on_loop(probe.reactor.watch, ours.fileno(), probe.once(ours.fileno(), "on_readable, with no data"), None)
     probe.expect_nothing()
 
 
-def both_directions(probe: Probe) -> None:
+def both_directions(probe: ReactorProbe) -> None:
     ours, theirs = probe.sockets()
     watch, read = partial(probe.reactor.watch, ours.fileno()), probe.reading(ours)
 
@@ -62,7 +62,7 @@ def both_directions(probe: Probe) -> None:
         probe.expect(name)
 
 
-def watch_replaces(probe: Probe) -> None:
+def watch_replaces(probe: ReactorProbe) -> None:
     ours, theirs = probe.sockets()
     watch = partial(probe.reactor.watch, ours.fileno())
     old = probe.once(ours.fileno(), "a callback that was replaced")
@@ -92,7 +92,7 @@ def watch_replaces(probe: Probe) -> None:
     probe.expect_nothing()
 
 
-def number_is_reused(probe: Probe) -> None:
+def number_is_reused(probe: ReactorProbe) -> None:
     def swap(old: socket.socket) -> None:
         probe.reactor.watch(old.fileno(), None, None)
         old.close()
@@ -112,7 +112,7 @@ def number_is_reused(probe: Probe) -> None:
     probe.expect("the end of a forgotten socket")  # which a copy of its descriptor would keep open
 
 
-def hang_up_is_ready(probe: Probe) -> None:
+def hang_up_is_ready(probe: ReactorProbe) -> None:
     ours, theirs = probe.sockets()
     probe.on_loop(probe.reactor.watch, ours.fileno(), probe.once(ours.fileno(), "the end of a socket"), None)
     theirs.close()
@@ -128,7 +128,7 @@ def hang_up_is_ready(probe: Probe) -> None:
         _after_the_hang_up(probe, writing, reading, "the end of a full pipe's reader", is_writer=True)
 
 
-def _after_the_hang_up(probe: Probe, ours: int, theirs: int, name: str, is_writer: bool) -> None:
+def _after_the_hang_up(probe: ReactorProbe, ours: int, theirs: int, name: str, is_writer: bool) -> None:
     probe.callback(os.close, ours)
     probe.callback(probe.on_loop, probe.reactor.watch, ours, None, None)
     os.close(theirs)
@@ -137,7 +137,7 @@ def _after_the_hang_up(probe: Probe, ours: int, theirs: int, name: str, is_write
     probe.expect(name)
 
 
-def work_during_a_long_sleep(probe: Probe) -> None:
+def work_during_a_long_sleep(probe: ReactorProbe) -> None:
     """With no nearer timer, a loop may give the whole wait to the system, which counts milliseconds in 32 bits."""
     reactor = probe.reactor
     ours, theirs = probe.sockets()
@@ -160,7 +160,7 @@ def work_during_a_long_sleep(probe: Probe) -> None:
             probe.on_loop(cancel)
 
 
-def nothing_starves(busy_with: str, probe: Probe) -> None:
+def nothing_starves(busy_with: str, probe: ReactorProbe) -> None:
     reactor = probe.reactor
     (busy, busy_peer), (quiet, quiet_peer) = probe.sockets(), probe.sockets()
     waiting = {"a timer", "a posted callback", "a descriptor"}

@@ -58,7 +58,7 @@ class LoopRun:
             self._stop()
 
 
-class Probe(ExitStack):
+class ReactorProbe(ExitStack):
     """One check's view of the reactor. Its callbacks note their names, and the check expects those in order."""
 
     def __init__(self, run: LoopRun) -> None:

@@ -14,7 +14,7 @@ from types import FrameType
 
 from sansmcp.runtime.reactor import Cancel, Reactor
 
-from .probe import MOMENT, TURN_EVERY, TURNS, Probe, require
+from .probe import MOMENT, TURN_EVERY, TURNS, ReactorProbe, require
 
 EARLY = 0.02  # seconds by which a timer may be, as on Windows' coarse clock
 POSTS = 1000  # more than a socket holds, if each sends a byte to wake the loop
@@ -25,7 +25,7 @@ PAUSE = 0.01  # seconds at most, since the loop may hold a lock that the post ne
 HELD_UP = 3.0  # seconds at most, for posts that take a few thousandths
 
 
-def soon_keeps_order(probe: Probe) -> None:
+def soon_keeps_order(probe: ReactorProbe) -> None:
     names = [f"callback {number}" for number in range(200)]
     twice = probe.noting("a callback that was given twice")
 
@@ -39,7 +39,7 @@ def soon_keeps_order(probe: Probe) -> None:
     probe.expect_nothing()
 
 
-def soon_wakes_the_loop(probe: Probe) -> None:
+def soon_wakes_the_loop(probe: ReactorProbe) -> None:
     soon = probe.reactor.call_soon
 
     def from_a_timer(callback: Callable[[], object]) -> None:
@@ -50,7 +50,7 @@ def soon_wakes_the_loop(probe: Probe) -> None:
     probe.promptly("A callback posted from a timer", lambda callback: soon(partial(from_a_timer, callback)))
 
 
-def soon_from_threads(probe: Probe) -> None:
+def soon_from_threads(probe: ReactorProbe) -> None:
     """The loop is held up at first, so that posts pile up. If they wait for it, it could end up waiting for itself."""
     ran: list[list[int]] = [[] for _ in range(THREADS)]
     piled_up = Event()
@@ -76,7 +76,7 @@ def soon_from_threads(probe: Probe) -> None:
     require(in_order, f"Of {THREADS * POSTS} callbacks, {sum(map(len, ran))} ran; each must, once and in order")
 
 
-def soon_at_any_step(probe: Probe) -> None:
+def soon_at_any_step(probe: ReactorProbe) -> None:
     """Threads seldom switch just where a race is. So a profile hook pauses the loop at each call, for one post."""
     if probe.on_loop(sys.getprofile) is not None:
         warnings.warn("Races in call_soon are not looked for under a profiler", stacklevel=1)
@@ -131,7 +131,7 @@ def soon_after_the_end(reactor: Reactor, timeout: float) -> None:
     outcome.result()
 
 
-def clock_is_steady(probe: Probe) -> None:
+def clock_is_steady(probe: ReactorProbe) -> None:
     now = probe.reactor.now
     require(abs(now() - time()) > 1, "now() is the time of day, which can go back")
     start, first = monotonic(), now()
@@ -140,7 +140,7 @@ def clock_is_steady(probe: Probe) -> None:
     require(2 * MOMENT < passed < at_most + 2 * MOMENT, f"now() went on by {passed:g} in {at_most:.2f} s")
 
 
-def timers_fire(probe: Probe) -> None:
+def timers_fire(probe: ReactorProbe) -> None:
     reactor = probe.reactor
 
     def set_one(name: str, when: float) -> None:
@@ -162,7 +162,7 @@ def timers_fire(probe: Probe) -> None:
     probe.promptly("A short timer", partial(probe.on_loop, set_short), EARLY)
 
 
-def many_timers(probe: Probe) -> None:
+def many_timers(probe: ReactorProbe) -> None:
     """Near and far ones are mixed, and some cancelled. Many share a time, and their callbacks cannot be compared."""
     reactor, random = probe.reactor, Random(0)
 
@@ -181,7 +181,7 @@ def many_timers(probe: Probe) -> None:
     probe.expect_nothing()
 
 
-def timers_are_independent(probe: Probe) -> None:
+def timers_are_independent(probe: ReactorProbe) -> None:
     reactor = probe.reactor
     cancels: list[Cancel] = []
 
