@@ -100,7 +100,9 @@ class How(Enum):
     KILL = "kill"
 
 
-EOF, TERMINATE, KILL = How
+EOF = How.EOF
+TERMINATE = How.TERMINATE
+KILL = How.KILL
 
 
 @define
