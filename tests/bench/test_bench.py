@@ -3,10 +3,12 @@
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 from tests import referees
+from tests.bench.chart import ROWS, draw
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they read /proc")
 
@@ -20,11 +22,30 @@ def run(script, *arguments):
 
 
 @pytest.mark.timeout(400)
-def test_every_section_gives_its_table():
+def test_every_section_gives_its_table(tmp_path):
     referees.installed("typescript")
-    tables = run("run", "--rounds", "1", "--seconds", "0.001").strip().split("\n\n")
+    pytest.importorskip("fastmcp")
+    figures, chart = tmp_path / "figures.json", tmp_path / "chart.svg"
+    tables = run("run", "--rounds", "1", "--seconds", "0.001", "--save", figures).strip().split("\n\n")
     assert [len(table.splitlines()) - 1 for table in tables] == [13, 7, 2, 1, 2, 2, 2, 5]
-    assert tables[0].splitlines()[0].split()[-4:] == ["sansmcp", "mcp", "typescript", "floor"]
+    assert tables[0].splitlines()[0].split()[-5:] == ["sansmcp", "mcp", "typescript", "fastmcp", "floor"]
+    run("chart.py", figures, chart)
+    assert len(ElementTree.parse(chart).findall("{*}rect")) == 8 * 4
+
+
+def test_the_chart_names_the_rows_that_we_lose():
+    figures = {row: {"sansmcp": 100, "typescript": 200, "floor": 50} for row in ROWS}
+    assert "behind" not in draw(figures)
+    figures["list-200"]["typescript"] = 80
+    assert "behind Official TypeScript on “A listing of 200 tools” (1.25 times its CPU)." in draw(figures)
+
+
+def test_an_earlier_checkout_can_be_the_other_column(tmp_path):
+    (tmp_path / "adapters").mkdir()
+    (tmp_path / "adapters" / "sansmcp.py").write_text("from floor import *\nballast = b'x' * 2**26")
+    table = run("run", "cpu", "--rounds=1", "--before", tmp_path, "--only", "cold-MiB")
+    _, before, _, now, _ = table.splitlines()[1].split()
+    assert float(before) > 64 > float(now)
 
 
 def test_rows_and_columns_can_be_chosen():

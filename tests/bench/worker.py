@@ -16,6 +16,7 @@ DRIVERS = {
     "httpx2": ("sansmcp", "asyncio"),
     "sync": ("sansmcp", None),
     "mcp": ("mcp", "asyncio"),
+    "fastmcp": ("fastmcp", "asyncio"),
     "floor": ("floor", "asyncio"),
 }
 
@@ -105,7 +106,9 @@ def cpu(seconds, driver, port):
             return await cost_of(driver, client, workload, seconds)
 
     if driver == "sync":
-        with import_module("sansmcp").SyncClient(target(None, "json", port)) as client:
+        import sansmcp
+
+        with sansmcp.SyncClient(target(sansmcp, "json", port)) as client:
             assert first.holds(first.call(client, 0), 0)
     else:
         run(driver, start)
@@ -115,7 +118,7 @@ def cpu(seconds, driver, port):
             workload = WORKLOADS[name]
             figure = blocking_cost_of(port, workload, seconds) if driver == "sync" else run(driver, measure, workload)
         except Exception:
-            if not (driver == "mcp" and name.startswith("sse-")):  # it refuses a large event
+            if not (driver in ("mcp", "fastmcp") and name.startswith("sse-")):  # they refuse a large event
                 raise
             figure = None
         print(json.dumps({name: figure}), flush=True)

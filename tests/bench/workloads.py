@@ -40,7 +40,11 @@ WORKLOADS = {
         lambda client, _: client.call_tool("rows", {}),
         lambda result, _: result.structured_content["rows"][199]["title"] == "Row 199",
     ),
-    "list-200": Workload("stdio", lambda client, _: client.list_tools(), lambda result, _: len(result.tools) == 200),
+    "list-200": Workload(
+        "stdio",
+        lambda client, _: client.list_tools(),
+        lambda result, _: len(getattr(result, "tools", result)) == 200,  # FastMCP gives the list itself
+    ),
     "stdio-2MB": blob("stdio", 2_000_000),
     "stdio-20MB": blob("stdio", 20_000_000),
     "sse-2MB": blob("sse", 2_000_000),
@@ -49,6 +53,10 @@ WORKLOADS = {
 
 
 def target(library, transport, port=None, tools=200):
+    url = f"http://127.0.0.1:{port}/{transport}"
+    process = {"command": sys.executable, "args": [str(STUB), "stdio", str(tools)]}
+    if library.__name__ != "fastmcp":
+        return library.StdioServerParameters(**process) if transport == "stdio" else url
     if transport == "stdio":
-        return library.StdioServerParameters(command=sys.executable, args=[str(STUB), "stdio", str(tools)])
-    return f"http://127.0.0.1:{port}/{transport}"
+        return library.client.StdioTransport(**process, keep_alive=False)
+    return library.client.StreamableHttpTransport(url)  # it would take a path of /sse for the older transport
