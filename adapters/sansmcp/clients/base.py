@@ -100,7 +100,65 @@ class BaseClient(Generic[RT]):
         approve: signatures.ApproveCallback | None = None,
         tool_rules: Sequence[ToolRule] = (),
     ) -> None:
-        """`server` is a URL, `StdioServerParameters`, a server object or a transport. Nothing is opened yet."""
+        """`server` is a URL, `StdioServerParameters`, a server object or a transport. Nothing is opened yet.
+
+        **Connecting**
+
+        - `mode`: "auto" finds the newest revision that both sides speak. "legacy" always sends `initialize`. Any of the
+          five revisions, such as "2025-06-18", pins it.
+        - `prior_discover`: with `mode="2026-07-28"`, an earlier client's `session.discover_result`, which is used in
+          place of asking the server.
+        - `minimal_meta`: send no `_meta` unless the call needs it, for servers that refuse one.
+        - `client_info`: the name and version that the server is told, by default sansmcp's own.
+        - `http_client`: with a URL, an `HttpOptions` or an httpx2 client to borrow.
+        - `auth`: short for `HttpOptions(auth=...)`, such as an `OAuth` or a function that returns a token.
+        - `max_restarts`: how many times in a row a lost server is started again.
+        - `reactor`: another loop's clock and links. By default the running loop or, for `SyncClient`, a thread.
+
+        **Calls**
+
+        - `read_timeout_seconds`: the seconds of silence that end a call, 300 by default. `timeouts` has the other
+          deadlines, and `limits` the caps on what a server can make the client hold.
+        - `invite_progress`: send a progress token even with no `progress_callback`, so that progress renews the
+          deadline.
+        - `input_required_max_rounds`: the most rounds of questions for one call.
+        - `validate_tool_results`: check structured content against the tool's output schema.
+        - `strict`: fail a call on a faulty reply that would otherwise be tolerated with a warning.
+        - `cache`: keep results for as long as the server allows.
+        - `one_user`: a promise that all requests are one person's, where a token function's tokens differ or the
+          transport cannot tell.
+        - `tasks`: let the server run a tool call as a task. `extensions` are the other extensions to declare.
+        - `approve` and `tool_rules` decide which tools may run: see `ProposedCall`.
+        - `middleware` is a list of functions around each call: see `OutgoingCall`. `retry` takes a `Retry`.
+        - `secrets`: a `Redactor` with more secrets to hide, to which the client adds its own.
+
+        **The server's questions** (`RequestContext` has the rules)
+
+        - `elicitation_callback(context, params)` returns an `ElicitResult`.
+        - `sampling_callback(context, params)` returns a `CreateMessageResult`.
+        - `list_roots_callback(context)` returns a `ListRootsResult`.
+        - Each declares its capability to the server. To declare more or less than it implies, pass
+          `elicitation_capabilities` or `sampling_capabilities`.
+
+        **Handlers**
+
+        - `logging_callback(params)` gets the server's log messages. `log_level` is the lowest level that the server
+          should send, in any revision.
+        - `message_handler(message)` gets each notification, and any exception that a custom transport yields.
+        - `event_handler(event)` gets `Ready` after each negotiation, `StateLost` when the server has forgotten the
+          client or the session was another account's, and `Warned` for what was tolerated.
+
+        These three run in order from one queue, with the context variables of the code that entered the client. A
+        call's result does not wait for them, and an exception in one is logged. Closing gives the queue
+        `Timeouts.shutdown` to empty.
+
+        `trace(direction, message)` sees each JSON-RPC dict, "sent" or "received", in order. It runs as the message is
+        read or written, so it must be a quick, plain function and must not use the client.
+
+        The logger "sansmcp" warns of tolerated output and lost state, and is silent until you configure `logging`. Its
+        handlers run in a thread, for which up to 1,000 records queue, so one that blocks holds calls up for 0.1 s at
+        most.
+        """
         if iscoroutinefunction(trace):
             raise UsageError("`trace` runs in the reader, so it must be a plain function, not an async one")
         if not isinstance(cache, bool | None):

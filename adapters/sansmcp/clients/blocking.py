@@ -56,7 +56,17 @@ def _listening(build: Callable[P, Request[None]]) -> Callable[Concatenate[SyncCl
 
 
 class SyncClient(BaseClient[BlockingRuntime]):
-    """A blocking MCP client for one server. Use it in `with`, from any number of threads. It needs no event loop."""
+    """A blocking MCP client for one server. Use it in `with`, from any number of threads. It needs no event loop.
+
+    It serves the process that entered it, and also works inside a running loop, as in a notebook. Cancel a call with
+    Ctrl-C, with a progress callback that raises, or from another thread with a `Canceller`.
+
+    Callbacks run in threads, and an async one gets a loop of its own. Python cannot stop a thread, so a callback that
+    ignores `context.withdrawn` runs to its end; while 1,024 of those are left, no more are started. Custom transports
+    and other SDKs' servers run on an asyncio loop in a thread.
+
+    It closes at exit if you forget, and otherwise as `Client` does. It may then be entered again.
+    """
 
     _OUTSIDE = "SyncClient must be used within a context manager"
     _BLOCKS = True
@@ -81,7 +91,10 @@ class SyncClient(BaseClient[BlockingRuntime]):
         self.close()
 
     def close(self) -> None:
-        """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that."""
+        """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that.
+
+        Any thread or a signal handler may call it. Ctrl-C during closing kills a server's process at once.
+        """
         if self._engine is not None:
             self._engine.runtime.shut_down(self._engine)
 

@@ -32,6 +32,8 @@ class FormField:
 
     `default` is None if there is none, or if it breaks the field's own rules. `minimum` and `maximum` bound a number,
     the length of a text, or how many are chosen. `hint` says in a few words what to type.
+
+    `kind` is "text", "integer", "number", "boolean", "choice" or "choices". The last two have `choices`.
     """
 
     name: str

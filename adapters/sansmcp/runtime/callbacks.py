@@ -36,9 +36,26 @@ def inside_callback(runtime: Runtime) -> bool:
 
 @frozen
 class RequestContext:
-    """The first argument of a callback that answers the server. `session` is the client, which it may use.
+    """The first argument of a callback that answers the server. The official SDK calls it `ClientRequestContext`.
 
-    `withdrawn` is set when the answer is no longer wanted. A task is cancelled then too, but a thread has to look.
+    - `session` is the client, on which the callback may make calls.
+    - `request_id` is the id of the server's request or, on 2026-07-28, the question's key in its round.
+    - `meta` is the question's `_meta`, or None.
+    - `withdrawn` is set when the answer is no longer wanted. An async callback is cancelled then too, but one in a
+      thread has to check it.
+
+    A callback returns its result's model, the wire's dict, or `ErrorData` to refuse. In an accepted form, omitted
+    fields get their defaults and None leaves a field out; the answer is then checked against the form's schema. An
+    answer that does not fit fails the call, and a callback that raises fails it with that exception.
+
+    Each question has its own task or thread, so a slow callback stalls no other call, and its own call's
+    `read_timeout_seconds` stands still. It sees a copy of its caller's context variables, so a client that many users
+    share can tell whom to ask.
+
+    Up to 2025-11-25, the client can tell which call a question belongs to only if it comes on that call's HTTP stream,
+    or belongs to its task. Any other question pauses the timeouts of all calls that began before it, and a form or
+    sampling request is withdrawn once they have all ended. Its callback sees the context variables of the code that
+    entered the client. If that callback fails, the failure is logged and the server gets error -32603.
     """
 
     session: Any
@@ -51,8 +68,22 @@ class RequestContext:
 class ProposedCall:
     """What `approve` is shown: a tool call as it will be sent, and the tool as its server lists it.
 
-    `server` is the server's name in its group or file, and `user` the name given to `for_user`; otherwise each is None.
-    `must_ask` is true if a rule says "ask". `withdrawn` is set when the answer is no longer wanted.
+    - `tool` has its server's own name, so for a group's tool it is `tool.original`.
+    - `server` is the server's name in its group or file, and `user` the name given to `for_user`; otherwise None.
+    - `must_ask` is true if a rule says "ask". To trouble the user only for those tools, return True for the rest.
+    - `withdrawn` is set when the answer is no longer wanted.
+
+    Only True lets the call go. `approve` may be async, and the call's `read_timeout_seconds` waits for it. Clients,
+    groups and `Identities` all take it. With `approve`, a tool that the server does not list is refused.
+
+    `tool_rules` is a list of functions, each from the server's own name for a tool to "allow", "ask" or "deny". The
+    strictest holds, and a server file brings its own. A denied tool is neither listed nor run. Without `approve`, one
+    marked "ask" is refused.
+
+    A call that was approved, that a model built, or that has `built_for`, is not sent if `Tool.fingerprint` has changed
+    meanwhile. To find out, the client lists the tools first, even within the list's `ttlMs`, which is no promise. It
+    need not if it has a connection other than HTTP to a server that announces its changes. The check cannot cover the
+    moment between that listing and the call.
     """
 
     server: str | None

@@ -106,7 +106,11 @@ class ResourceLink(Resource):
 
 @model
 class UnknownContent(Model):
-    """A block of a type that no revision has in this place. Its other members are in `extra`."""
+    """A block of a type that no revision has in this place. Its other members are in `extra`.
+
+    `type` is what the server wrote, but a type checker is told that it is "(unknown)", since any `str` might be "text".
+    To compare it with a name, write `str(block.type)`.
+    """
 
     _span = ()
 
