@@ -59,7 +59,12 @@ def test_the_index_lists_every_page():
     assert [page for page in pages if f"({page})" not in text_of(index)] == []
 
 
-def test_every_limit_timeout_and_error_is_documented():
-    names = [field.name for kind in (sansmcp.Limits, sansmcp.Timeouts) for field in attrs.fields(kind)]
-    names += [name for name in sansmcp.__all__ if name.endswith("Error") and name != "ConfigError"]
-    assert [name for name in names if not re.search(rf"[`.]{name}`", text_of(DOCS / "guides" / "errors.md"))] == []
+@pytest.mark.parametrize("kind", [sansmcp.Limits, sansmcp.Timeouts])
+def test_every_limit_and_timeout_has_a_row_in_its_docstring(kind):
+    assert sorted(re.findall(r"^ *\| `(\w+)` \|", kind.__doc__, re.MULTILINE)) == sorted(attrs.fields_dict(kind))
+
+
+def test_every_error_code_is_in_a_docstring():
+    for kind in (getattr(sansmcp, name) for name in sansmcp.__all__ if name.endswith("Error")):
+        if "CODE" in vars(kind):
+            assert str(kind.CODE) in kind.__doc__, kind

@@ -123,7 +123,12 @@ def call_tool(
     progress_callback: ProgressCallback | None = None,
     **options: Unpack[ToolOptions],
 ) -> Request[models.CallToolResult]:
-    """Run a tool to its result, through any input rounds or task. A tool's own failure is a result with `is_error`."""
+    """Run a tool to its result, through any input rounds or task. A tool's own failure is a result with `is_error`.
+
+    A tool that was never listed is looked up after its first call, for its output schema. If a gateway routes on
+    `Mcp-Param-` headers, list the tools first. Past `input_required_max_rounds`, the `LimitError` has the next round as
+    its `data`.
+    """
     return Request(
         "tools/call", _tool(name, arguments), tools.call_tool, read_timeout_seconds, progress_callback, **options
     )
@@ -191,7 +196,12 @@ def complete(
 
 
 def iter_tools(*, allow_partial: bool = False, **options: Unpack[CacheOptions]) -> Pages[models.Tool]:
-    """Every tool, over all pages. With `allow_partial`, a list that would never end warns and stops, not raises."""
+    """Every tool, over all pages.
+
+    Like the other `iter_` verbs, it raises past `Limits.max_pages` or on a cursor that repeats. With `allow_partial`,
+    which groups and the command line use, such a list ends with a warning instead, unless `strict` is set. If the
+    server rejects a cursor, or the account or the session ends, the walk starts over once and repeats no item.
+    """
     return Pages(partial(list_tools, **_kept(options)), "tools", allow_partial)
 
 
@@ -263,7 +273,18 @@ def start_task(
     read_timeout_seconds: float | None = None,
     **options: Unpack[ToolOptions],
 ) -> Request[models.Task | models.CallToolResult]:
-    """Call a tool and return its task's handle, or the result if the server made no task of it."""
+    """Call a tool and return its task's handle, or the result if the server made no task of it.
+
+    Keep the `task_id` of a task that must outlive your process. Any client can pass it to `get_task`, `wait_task` or
+    `cancel_task`.
+
+    | | 2025-11-25 | 2026-07-28 |
+    |---|---|---|
+    | `call_tool` runs a task | If the tool's `taskSupport` is "required" | Whenever the server returns one |
+    | `start_task` gives a `Task` | If it is "required" or "optional" | Whenever the server returns one |
+    | Questions | Requests, while `tasks/result` is open | `inputRequests`, each answered once by `tasks/update` |
+    | Progress | Reported | Not in the protocol |
+    """
     return Request("tools/call", _tool(name, arguments), tasks.start_task, read_timeout_seconds, **options)
 
 
@@ -275,7 +296,21 @@ def get_task(task_id: str, **options: Unpack[CallOptions]) -> Request[models.Tas
 def wait_task(
     task_id: str, *, tool: str | None = None, answer_inputs: bool = True, **options: Unpack[CallOptions]
 ) -> Request[models.CallToolResult]:
-    """Follow a task to its result, checked if `tool` names its tool. Cancelling this wait leaves the task running."""
+    """Follow a task to its result, checked if `tool` names its tool. Cancelling this wait leaves the task running.
+
+    `call_tool` follows a task in the same way. The first poll goes at once. The pauses then double from 10 ms up to the
+    server's latest interval (1 s if it names none, 50 ms at least), and start over when a question has been answered.
+    Each reply renews the call's deadline, and `Timeouts.call` still holds.
+
+    A request about the task is sent again after a temporary fault: no connection, a broken one, or HTTP 408, 429 or 5xx
+    other than 501. The pauses grow from 1 s to 30 s, or last as long as Retry-After says. If such a status comes with a
+    JSON-RPC error, or a poll or an answer gets error -32603, the request is tried five times. Your own calls of
+    `get_task`, `update_task` and `cancel_task` get none of these extra tries.
+
+    The call fails and the task is left running if the fault outlasts `read_timeout_seconds`, if Retry-After is longer
+    than `Timeouts.call`, or if the transport fails in another way. If a poll of `call_tool` meets only silence until
+    the call times out, the task is cancelled, with one `tasks/cancel`.
+    """
     params = {"taskId": check_text("task_id", task_id)}
     return Request(
         "tasks/get", params, BuiltIn(partial(tasks.wait_task, tool=tool)), answer_inputs=answer_inputs, **options

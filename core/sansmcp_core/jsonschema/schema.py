@@ -26,6 +26,29 @@ class Schema:
     `strict` also refuses the departures from the standard that are otherwise put right.
     With `skip_unusable`, a keyword that cannot be used is not checked, and the rest is. `skipped` says why; a pattern
     gets there when a value first needs it.
+
+    A client checks tools' results in that way, and under its own `strict` makes none of these allowances:
+
+    - An unusable keyword may be invalid, or a reference with no single target. What depends on it, such as a `not`
+      around it, is skipped too, so no valid value is refused.
+    - The quirks of generated schemas are understood: a `$ref` that is not escaped, `null` for an unset keyword, `[]`
+      for `{}`, an older dialect's `items` or `exclusiveMinimum`, and OpenAPI's `nullable`.
+    - A string fits a pattern if it does as ECMA-262 reads it, or as pydantic does, where the classes for words and
+      digits are Unicode. `sansmcp doctor` lists the schemas that need an allowance, except for this one, which only a
+      value can show.
+
+    The dialects are 2020-12 (the default), 2019-09, and drafts 7, 6 and 4. `format` and the `content` keywords are not
+    checked. A `$ref` to a dialect's own schema asks only for an object or a boolean. No `$ref` is fetched from the
+    network or the disk, and a client refuses a schema that needs one: before the tool runs, if it has been listed. A
+    schema in another dialect, or past `Limits`, leaves its tool's results unchecked, with one warning.
+
+    jsonschema-rs gives the verdict where its work is sure to be linear in the value, as it is for most schemas. The
+    rest is checked here, in counted steps: patterns (at their worst case), `uniqueItems`, `multipleOf`, and the whole
+    of a schema with a recursive union, `patternProperties`, an `unevaluated` keyword or very many references. A value
+    may take 50,000 steps and 20 more for each of its bytes, up to `Limits.max_schema_steps`. A schema's patterns may
+    compile to 48 MiB in all, and any more are skipped. A browser has no jsonschema-rs, so there patterns are skipped.
+
+    `map_subschemas` and `follow_ref` walk a schema.
     """
 
     def __init__(

@@ -28,7 +28,10 @@ def tag(*, default: str) -> Any:
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(wire, tag, attrs.field))
 def model(cls: type[M]) -> type[M]:
-    """`attrs.frozen` for a `Model` subclass. Its fields are keyword-only, and in camel case on the wire."""
+    """`attrs.frozen` for a `Model` subclass. Its fields are keyword-only, and in camel case on the wire.
+
+    `attrs.field` can give one a validator or a converter. A result that a validator refuses is a `ProtocolError`.
+    """
     # Without slots, since some models have two bases with fields.
     cls = attrs.frozen(cls, kw_only=True, slots=False, field_transformer=_extra_last)
     for key, field in fields_of(cls).items():

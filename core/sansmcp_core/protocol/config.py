@@ -38,7 +38,33 @@ def _positive(_: object, attribute: Attribute[Any], value: object) -> None:
 
 @frozen(kw_only=True)
 class Limits:
-    """Caps on what a server can make this client hold or do."""
+    """Caps on what a server can make this client hold or do. Give it to a client as `limits`.
+
+    Past a limit, memory stays bounded, and an error or a warning names the setting. Only the cache and the known tools
+    drop entries without a warning. Under `strict`, a call fails where its result would go unchecked.
+
+    | Setting | Default | Bounds | Past it |
+    |---|---|---|---|
+    | `max_message_bytes` | 64 MiB | One message | Its call fails. A message of no call is skipped |
+    | `max_depth` | 200 | A message's nesting, as does Python's recursion limit | The same |
+    | `max_pages` | 1,000 | The pages of one list | The iterator raises; with `allow_partial` it warns and stops |
+    | `max_queued_notifications` | 1,024 | Each queue of notifications | See below |
+    | `max_open_questions` | 1,024 | Questions with your callbacks | The next is refused |
+    | `max_queued_replies` | 256 | Replies that the server has not taken | The next is dropped |
+    | `max_schema_bytes` | 1 MiB | A schema | A tool's results go unchecked, with one warning; a form is refused |
+    | `max_schema_depth` | 64 | A schema's nesting | The same |
+    | `max_schema_steps` | 2,000,000 | The work of checking one value | That value goes unchecked, with a warning |
+    | `max_cache_bytes` | 16 MiB | Cached results | The least recently used go |
+    | `max_known_tools` | 100,000 | Remembered tools; each list in a group | They are listed again when needed |
+    | `max_redirects` | 5 | Redirects of one request | The call fails |
+
+    A call fails at once if `Content-Length` announces a message that is too large. `Schema` says what counts as a step;
+    the default allows a few seconds at most.
+
+    A queue of notifications that waits for your code is also full at about 64 MiB. The oldest progress and logs then go
+    first, and a lost change becomes a `Gap`. If the queue of your own notifications is full, because the server does
+    not take them, sending fails.
+    """
 
     max_message_bytes: int = field(default=64 * MIB, validator=_whole(1))
     max_depth: int = field(default=200, validator=_whole(1))
@@ -56,13 +82,26 @@ class Limits:
 
 @frozen(kw_only=True)
 class Timeouts:
-    """Seconds, for all but a call's silence (`read_timeout_seconds`). `math.inf` switches one off."""
+    """Seconds, for all but a call's silence, which is `read_timeout_seconds`. Give it to a client as `timeouts`.
 
-    call: float = field(default=3600.0, validator=_positive)  # the hard cap, whatever the progress
-    probe: float = field(default=3.0, validator=_positive)  # before `initialize` joins an ignored probe
-    startup: float = field(default=60.0, validator=_positive)  # for a server to answer its first message
-    shutdown: float = field(default=2.0, validator=_positive)  # for each step of closing
-    ping_interval: float = field(default=float("inf"), validator=_positive)  # while idle, in the handshake era
+    | Setting | Default | Bounds |
+    |---|---|---|
+    | `call` | 3600 | A whole call, whatever its progress. A longer `read_timeout_seconds`, if finite, raises it |
+    | `probe` | 3 | The wait for an answer to `server/discover` before `initialize` is sent too, on stdio and SSE |
+    | `startup` | 60 | The wait for a server's first answer |
+    | `shutdown` | 2 | Each step of closing. For a process they are the end of its input, terminating and killing |
+    | `ping_interval` | off | The time between pings of an idle server, up to revision 2025-11-25 |
+
+    `math.inf` switches one off. Closing takes at most five times `shutdown`, and a second more for cancelled callbacks
+    to unwind. The timeouts of HTTP itself are in `HttpOptions`. A read timeout that you set on a borrowed httpx2 client
+    counts as a broken connection.
+    """
+
+    call: float = field(default=3600.0, validator=_positive)
+    probe: float = field(default=3.0, validator=_positive)
+    startup: float = field(default=60.0, validator=_positive)
+    shutdown: float = field(default=2.0, validator=_positive)
+    ping_interval: float = field(default=float("inf"), validator=_positive)
 
 
 @frozen(kw_only=True)

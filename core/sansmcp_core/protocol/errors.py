@@ -32,14 +32,18 @@ TOOL_REFUSED = -31011
 
 
 class UsageError(ValueError):
-    """The caller's own mistake, such as an argument that JSON cannot carry. Nothing was sent."""
+    """The caller's own mistake, such as an argument that JSON cannot carry. Nothing was sent.
+
+    It is no `MCPError`.
+    """
 
 
 class MCPError(Exception):
-    """A protocol or transport failure.
+    """A protocol or transport failure, with a `code`, a `message` and `data`.
 
-    On the error of a call, `may_have_run` is False only when the server certainly did not act on it.
-    It is None on an error that belongs to no call.
+    On the error of a call, `may_have_run` is False only when the server certainly did not act on it, so that sending it
+    again is safe. It is None on an error that belongs to no call, such as one of connecting. `str(error)` is one
+    printable line, whatever the server wrote.
     """
 
     code: int = INTERNAL_ERROR  # these three stand in for a subclass that does not call `__init__`
@@ -79,7 +83,10 @@ class ServerError(MCPError):
 
 
 class ToolError(MCPError):
-    """A tool's own failure, from `raise_for_error`. `result` is the `CallToolResult`; `message` is its text."""
+    """A tool's own failure, from `raise_for_error`. Its code is -31010.
+
+    `result` is the `CallToolResult`. `message` is its text, with no secret hidden, and `data` its structured content.
+    """
 
     may_have_run = True
 
@@ -89,7 +96,12 @@ class ToolError(MCPError):
 
 
 class LocalError(MCPError):
-    """A failure that this client diagnosed. Each subclass has one code."""
+    """A failure that this client diagnosed. Each subclass has one code.
+
+    Except for those of `UnsupportedError`, the codes lie outside the range that JSON-RPC reserves, so they are never
+    taken for a server's. On the error of a call, `str(error)` ends with "(may have run)", "(not sent)" or, for a
+    request that HTTP turned away, "(not run)".
+    """
 
     CODE: ClassVar[int]
     NOT_RUN: ClassVar[str] = "not sent"
@@ -104,40 +116,73 @@ class LocalError(MCPError):
 
 
 class UnsupportedError(LocalError):
-    """The negotiated revision, or this client, lacks a method, a field or a kind of content."""
+    """The negotiated revision, or this client, lacks a method, a field or a kind of content.
+
+    Its code is -32601, or -32022 if the two sides share no revision.
+    """
 
     CODE = METHOD_NOT_FOUND
 
 
 class ProtocolError(LocalError):
-    """The server answered, but not as the protocol or its own schema requires."""
+    """The server answered, but not as the protocol or its own schema requires. Its code is -31006.
+
+    If a result does not fit its tool's output schema, `data` is the raw result.
+
+    A call fails at once, with the server's words, for `"result": null`, for an `error` that is only a text, and for a
+    reply that is not UTF-8, or is not valid JSON but shows its id. On stdio and HTTP+SSE, a reply with no usable id is
+    skipped with a warning, and its call waits for its deadline. So does a call whose HTTP body or event is left
+    unfinished on an open connection.
+
+    The faults below are tolerated. With `strict=True` they fail the call concerned. If the client cannot tell which
+    call that is, all waiting calls fail; if none is waiting, the next one does.
+
+    | Input | Outcome | Warning |
+    |---|---|---|
+    | Banners, log lines, blank lines, Latin-1 or a copy of our request on stdout | Skipped | yes |
+    | Stray text on a reply's line; a reply indented over many lines | Used | yes |
+    | A reply with no newline after it, as with `Content-Length` framing | Used after half a second of quiet | yes |
+    | A reply in an event of another type than `message` | Used | yes |
+    | No `jsonrpc` member; an id echoed as `"7"` or `7.0`; `"error": null` beside a result | Used | yes |
+    | A tool with no `inputSchema`, or `null` or `[]` for one | It takes any object | no |
+    | A forgotten session refused with 400 or 410, or on HTTP+SSE with its stream left open | A new session | yes |
+    | A malformed entry in a list of tools, prompts or resources | It is left out, and named | yes |
+    | Content of an unknown type | Kept, as `UnknownContent` | no |
+    | `null` for an optional member or an empty list; a text block with no `text` | Read as absent or empty | no |
+    | `NaN` and `Infinity` | Read as floats | no |
+    | JSON under another `Content-Type`; 200 or 204 for a notification | Accepted | with `trace` |
+    """
 
     CODE = PROTOCOL_VIOLATED
     strict = False  # it would have been tolerated, but for that setting
 
 
 class LimitError(LocalError):
-    """A limit was passed. The message names the setting."""
+    """One of `Limits` was passed, or a limit of the system. The message names it, and the code is -31007."""
 
     CODE = LIMIT_EXCEEDED
 
 
 class RequestTimeoutError(LocalError):
-    """A deadline passed. The message names the setting."""
+    """A deadline passed. The message names the setting, and the code is -31001.
+
+    If the client skipped faulty output while the call waited, the message quotes the last of that.
+    """
 
     CODE = REQUEST_TIMEOUT
 
 
 class CallCancelledError(LocalError):
-    """The call was cancelled, or the task behind it was."""
+    """The call was cancelled, or the task behind it was, or a bug in sansmcp stopped it. Its code is -31008."""
 
     CODE = CALL_CANCELLED
 
 
 class InputRequiredError(LocalError):
-    """The server wants input, and the caller chose `answer_inputs=False` to gather it.
+    """The server wants input, and the caller chose `answer_inputs=False` to gather it. Its code is -31009.
 
-    `result` is the round, an `InputRequiredResult`, and `data` the same as plain JSON. `task_id` is set if a task asks.
+    `result` is the round, an `InputRequiredResult`, and `data` the same as plain JSON. `task_id` is set if a task asks:
+    answer with `update_task`, and then call `wait_task`.
     """
 
     CODE = INPUT_REQUIRED
@@ -149,25 +194,29 @@ class InputRequiredError(LocalError):
 
 
 class TransportError(LocalError):
-    """Something broke between the client and the server."""
+    """Something broke between the client and the server. Its code is -31000, unless a subclass gives another."""
 
     CODE = CONNECTION_CLOSED
 
 
 class ConnectError(TransportError):
-    """The server could not be started or reached."""
+    """The server could not be started or reached. Its code is -31002."""
 
     CODE = CONNECT_FAILED
 
 
 class NotSentError(TransportError):
-    """The transport refused one message, of which nothing reached the server. The connection lives on."""
+    """The transport or your middleware refused one message, of which nothing was sent. The connection lives on."""
 
     may_have_run = False
 
 
 class ToolRefusedError(NotSentError):
-    """A tool call was stopped here: by a rule, for want of approval, or because the tool's definition has changed."""
+    """A tool call was stopped here, and not sent. Its code is -31011.
+
+    `reason` is "denied" if a rule forbids the tool, "unapproved" for want of approval, and "changed" if the tool's
+    definition has changed.
+    """
 
     CODE = TOOL_REFUSED
 
@@ -177,11 +226,14 @@ class ToolRefusedError(NotSentError):
 
 
 class ConnectionClosedError(TransportError):
-    """The connection ended before the answer came."""
+    """The connection, or the client, closed before the answer came."""
 
 
 class ProcessError(ConnectionClosedError):
-    """The server's process ended. A negative `exit_code` is the signal that killed it."""
+    """The server's process ended. `stderr` is the end of its standard error.
+
+    A negative `exit_code` is the signal that killed it.
+    """
 
     def __init__(self, message: str, exit_code: int, stderr: str = "") -> None:
         super().__init__(message)
@@ -190,7 +242,11 @@ class ProcessError(ConnectionClosedError):
 
 
 class HttpError(TransportError):
-    """An HTTP error status, other than the server's own JSON-RPC error. `retry_after` is that header as sent."""
+    """An HTTP error `status`, other than the server's own JSON-RPC error. Its code is -31003.
+
+    `body` is the start of the response. `retry_after` is the Retry-After header as sent, and `retry_after_seconds` what
+    it comes to.
+    """
 
     CODE = HTTP_FAILED
     NOT_RUN = "not run"
@@ -206,20 +262,21 @@ class HttpError(TransportError):
 
 
 class SessionNotFoundError(HttpError):
-    """The server no longer knows the HTTP session, and so refused the request."""
+    """The server no longer knows the HTTP session, and so refused the request. It forgot the new sessions too."""
 
 
 class RedirectError(TransportError):
-    """The server redirected to where this client does not follow."""
+    """The server redirected to where this client does not follow. Its code is -31004."""
 
     CODE = REDIRECT_REFUSED
     NOT_RUN = "not run"
 
 
 class AuthError(TransportError):
-    """Signing in failed, or the server refused what it yielded.
+    """Signing in failed, or a token function did, or the server refused what it yielded. Its code is -31005.
 
-    `needs` is "sign-in" if signing in anew may help, and "scope" if it must be for the scopes in `data`.
+    `needs` is "sign-in" if signing in anew may help, and "scope" if it must be for the scopes in `data["scopes"]`. It
+    is None if signing in again would not help, as in an outage.
     """
 
     CODE = AUTH_FAILED

@@ -36,10 +36,14 @@ class ExtensionContext(Protocol):
 
 @frozen
 class Extension:
-    """`methods` are requests that the client may send, and `notifications` those that the server may.
+    """An extension of the protocol, which a client advertises on every request of the revisions in `span`.
+
+    `methods` are requests that the client may send, and `notifications` those that the server may. A method fails with
+    `UnsupportedError` if the server does not declare the extension.
 
     `result_types` maps a `resultType` to a generator function that takes the call's `ExtensionContext` and the raw
-    result, and returns the raw result that it stands for. A plain function will do if it need not wait.
+    result, and returns the raw result that it stands for. It waits with `yield from` on `context.send`, `context.ask`
+    and `context.sleep`, so it works under any driver. A plain function will do if it need not wait.
     """
 
     id: str

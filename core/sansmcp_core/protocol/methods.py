@@ -17,6 +17,9 @@ class Method:
 
     `params` and `result` are each a model, a union of models, or the name of one in `models`, which is then loaded on
     first use. A notification has no result: there, `result` is the model of the whole notification.
+
+    `safe=True` says that a request may be sent again. `span` is the revisions that have the method. `items` names the
+    list in a paged result, for `iter_request`.
     """
 
     name: str

@@ -86,6 +86,38 @@ class Redactor:
 
     `label` is put in their place. It may be a function, which is given the text that it replaces. If `secrets` is a
     mapping, its values are their own labels. Several clients and threads may share one.
+
+    `hide` takes text, `hide_message` JSON and `hide_error` an error. A client that is given one as `secrets` adds its
+    own to it. With no client, `find_secrets` finds those of a command or a request, and `redact_url` gives what may be
+    shown of a URL.
+
+    A client takes these for secrets:
+
+    - In a URL, also in a command: the user, the password, the query, and a segment of the path that has 16 characters
+      or more and is not made of words.
+    - In an HTTP request: the values of headers and cookies, whether yours, a call's own or a borrowed client's, and the
+      session id. A header that holds a date, a version or one word of up to twelve letters, such as `X-Toolsets:
+      issues`, is no secret unless its name has "session" or one of the words for a command.
+    - In a command: the values of variables, options and JSON members whose names hold "key", "token", "secret", "pass",
+      "credential", "auth" or "cookie", or end in "_PAT".
+    - From signing in: each token, code and client secret, whether stored, refreshed or from a token function.
+    - The value of a variable that a server file or `--env NAME` refers to, unless it is a short word or number such as
+      "info" or "8080".
+    - In a message: text under a name such as "password", "api_key" or "githubToken", also in JSON within a text. Under
+      a plain "token", a word or a currency such as "ETH" is no secret.
+
+    A copy that a quotation has cut short is hidden too. Of tokens, and of the secrets in messages, the latest 256 are
+    looked for, and always those of the request that is being answered. A secret that is a plain word stays in the names
+    of JSON members, and in the protocol's own words. A short value might be an ordinary word, so it is looked for only
+    from a certain length:
+
+    | Value | Characters, at least |
+    |---|--:|
+    | Under a name such as "API_KEY" or "password", or from a variable that you refer to | 4 |
+    | In any other header or cookie | 6 |
+    | Any other | 8 |
+
+    An error's `data` is left unchanged where it holds a result, or the URLs of an elicitation.
     """
 
     def __init__(self, secrets: Iterable[str] = (), label: str | Callable[[str], str] = HIDDEN) -> None:

@@ -32,7 +32,17 @@ Missing = Literal["credentials", "visit", "capability", "method"]
 class Retry:
     """Try a call up to `attempts` times in all, if its failure may pass and it did not run or is safe to repeat.
 
-    The back-off starts at `first_wait` seconds and doubles up to `longest_wait`.
+    A failure may pass if no connection could be made, if the connection broke or timed out in the transport, or if the
+    status is 408, 429, 502, 503 or 504. The server's own errors, a tool's failure and a crashed process are never
+    retried. Entering a client is retried in the same way. Without a `Retry`, a call that is safe to repeat is sent
+    again only after a broken connection, twice at most.
+
+    The back-off starts at `first_wait` seconds and doubles up to `longest_wait`. Each wait is half the back-off, or
+    Retry-After if that is longer, plus a random time of up to the other half. Waiting counts towards
+    `read_timeout_seconds`: a wait that would end after the call's deadline is not begun, and the last error is raised
+    at once.
+
+    On the bare core, give `Config` both `retry` and `random`.
     """
 
     attempts: int = 3

@@ -1,4 +1,9 @@
-"""Results kept for their `ttlMs` (spec: Utilities, Caching). One cache serves one server."""
+"""Results kept for their `ttlMs` (spec: Utilities, Caching). One cache serves one server.
+
+Never stored: a result that needed input, one for a call with `meta` other than trace context, and a fetch that a change
+notification overtook. Dropped early: on a change notification, a restart, a new `listen`, a `Gap` or a rejected cursor,
+and if it is private, on a new account or a changed cookie. A result is private unless its `cacheScope` is "public".
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Carries out the table in table.py: sends the probe and the handshake, keeps the time, and reports once."""
+"""Carries out the table in table.py: sends the probe and the handshake, keeps the time, and reports once.
+
+After a restart or an expired session, a handshake-era server is not probed again, unless that handshake fails or the
+probe had met a 5xx status or a hang-up. A 403 or a hang-up leads to the handshake because a gateway may pass only the
+methods that it knows. Plain capabilities are for older Java servers, which refuse details; URL elicitation and sampling
+with tools are then not declared. Each of these workarounds gives a warning, or under `strict` an error.
+"""
 
 from __future__ import annotations
 
