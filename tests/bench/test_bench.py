@@ -57,8 +57,8 @@ def test_rows_and_columns_can_be_chosen():
 # `sansmcp_core.` is left off ours.
 NOT_FOR_A_FIRST_CALL = """
 anyio email hashlib httpx2 idna jsonschema_rs opentelemetry pydantic truststore
-oauth client.input_required.questions hosting models.lifecycle models.messages models.params jsonschema.schema
-sansmcp.groups sansmcp.clients.middleware sansmcp.configs sansmcp.oauth sansmcp.server
+oauth client.input_required.questions hosting models.lifecycle models.messages models.params models.tools
+jsonschema.schema sansmcp.groups sansmcp.clients.middleware sansmcp.configs sansmcp.oauth sansmcp.server
 """
 
 

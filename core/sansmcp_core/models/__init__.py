@@ -40,12 +40,10 @@ if TYPE_CHECKING:
         ToolsCapability as ToolsCapability,
     )
     from .common import (
-        CacheableResult as CacheableResult,
         EmptyResult as EmptyResult,
         Icon as Icon,
         IconTheme as IconTheme,
         Implementation as Implementation,
-        PaginatedResult as PaginatedResult,
         ProgressToken as ProgressToken,
         RequestId as RequestId,
         Result as Result,
@@ -124,6 +122,7 @@ if TYPE_CHECKING:
         SamplingToolsCapability as SamplingToolsCapability,
         UrlElicitationCapability as UrlElicitationCapability,
     )
+    from .listings import CacheableResult as CacheableResult, PaginatedResult as PaginatedResult
     from .messages import (
         CallToolRequest as CallToolRequest,
         CancelTaskRequest as CancelTaskRequest,
@@ -247,8 +246,8 @@ if TYPE_CHECKING:
         TaskStatusNotificationParams as TaskStatusNotificationParams,
         TasksToolsCapability as TasksToolsCapability,
     )
+    from .tool_results import CallToolResult as CallToolResult
     from .tools import (
-        CallToolResult as CallToolResult,
         ListToolsResult as ListToolsResult,
         Tool as Tool,
         ToolAnnotations as ToolAnnotations,
@@ -259,9 +258,7 @@ else:
         globals(),
         {
             ".base": "Model model",
-            ".common": "CacheableResult EmptyResult Icon IconTheme Implementation"
-            " PaginatedResult ProgressToken RequestId"
-            " Result Role",
+            ".common": "EmptyResult Icon IconTheme Implementation ProgressToken RequestId Result Role",
             ".completion": "CompleteRequestParams CompleteResult Completion CompletionArgument"
             " CompletionContext PromptReference ResourceTemplateReference",
             ".constants": "JSONRPC_VERSION LATEST_PROTOCOL_VERSION CLIENT_CAPABILITIES_META_KEY"
@@ -282,6 +279,7 @@ else:
             " RootsCapability SamplingCapability SamplingContextCapability"
             " SamplingToolsCapability"
             " UrlElicitationCapability",
+            ".listings": "CacheableResult PaginatedResult",
             ".messages": "CallToolRequest CancelTaskRequest ClientNotification ClientRequest"
             " ClientResult CompleteRequest DiscoverRequest GetPromptRequest"
             " GetTaskPayloadRequest GetTaskRequest InitializeRequest ListPromptsRequest"
@@ -323,7 +321,8 @@ else:
             " TasksElicitationCapability TasksListCapability TasksSamplingCapability"
             " TaskStatus TaskStatusNotification TaskStatusNotificationParams"
             " TasksToolsCapability",
-            ".tools": "CallToolResult ListToolsResult Tool ToolAnnotations ToolExecution",
+            ".tool_results": "CallToolResult",
+            ".tools": "ListToolsResult Tool ToolAnnotations ToolExecution",
             "sansmcp_core.protocol.errors": "AUTH_FAILED CALL_CANCELLED CONNECTION_CLOSED CONNECT_FAILED"
             " HEADER_MISMATCH HTTP_FAILED INPUT_REQUIRED INTERNAL_ERROR INVALID_PARAMS INVALID_REQUEST"
             " LIMIT_EXCEEDED METHOD_NOT_FOUND MISSING_REQUIRED_CLIENT_CAPABILITY"

@@ -44,18 +44,3 @@ class Result(Model):
 
 class EmptyResult(Result):
     """Success, with nothing to tell."""
-
-
-@model
-class PaginatedResult(Result):
-    """One page of a list. `next_cursor` is None on the last."""
-
-    next_cursor: str | None = None
-
-
-@model
-class CacheableResult(Result):
-    """A result that says how long it may be kept, and whether other users may be given it."""
-
-    ttl_ms: int = wire(default=0, span=MODERN_ERA, required=MODERN_ERA)
-    cache_scope: Literal["public", "private"] = wire(default="private", span=MODERN_ERA, required=MODERN_ERA)

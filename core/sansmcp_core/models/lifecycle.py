@@ -7,7 +7,8 @@ from sansmcp_core.protocol.revisions import LEGACY_ERA, MODERN_ERA, ONLY_2025_11
 
 from .base import Model, model, wire
 from .capabilities import ServerCapabilities
-from .common import CacheableResult, Implementation, Result
+from .common import Implementation, Result
+from .listings import CacheableResult
 from .params import RequestParams
 
 if TYPE_CHECKING:

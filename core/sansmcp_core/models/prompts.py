@@ -5,9 +5,10 @@ from typing import Any
 from sansmcp_core.protocol.revisions import SINCE_2025_06, SINCE_2025_11
 
 from .base import Model, model, wire
-from .common import CacheableResult, Icon, PaginatedResult, Result, Role
+from .common import Icon, Result, Role
 from .content import ContentBlock
 from .input_params import InputResponseRequestParams
+from .listings import CacheableResult, PaginatedResult
 
 
 @model

@@ -5,9 +5,10 @@ from typing import Any
 from sansmcp_core.protocol.revisions import SINCE_2025_06, SINCE_2025_11
 
 from .base import Model, model, wire
-from .common import CacheableResult, Icon, PaginatedResult
+from .common import Icon
 from .content import Annotations, BlobResourceContents, Resource, TextResourceContents
 from .input_params import InputResponseRequestParams
+from .listings import CacheableResult, PaginatedResult
 
 
 @model

@@ -10,7 +10,8 @@ from .base import Model, model, tag, wire
 from .common import Role
 from .content import AudioContent, ContentBlock, ImageContent, TextContent, UnknownContent
 from .params import RequestParams
-from .tools import Tool, structured_content_fits
+from .tool_results import structured_content_fits
+from .tools import Tool
 
 if TYPE_CHECKING:
     from . import tasks as task_models

@@ -5,7 +5,8 @@ from typing import Any, Literal
 from sansmcp_core.protocol.revisions import MODERN_ERA, ONLY_2025_11, SINCE_2025_11
 
 from .base import Model, model, tag, wire
-from .common import PaginatedResult, Result
+from .common import Result
+from .listings import PaginatedResult
 from .notifications import Notification, NotificationParams
 from .params import RequestParams
 

@@ -10,12 +10,14 @@ Neither changes what a message means.
 """
 
 import json
+import re
 from functools import lru_cache
 from typing import Any
 
 from .errors import UsageError
 from .numbers import has_rounded, write_exactly
 
+_FRACTION = re.compile(r"\.[0-9]")
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
 _make = json.encoder.c_make_encoder  # type: ignore[attr-defined]
 _pieces = (
@@ -29,7 +31,7 @@ def dump(value: Any) -> bytes:
     """One line of ASCII JSON."""
     try:
         text = "".join(_pieces(value, False))
-        may_have_floats = "." in text or "e-" in text or "e+" in text
+        may_have_floats = ("." in text and _FRACTION.search(text)) or "e-" in text or "e+" in text
         if may_have_floats and has_rounded(value):
             text = write_exactly(value, separators=(",", ":"))
         return text.encode()

@@ -41,8 +41,11 @@ def gate(run: Runner[Any]) -> Method:
         undeclarable = connection.config.mode in MODERN or (capability, revision) == ("completions", LEGACY[0])
         if not (undeclarable or connection.offers(capability)):
             raise UnsupportedError(f"Method not found: the server lacks the capability {capability} for {method.name}")
-    with foreign_code():  # an extension may name a model that does not exist
+    try:
         _ = method.result_type  # this may import a module: if that fails, better now than once the tool has run
+    except Exception:
+        with foreign_code():  # an extension may name a model that does not exist
+            raise
     return method
 
 
