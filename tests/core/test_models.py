@@ -208,7 +208,7 @@ codec.unstructure(methods.CLIENT_REQUESTS["tools/call"].result_type.from_wire({"
 print(*(name.rpartition(".")[2] for name in sys.modules if "_core.models." in name and "codec" not in name))
 """
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert set(loaded.split()) == {"base", "capabilities", "common", "content", "tools"}
+    assert set(loaded.split()) == {"base", "capabilities", "common", "content", "listings", "tool_results", "tools"}
 
 
 def test_content_can_always_be_read_as_a_list():
