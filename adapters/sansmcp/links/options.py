@@ -40,9 +40,66 @@ def _read_only(headers: Mapping[str, str] | None) -> Mapping[str, str]:
 
 @frozen(kw_only=True)
 class HttpOptions:
-    """How to reach an HTTP server: give it as `http_client`. Files are read at the first https connection.
+    """How to reach an HTTP server: give it as `http_client`.
 
-    Timeouts are in seconds, `math.inf` for none. Those for writing and reading measure silence.
+    - `headers` go with every request to the server. Those that HTTP or the protocol own, such as `Host`, `Accept` and
+      `Mcp-Session-Id`, are ignored.
+    - `auth` is an `OAuth`, a function that returns a token, or `(user, password)` for Basic. A user and password in the
+      URL work too.
+    - `pool_size` is the most calls on the wire at once. Streams of notifications, resumed streams, cancellations and
+      replies to the server do not count.
+    - `unix_socket` stands for the URL's host and port, past any proxy. The URL still gives the `Host` header and the
+      path, and a sign-in at another address goes there as usual.
+
+    **Timeouts** are in seconds, or `math.inf` for none. A call's own deadline runs beside them.
+
+    - `connect_timeout` covers name lookup, TCP, the proxy's tunnel and TLS together. When a name has several addresses,
+      the next is tried after 250 ms without giving up the first.
+    - `write_timeout` and `read_timeout` measure silence. Streams of notifications may be silent for ever, and so may
+      the POST of a call over HTTP+SSE.
+    - `pool_timeout` is how long a call may wait for its turn. An idle connection is kept for 4 s.
+
+    **TLS.** Files are read at a client's first https connection. A path as `verify` is a PEM file, or a folder as
+    `openssl rehash` prepares it. An `SSLContext` is used unchanged, so load any client certificate into it.
+
+    **Proxies.** The first of these that is set applies: `proxy`, whatever `NO_PROXY` says; `HTTPS_PROXY` or
+    `HTTP_PROXY`, by the URL's scheme; `ALL_PROXY`. A lower-case variable wins over its upper-case twin. A proxy that
+    cannot be used is an error, and is never bypassed. Its credentials are sent as Basic, so percent-encode any of
+    `/?#@` in the password. An https:// proxy encrypts the leg to the proxy. https goes through a CONNECT tunnel, and
+    plain http is handed to the proxy to forward.
+
+    `NO_PROXY` is a list, separated by commas or spaces:
+
+    | Entry | Exempts |
+    |---|---|
+    | `*` | Every host |
+    | `example.com`, `.example.com`, `*.example.com` | That name and all below it |
+    | `example.com:8443`, `[::1]:8000` | That port alone |
+    | `10.0.0.5`, `10.0.0.0/8`, `::1` | URLs written with such an address |
+
+    **Cookies** go back to the same scheme, host and port and nowhere else, whatever their `Domain`. `Path`, `Secure`,
+    `Max-Age` and `Expires` are honoured. Each account keeps the newest 50, up to 16 KiB in all. The `AWSALB` cookies
+    change with every response, so a change in them does not count as a change of user.
+
+    **A token function**, plain or async, is called in the caller's context as each call begins, and once more after a
+    401 challenge. It is also asked again if middleware sets a context variable. It may take as long as the call's
+    timeout, and its failure is an `AuthError`.
+
+    **A call's own `headers`** replace these by name. Its `Authorization` replaces the client's token, and any other
+    header goes beside that token. A server may know its callers by any header, so such a call gets a session and
+    cookies of its own, which the client keeps for the latest 16 sets of headers. Headers that only describe a request
+    need none: `Accept-Language`, or a name with a word such as "trace", "request-id" or "idempotency". With
+    `one_user=True`, only a name like a credential's gets its own. A transport that cannot send headers raises
+    `UnsupportedError`.
+
+    **In a browser**, `verify`, `cert`, `proxy` and `unix_socket` are refused, and the call's deadline takes the place
+    of the timeouts for connecting, writing and reading. Cookies are the browser's, and go only to the page's own
+    origin. A request that fails counts as one that may have run, since the browser does not say whether it left.
+
+    A browser opens six connections to a host over HTTP/1.1. On an http:// URL a client therefore runs four calls at
+    once, and leaves the rest for its stream, replies and cancellations. For an https:// server without HTTP/2, set
+    `pool_size=6`. A server that lists its CORS headers must allow `Content-Type`, `Mcp-Protocol-Version`, `Mcp-Method`,
+    `Mcp-Name`, `Mcp-Session-Id`, `Last-Event-ID`, each `Mcp-Param-` header of its tools, and yours.
     """
 
     headers: Mapping[str, str] = field(default=None, converter=_read_only, hash=False, repr=lambda given: str([*given]))

@@ -26,6 +26,20 @@ def asgi_client(app: App, url: str = USUAL_URL, *, http_client: HttpOptions | No
     """Run an ASGI app and its lifespan in this process, and speak HTTP to it with no socket.
 
     `url` is where the app believes itself to be, or only the path. `http_client` has the headers and `auth`.
+
+    - The default URL passes the official SDK's Host check, and a path alone keeps that host.
+    - `pool_size` and `pool_timeout` apply too, and so do cookies and redirects.
+    - The app runs on a `Client`'s own loop. For `SyncClient` and `CallbackClient`, it runs on an asyncio loop in a
+      thread.
+    - The lifespan runs from the first client's entry to the last one's close. Async clients on one loop share it, and
+      so do all the others. A failed start is a `ConnectError` with the cause.
+    - An exception in the app is logged, and fails its own request with the cause: as a 500, or as a lost connection if
+      the response had begun.
+    - A cancelled call gives the app `http.disconnect`. On closing, its requests and then its lifespan each get
+      `Timeouts.shutdown`, and are then cancelled.
+    - With `OAuth`, every request goes to the app, whatever its host, so the provider must be in it too. No browser can
+      reach it: give a `redirect_handler` that gets the page through `httpx2.ASGITransport(app)` and returns the
+      `Location`. Unless it has a `store`, the tokens stay in memory, apart from your real sign-ins.
     """
     if not callable(app):
         raise UsageError(

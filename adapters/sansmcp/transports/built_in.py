@@ -58,7 +58,28 @@ def _arguments(args: Sequence[str | os.PathLike[str]]) -> list[str]:
 
 @frozen
 class StdioServerParameters:
-    """A server to start. It inherits only a few harmless variables; `env` adds to them."""
+    """A server to start. It inherits only a few harmless variables; `env` adds to them.
+
+    Those are `HOME`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`. Closing the client closes the child's input, then
+    sends `SIGTERM` to its process group, then `SIGKILL`. Each step waits for at most `Timeouts.shutdown`.
+
+    If your program dies without closing, the server ends too, and no signal handler is installed for that. Beside each
+    server a `/bin/sh` waits for your program to end. The server's input closes at once; its group gets `SIGTERM` a
+    second later, and `SIGKILL` after another. A descendant that has left the group escapes. So does the whole server if
+    that shell is killed too, or if it could not be started, which is logged as a warning. Of the POSIX systems, only
+    Linux is tested.
+
+    **On Windows**
+
+    - The child inherits `APPDATA`, `COMSPEC`, `HOMEDRIVE`, `HOMEPATH`, `LOCALAPPDATA`, `PATH`, `PATHEXT`,
+      `PROCESSOR_ARCHITECTURE`, `PROGRAMFILES`, `SYSTEMDRIVE`, `SYSTEMROOT`, `TEMP`, `TMP`, `USERNAME` and
+      `USERPROFILE`.
+    - The command is found on the child's `PATH`, as .com, .exe, .bat or .cmd. The arguments of a batch file are quoted
+      for cmd.exe, and refused if they cannot be.
+    - The error for a crash names the cause, such as an access violation. Its `exit_code` is that number, unsigned.
+    - Closing closes the child's input, and after `Timeouts.shutdown` ends its job object, with all that it started. If
+      your program dies, the system ends the job at once. Only a process that a service started for the server escapes.
+    """
 
     command: str = field(converter=_command)
     args: list[str] = field(factory=list, converter=_arguments, repr=False)  # these often hold tokens
@@ -118,6 +139,10 @@ def stdio_client(server: StdioServerParameters, errlog: ErrLog = None, *, label:
     """Start `server` as a child. Its standard error goes to `errlog`, by default to ours.
 
     With a `label`, each line is written whole, and starts with that in brackets.
+
+    `errlog` is an open text or binary file, a descriptor, or `subprocess.DEVNULL`. A thread does the writing, so a log
+    that nobody reads holds up no call. Up to 8 MiB waits for such a log; past that, output is dropped, and a line in
+    the log says how much.
     """
     check_errlog(errlog)
 
@@ -137,21 +162,59 @@ def stdio_client(server: StdioServerParameters, errlog: ErrLog = None, *, label:
 def streamable_http_client(
     url: str, *, http_client: HttpClient = None, terminate_on_close: bool = True
 ) -> BuiltInTransport:
-    """Streamable HTTP. Every HTTP setting lives on `http_client`: `HttpOptions`, or an httpx2 client to borrow."""
+    """Streamable HTTP. Every HTTP setting lives on `http_client`: `HttpOptions`, or an httpx2 client to borrow.
+
+    `terminate_on_close=False` leaves the server's session open. A borrowed client's auth, headers, params, cookies,
+    proxy, TLS settings, hooks and transport apply. These things differ from using it directly:
+
+    - Redirects follow sansmcp's rules, whatever `follow_redirects` says.
+    - A loopback URL goes past a proxy that the environment names, unless the client has `trust_env=False`.
+    - A timeout of 5 s is httpx2's default, so it is taken as not set. Then connecting, writing and the pool get 30 s,
+      and reading is bounded by the call's deadline alone. No read timeout applies to a stream of notifications.
+    - Calls take at most nine tenths of `max_connections`, and leave at least two, so that replies to the server are not
+      locked out. The others wait their turn.
+    - Auth and hooks see the context variables of the caller whose request it is. For negotiation, notifications,
+      replies to the server and closing, they see those of the code that entered the client, or of the call for which a
+      new session is opened. Such a request always leaves with its own session's credentials.
+    - Only public results are kept, unless you pass `one_user=True`, if the client is a subclass, or has a request hook,
+      a transport of your own or any auth but Basic. The same holds once its auth, headers, params or cookies have
+      changed.
+    - With an `OAuth` as its `auth`, the requests of signing in get none of its headers, params or cookies. Cookies that
+      the server sets stay with the account, and not in the client's jar. A request that you make yourself with that
+      client raises `UsageError`, unless it passes `auth=None`.
+    - If a hook calls `raise_for_status()`, the status is handled as if it had not raised. The body is lost unless the
+      hook has read it.
+    - Under `SyncClient`, each request in flight takes a thread. A call that is given up frees its thread at once,
+      unless it is looking up a name, connecting, or inside a transport of your own: then it ends when that step does.
+    """
     from sansmcp_core import Streamable
 
     return _over_http(url, http_client, partial(Streamable, terminate_on_close=terminate_on_close))
 
 
 def sse_client(url: str, *, http_client: HttpClient = None) -> BuiltInTransport:
-    """The HTTP+SSE transport of 2024-11-05."""
+    """The HTTP+SSE transport of 2024-11-05.
+
+    A message endpoint on another origin is refused. `http_client` is as for `streamable_http_client`.
+    """
     from sansmcp_core import Sse
 
     return _over_http(url, http_client, Sse)
 
 
 def websocket_client(url: str, *, http_client: HttpOptions | None = None) -> BuiltInTransport:
-    """A ws:// or wss:// URL, with the credentials, TLS and proxy of `http_client`. Needs `sansmcp[websocket]`."""
+    """A ws:// or wss:// URL, with the credentials, TLS and proxy of `http_client`. Needs `sansmcp[websocket]`.
+
+    - Of `HttpOptions`, `headers`, `auth`, `connect_timeout`, `verify`, `cert`, `proxy`, `trust_env` and `unix_socket`
+      apply. There are no redirects, cookies or compression, and no borrowed client.
+    - A token goes with the handshake, and only over wss:// or to loopback. A sign-in belongs to the same URL with
+      https://. A token that is refused with 401, or with the close code 3000, is replaced. Any other refusal of the
+      handshake is an `HttpError`.
+    - `HTTPS_PROXY` serves wss:// and `HTTP_PROXY` serves ws://, both through a CONNECT tunnel.
+    - A server that is silent for 30 s is pinged, and after 30 s more the connection is lost. A call from before the
+      ping puts that off until its own timeout, since its tool may be blocking the server.
+    - A message over `Limits.max_message_bytes` is skipped, and fails only its own call.
+    """
     return _by_scheme(str(url), lambda url: schemes.websocket, http_client)
 
 

@@ -32,7 +32,24 @@ def _modern_headers(version: str, method: str) -> Headers:
 
 
 class Streamable(FullBinding):
-    """The binding for Streamable HTTP. `http` performs the exchanges: by default `Http1()`, on TCP channels."""
+    """The binding for Streamable HTTP. `http` performs the exchanges: by default `Http1()`, on TCP channels.
+
+    No call waits for the messages below, so they have limits of their own. Past the number that may be on the wire, up
+    to 4,096 of each kind wait their turn. One that is given up leaves a warning.
+
+    | Message | On the wire at once | Given up after |
+    |---|--:|--:|
+    | A cancellation | 32 | 30 s |
+    | Any other notification, or a request whose answer is not needed | 32 | 30 s |
+    | A reply to the server | 64 | 300 s |
+
+    After a temporary fault a reply is sent again, six times in all, honouring `Retry-After` up to 60 s.
+
+    After a 400, 404 or 410, the binding finds out whether the server has forgotten the session. It sends `tools/list`
+    in that session, or `ping` if a listing was refused, and waits 5 s. If that is refused too, the session is replaced;
+    and if there is no clear answer, it is replaced unless the status was 400. The old session is not deleted, since
+    calls that it has taken may still be answered. `Sse` does the same once its endpoint has accepted a first POST.
+    """
 
     reopens = True
     answers_all = True
