@@ -1,9 +1,13 @@
 """`sansmcp serve --http`, as it is really run."""
 
+import json
 import shlex
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from threading import Event
 
@@ -11,6 +15,7 @@ import pytest
 
 from sansmcp import HttpOptions, MCPError, SyncClient
 from sansmcp.cli.app import run
+from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, LATEST, PROTOCOL_VERSION_KEY
 from tests.referees import OFFICIAL
 from tests.serve.on_a_port import serving
 
@@ -31,6 +36,11 @@ def count() -> dict:
 def wait(ctx: Context) -> str:
     ctx.report_progress(1)
     time.sleep(100)
+
+@server.tool()
+def flood(ctx: Context) -> None:
+    for number in range(40):
+        ctx.report_progress(number, message="x" * 1_000_000)
 
 server.run()
 """
@@ -68,6 +78,25 @@ def test_state_is_shared_without_a_session_and_all_ends_with_a_signal(tmp_path):
             served.process.wait(60)
     assert (served.process.returncode, served.said) == (143, "")
     assert not any(Path(f"/proc/{each['pid']}").exists() for each in seen)
+
+
+def test_a_client_that_does_not_read_is_dropped_without_a_complaint(tmp_path):
+    (script := tmp_path / "server.py").write_text(SERVER)
+    meta = {PROTOCOL_VERSION_KEY: LATEST, CLIENT_CAPABILITIES_KEY: {}, "progressToken": 1}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "flood", "_meta": meta}}
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    headers |= {"MCP-Protocol-Version": LATEST, "Mcp-Method": "tools/call", "Mcp-Name": "flood"}
+    with (
+        serving(shlex.join([sys.executable, str(script)])) as served,
+        closing(HTTPConnection("127.0.0.1", served.port)) as connection,
+    ):
+        connection.request("POST", "/mcp", json.dumps(call), headers)
+        assert connection.getresponse().status == 200
+        with pytest.raises(ConnectionError):  # to send is the only way to learn of it without reading
+            for _ in range(6000):
+                connection.sock.send(b" ")
+                time.sleep(0.01)
+    assert served.said == ""
 
 
 def test_the_server_gets_the_users_headers_and_never_the_callers():

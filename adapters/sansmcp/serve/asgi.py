@@ -57,9 +57,15 @@ class HttpApp:
 
 
 class RunningEndpoint:
-    """The ASGI app for a bridge that has been entered. Once closed, it answers every request with 503."""
+    """The ASGI app for a bridge that has been entered. Once closed, it answers every request with 503.
 
-    def __init__(self, bridge: Bridge, options: ServingOptions) -> None:
+    ASGI has no way to drop a connection but to leave its response unfinished. `drop` is the web server's own way.
+    """
+
+    def __init__(
+        self, bridge: Bridge, options: ServingOptions, drop: Callable[[AsgiMessage], Awaitable[None]] | None = None
+    ) -> None:
+        self._drop = drop
         self._responder = new_responder(bridge, options)
         self._front = RunningFront(self._responder, bridge, self._on_event)
         self._wakers: dict[IncomingRequest, anyio.Event] = {}
@@ -84,6 +90,8 @@ class RunningEndpoint:
                 with suppress(OSError):  # the client has left
                     await self._write(request, send)
                 tasks.cancel_scope.cancel()
+            if request.broken and self._drop is not None:
+                await self._drop(scope)
         finally:
             self._scopes.pop(request, None)
             self._wakers.pop(request, None)

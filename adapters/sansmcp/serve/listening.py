@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
@@ -14,7 +14,7 @@ from sansmcp_core import UsageError
 from sansmcp_core.server.http.access import is_loopback
 from sansmcp_core.server.http.settings import ServingOptions, split_authority
 
-from .asgi import RunningEndpoint
+from .asgi import AsgiMessage, RunningEndpoint
 
 if TYPE_CHECKING:
     from .bridge import Bridge
@@ -68,7 +68,14 @@ async def serve_http(bridge: Bridge, listener: socket.socket, options: ServingOp
         with anyio.CancelScope(shield=True):
             await server.serve([listener])
 
-    endpoint = RunningEndpoint(bridge, options)
+    async def drop(scope: AsgiMessage) -> None:
+        """Left to itself, uvicorn would report a bug, and keep the connection until the client had read everything."""
+        for connection in list[Any](server.server_state.connections):
+            if connection.client == scope["client"]:
+                connection.transport.abort()
+        await anyio.sleep(0)  # for uvicorn to hear of it
+
+    endpoint = RunningEndpoint(bridge, options, drop)
     config = uvicorn.Config(
         endpoint,
         lifespan="off",
