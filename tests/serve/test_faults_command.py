@@ -10,6 +10,7 @@ import pytest
 from sansmcp import MCPError, StdioServerParameters, SyncClient, UsageError, stdio_client
 from sansmcp.serve.journal import Journal
 from sansmcp.serve.schedules import read_schedule
+from sansmcp_core.protocol.numbers import read_exactly
 from sansmcp_core.testing.faults import Cut, Kill, Split, Status, Wait, When
 from sansmcp_core.testing.live import Counted
 from tests.serve.http_support import rpc
@@ -17,6 +18,7 @@ from tests.serve.on_a_port import SERVE, serving
 
 SCHEDULE = [When("finished", Kill()), Wait(0.5), Split([2, 3]), Status(429, headers={"retry-after": "1"})]
 TWICE = "search_books arrived twice with the same arguments"
+LAUNCHER = ["sh", "-c", '"$@"; exit $?', "launcher"]  # as `uv run` does, it stays as the parent
 on_posix = pytest.mark.skipif(sys.platform == "win32", reason="they send signals")
 
 
@@ -33,10 +35,10 @@ def search(client):
 
 
 @on_posix
-@pytest.mark.parametrize("fault", ["Kill(3, 'Traceback: boom')", "Cut()"])
-def test_on_stdio_a_repeat_is_seen_across_a_restart(fault, tmp_path):
-    arguments = [*SERVE[1:], "demo", "--faults", f"When('finished', {fault})"]
-    server = StdioServerParameters(command=SERVE[0], args=arguments, env={"XDG_CACHE_HOME": str(tmp_path)})
+@pytest.mark.parametrize("fault, launcher", [("Kill(3, 'Traceback: boom')", LAUNCHER), ("Cut()", [])])
+def test_on_stdio_a_repeat_is_seen_across_a_restart(fault, launcher, tmp_path):
+    command, *arguments = [*launcher, *SERVE, "demo", "--faults", f"When('finished', {fault})"]
+    server = StdioServerParameters(command=command, args=arguments, env={"XDG_CACHE_HOME": str(tmp_path)})
     with (tmp_path / "said").open("w") as said, SyncClient(stdio_client(server, said)) as client:
         [error] = search(client)
     assert error.may_have_run
@@ -105,6 +107,13 @@ def test_an_input_round_is_no_repeat_and_no_argument_is_stored(tmp_path):
     journal.note_message([rpc("tools/call", 9, params={"name": "pay", "arguments": {"card": "secret"}, "_meta": {}})])
     assert [*Journal(SCHEDULE, path).repeats()] == ["pay arrived twice with the same arguments, under the ids [0,9]"]
     assert json.loads(path.read_text().splitlines()[-1])["repeat"] is True
+
+
+def test_amounts_that_round_to_one_float_are_no_repeat():
+    journal = Journal(SCHEDULE)
+    for amount in "0.10000000000000000001", "0.10000000000000000002":
+        journal.note_message(rpc("tools/call", 1, params={"name": "pay", "arguments": {"sum": read_exactly(amount)}}))
+    assert [*journal.repeats()] == []
 
 
 def test_a_journal_of_version_1_opens():

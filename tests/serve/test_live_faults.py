@@ -21,6 +21,7 @@ from sansmcp_core import (
     Write,
     requests,
 )
+from sansmcp_core.protocol.numbers import digits_of, read_exactly
 from sansmcp_core.server.http.callers import Delivered, HungUp
 from sansmcp_core.server.http.responder import HttpResponder
 from sansmcp_core.server.http.settings import ServingOptions
@@ -196,3 +197,11 @@ def test_under_any_schedule_each_call_ends_and_runs_at_most_once(revision, trans
     runs = Counter(ran.arguments["number"] for ran in server.ran if not ran.round)
     for number, call in enumerate(calls):
         assert runs[number] in ([1] if call.error is None else [0, 1] if call.error.may_have_run else [0])
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_a_number_that_a_float_cannot_hold_crosses_whole(transport):
+    amount = read_exactly(digits := "12345678901234567890.123456789")
+    server = ScriptedServer(tools={"pay": steps.Reply({"content": [], "structuredContent": {"left": amount}})})
+    result = Run(server, transport, []).call("pay", amount=amount).result()
+    assert digits_of(server.ran[0].arguments["amount"]) == digits_of(result.structured_content["left"]) == digits

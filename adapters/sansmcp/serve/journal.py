@@ -5,12 +5,12 @@ The first has the `version`, the `schedule` and when it `began`. Each of the oth
 """
 
 import json
-import os
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,13 @@ from platformdirs import user_cache_path
 
 from sansmcp_core import UsageError
 from sansmcp_core.protocol.jsonrpc import quote
+from sansmcp_core.protocol.numbers import write_exactly
 from sansmcp_core.server.http.reading import member, request_id
 from sansmcp_core.testing.faults import Fault
 from sansmcp_core.testing.live import Counted
 
 VERSION = 1
-FORGOTTEN_AFTER = 900.0  # seconds; by then the number of a host's process may be another's
+FORGOTTEN_AFTER = 900.0  # seconds
 
 
 def usual_path() -> Path:
@@ -36,11 +37,28 @@ def usual_path() -> Path:
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > FORGOTTEN_AFTER:
                 path.unlink()
-    return folder / f"{os.getppid()}-{_digest(sys.argv[1:])}.jsonl"
+    return folder / f"{_digest([_host(), sys.argv[1:]])}.jsonl"
+
+
+def _host() -> tuple[int, float] | None:
+    """The process that started this one. A launcher such as `uv run` is passed over: it has the same arguments."""
+    try:
+        import psutil  # type: ignore[import-untyped, unused-ignore]
+    except ImportError:
+        raise UsageError("--faults on stdio needs --journal FILE, or an extra: pip install 'sansmcp[serve]'") from None
+
+    arguments = sys.argv[1:]
+    for process in psutil.Process().parents():
+        with suppress(psutil.AccessDenied):  # another user's, so it is not a launcher of ours
+            if process.cmdline()[-len(arguments) :] == arguments:
+                continue
+        return process.pid, process.create_time()
+    return None
 
 
 def _digest(value: Any) -> str:
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+    exact = json.loads(write_exactly(value), parse_float=Decimal)  # two amounts may round to one float
+    return sha256(json.dumps(exact, sort_keys=True, default=repr).encode()).hexdigest()[:24]
 
 
 class Journal:

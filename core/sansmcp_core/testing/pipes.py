@@ -1,6 +1,5 @@
 """The server's end of a channel that is one whole conversation: a peer, or a process."""
 
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from sansmcp_core.bindings.framed import Framing
 from sansmcp_core.machine.io import Ended, Exited, How, Received
 from sansmcp_core.protocol.errors import MCPError
+from sansmcp_core.protocol.numbers import read_exactly, write_exactly
 
 from .conversation import ServerOutput
 from .network import Network, SimulatedLink
@@ -16,14 +16,14 @@ from .steps import Crash, Garbage, HangUp
 
 def to_bytes(what: Any) -> bytes:
     """A message or garbage, as JavaScript would write it: in UTF-8, with only a lone surrogate escaped."""
-    text = what.text if isinstance(what, Garbage) else json.dumps(what, ensure_ascii=False, separators=(",", ":"))
+    text = what.text if isinstance(what, Garbage) else write_exactly(what, ensure_ascii=False, separators=(",", ":"))
     return text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
 
 
 def from_bytes(data: bytes) -> Any:
     """The JSON value, or else the bytes as they are."""
     try:
-        return json.loads(data)
+        return read_exactly(data)
     except (ValueError, RecursionError):
         return data
 
