@@ -49,7 +49,7 @@ class Case(NamedTuple):
 def cases(draw, ours, theirs):
     transport = draw(st.sampled_from(["stdio", "stdio", "http-stream"]))
     kinds = kinds_between(ours, theirs)
-    step = st.sampled_from([(kinds[0],), 3, "tell", tuple(kinds), 0.5, ("roots",), 40])
+    step = st.sampled_from([(kinds[0],), 3, "tell", tuple(kinds), 0.5, ("roots",), 40, 400])
     call = st.builds(
         Planned,
         st.integers(0, HOSTS - 1),
@@ -174,7 +174,8 @@ async def play(ours, theirs, case):
     is_calm = not case.faults and all(plan.ending != steps.Crash() for plan in case.calls)
     for number, (plan, call) in enumerate(zip(case.calls, made, strict=True)):
         assert call.error is not None or call.result().text == str(number)
-        if is_calm and plan.ending is None and not plan.cancelled_after and plan.thinking < 600:
+        is_in_time = plan.thinking < 600 and 400 not in plan.steps
+        if is_calm and plan.ending is None and not plan.cancelled_after and is_in_time:
             assert call.error is None, "a call failed for no reason"
     world.end_faults()
     world.check()
@@ -201,11 +202,12 @@ def all_sharing(case):
     return case._replace(transport="stdio", faults=[], sharing=True, deaf=True)
 
 
-def guess_the_newest(self, now, *, asking):
+def guess_the_newest(self):
     return next((sent.request for sent in reversed(self._sent.values())), None)
 
 
-def forget_at_once(self, now):
+def forget_at_once(self, call, finished=Ledger.finished):
+    finished(self, call)
     self._given_up.clear()
 
 
@@ -237,8 +239,8 @@ def answer_twice(self, request, outcome, end=Caller.end):
 @pytest.mark.parametrize(
     "owner, name, bug, complaint",
     [
-        (Ledger, "sole_request", guess_the_newest, "another's call"),
-        (Ledger, "_expire", forget_at_once, "another's call"),
+        (Ledger, "asker", guess_the_newest, "another's call"),
+        (Ledger, "finished", forget_at_once, "another's call"),
         (Caller, "_resume", start_anew, "good twice"),
         (calls.ForwardedCall, "finished", only_good_news, "has not ended"),
         (calls.ForwardedCall, "finished", try_again, "ran twice"),

@@ -11,7 +11,7 @@ from sansmcp_core import Question, requests
 from sansmcp_core.bridge.caller import Caller
 from sansmcp_core.bridge.calls import ForwardedCall
 from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, LATEST, LATEST_LEGACY, LOG_LEVEL_KEY
-from sansmcp_core.testing.conversation import ScriptedConversation
+from sansmcp_core.testing.conversation import ScriptedConversation, ServerOutput
 from tests.serve.support import ANSWERS, Host, Wire, bridged
 
 pytestmark = pytest.mark.anyio
@@ -19,7 +19,9 @@ either_era = pytest.mark.parametrize("theirs", [LATEST_LEGACY, LATEST])
 TOOLS = {
     "echo": (),
     "ask": steps.Ask(),
-    "ask_two": steps.Ask(["elicitation", "roots"]),
+    "ask_two": steps.Ask(["elicitation", "sampling"]),
+    "ask_roots": steps.Ask("roots"),
+    "crash": steps.Crash(5),
     "ask_late": [steps.Delay(20), steps.Ask()],
     "slow": steps.Delay(30),
     "log": [steps.Delay(1), steps.Notify("notifications/message", {"level": "info", "data": "secret"})],
@@ -132,15 +134,49 @@ async def test_the_question_of_a_call_that_was_given_up_is_not_put_to_the_next_c
         assert (await post(world, bridge, "ask"))["resultType"] == "input_required"
 
 
-async def test_a_call_that_was_given_up_and_never_answered_counts_for_a_time():
-    async with bridged(ScriptedServer(LATEST_LEGACY, tools=TOOLS), read_timeout_seconds=60) as (world, bridge):
+async def test_a_call_that_was_given_up_and_never_answered_counts_until_the_server_is_replaced():
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
         (gone := Wire(world, bridge, shared=True)).request("tools/call", name="slow")
         await world.sleep(1)
         gone.caller.close()
-        await world.sleep(50)
+        await world.sleep(100_000)
         assert (await post(world, bridge, "ask"))["resultType"] == "complete"
-        await world.sleep(10)
-        assert (await post(world, bridge, "ask"))["resultType"] == "input_required"
+        assert "Restart the bridge" in server.ran[1].answers[0]["error"]["message"]
+        await post(world, bridge, "crash")
+        assert (await post(world, bridge, "ask", arguments={"anew": True}))["resultType"] == "input_required"
+
+
+async def test_a_server_that_has_asked_outside_any_call_is_not_taken_to_ask_for_the_one_in_progress():
+    form = {"message": "?", "requestedSchema": {"type": "object", "properties": {}}}
+    stray = {"jsonrpc": "2.0", "id": "stray", "method": "elicitation/create", "params": form}
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
+        await post(world, bridge, "echo")
+        server.conversations[-1]._outputs.append(ServerOutput(stray, None))  # no step of a script outlives its call
+        await world.sleep(1)
+        assert (server.received[-1]["id"], "error" in server.received[-1]) == ("stray", True)
+        assert (await post(world, bridge, "ask"))["resultType"] == "complete"
+        assert "outside any call" in server.ran[1].answers[0]["error"]["message"]
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http-stream"])
+async def test_a_server_that_would_remember_roots_is_given_no_sharers(transport):
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS), transport) as (world, bridge):
+        assert (await post(world, bridge, "ask_roots"))["resultType"] == "complete"
+        assert [sorted(each["capabilities"]) for each in handshakes(server)] == [["elicitation", "sampling"]]
+        assert "keep one's roots for them all" in server.ran[0].answers[0]["error"]["message"]
+
+
+async def test_a_modern_server_is_given_each_sharers_roots():
+    async with bridged(server := ScriptedServer(tools=TOOLS)) as (world, bridge):
+        await post(world, bridge, "ask_roots", **answering(await post(world, bridge, "ask_roots")))
+        assert server.ran[-1].answers == [ANSWERS["roots"]]
+
+
+async def test_an_older_server_that_has_lost_its_state_is_told_of_a_more_able_sharer():
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
+        await Wire(world, bridge, capabilities={}, shared=True).ask("tools/call", name="crash")
+        await post(world, bridge, "echo")
+        assert "elicitation" in handshakes(server)[-1]["capabilities"]
 
 
 @either_era
@@ -184,7 +220,7 @@ async def test_questions_come_in_one_round_and_what_is_left_unanswered_is_asked_
 
 
 async def test_a_call_that_fails_while_it_is_held_tells_the_cause_when_its_caller_is_back():
-    server = ScriptedServer(LATEST_LEGACY, tools=TOOLS | {"crash": steps.Crash(5)})
+    server = ScriptedServer(LATEST_LEGACY, tools=TOOLS)
     async with bridged(server) as (world, bridge):
         retry = answering(await post(world, bridge, "ask"))
         await post(world, bridge, "crash")

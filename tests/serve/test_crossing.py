@@ -8,7 +8,14 @@ from sansmcp import Client, MCPServer, ServerError
 from sansmcp.serve import Bridge
 from sansmcp.testing import ScriptedServer, steps
 from sansmcp_core import REVISIONS, Changed, Progressed, Question, ResourceUpdated, ToolsListChanged, requests
-from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, CLIENT_INFO_KEY, LATEST, LATEST_LEGACY, MODERN
+from sansmcp_core.protocol.revisions import (
+    CLIENT_CAPABILITIES_KEY,
+    CLIENT_INFO_KEY,
+    LATEST,
+    LATEST_LEGACY,
+    MODERN,
+    SUBSCRIPTION_ID_KEY,
+)
 from tests.serve.support import ANSWERS, Host, Wire, bridged, kinds_between
 
 pytestmark = pytest.mark.anyio
@@ -141,6 +148,24 @@ async def test_unknown_members_and_methods_pass_through(ours, theirs):
         assert (await wire.ask("tasks/list"))["code"] == -32601
 
 
+@both_eras
+@pytest.mark.parametrize("subject, params", [("tools/list_changed", {}), ("resources/updated", {"uri": "a://b"})])
+async def test_a_change_notice_keeps_its_unknown_members(ours, theirs, subject, params):
+    async with bridged(server := ScriptedServer(theirs, resources={"a://b": "text"})) as (world, bridge):
+        await (wire := Wire(world, bridge, ours)).start()
+        if ours in MODERN:
+            wanted = {"toolsListChanged": True, "resourceSubscriptions": ["a://b"]}
+            meta = {SUBSCRIPTION_ID_KEY: wire.request("subscriptions/listen", notifications=wanted)}
+        else:
+            meta = {}
+            wire.request("resources/subscribe", uri="a://b")
+        await world.sleep(1)
+        server.notify(f"notifications/{subject}", params | {"novel": [1], "_meta": {"x/y": 2}})
+        await world.sleep(1)
+        [notice] = wire.sent(f"notifications/{subject}")
+        assert notice["params"] == params | {"novel": [1], "_meta": {"x/y": 2} | meta}
+
+
 @pytest.mark.parametrize("theirs", [LATEST_LEGACY, LATEST])
 @pytest.mark.parametrize(
     "ours, declared, told",
@@ -249,6 +274,11 @@ VISITS = {"elicitations": [{"mode": "url", "message": "Pay", "url": "https://pay
         (LATEST_LEGACY, LATEST, "resources/read", steps.Error(-32602, "Gone", {"uri": "a://b"}), -32002, "Gone"),
         (LATEST, LATEST_LEGACY, "tools/call", steps.Error(-32042, "Visit", VISITS), -32603, "Pay: https://pay.test"),
         (LATEST_LEGACY, LATEST_LEGACY, "tools/call", steps.Error(-32042, "Visit", VISITS), -32042, "Visit"),
+        # As the official Python SDK 1.x words them. The same words with another code, or in another era, are left be.
+        (LATEST, LATEST_LEGACY, "resources/read", steps.Error(0, "Unknown resource: a://b"), -32602, "Unknown"),
+        (LATEST, LATEST_LEGACY, "resources/read", steps.Error(-32603, "Unknown resource: disk"), -32603, "Unknown"),
+        (LATEST, LATEST_LEGACY, "x/ray", steps.Error(-32602, "Invalid request parameters"), -32601, "Invalid"),
+        (LATEST, LATEST, "x/ray", steps.Error(-32602, "Invalid request parameters"), -32602, "Invalid"),
         # A client would send its call again for these two, and the tool would run twice.
         (LATEST, LATEST, "tools/call", steps.Error(-32020, "Mismatch"), -32603, "Mismatch"),
         (LATEST, LATEST, "tools/call", steps.Error(-32022, "Version"), -32603, "Version"),

@@ -109,6 +109,37 @@ async def test_sharers_of_a_group_get_only_their_own_questions(options):
         assert other.received == []
 
 
+async def test_a_call_that_was_given_up_keeps_its_own_server_alone_from_asking_sharers():
+    tools = {"ask": steps.Ask(), "slow": steps.Delay(30), "crash": steps.Crash()}
+    worlds = {name: World(ScriptedServer(LATEST_LEGACY, tools=tools)) for name in "ab"}
+    async with Bridge.of_group(worlds) as bridge:
+        asker, gone = (Wire(worlds["a"], bridge, shared=True) for _ in range(2))
+        gone.request("tools/call", name="a__slow")
+        await worlds["a"].sleep(5)
+        gone.caller.close()
+        await worlds["a"].sleep(1000)
+        assert (await asker.ask("tools/call", name="a__ask"))["resultType"] == "complete"
+        assert (await asker.ask("tools/call", name="b__ask"))["resultType"] == "input_required"
+        await asker.ask("tools/call", name="a__crash")
+        assert (await asker.ask("tools/call", name="a__ask"))["resultType"] == "input_required"
+
+
+@either_era
+@pytest.mark.parametrize("names", ["a", "ab"])
+async def test_an_unknown_method_reaches_the_one_server_that_it_can_be_for(ours, names):
+    script = {"x/ray": [steps.Reply({"seen": True})] * 2}
+    tools = {"tell": [steps.Notify("notifications/x", {"a": 1}), steps.Delay(1)]}
+    worlds = {name: World(ScriptedServer(LATEST_LEGACY, script=script, tools=tools)) for name in names}
+    async with Bridge.of_group(worlds) as bridge:
+        await (wire := Wire(worlds["a"], bridge, ours)).start()
+        assert (await wire.ask("x/ray", uri="group://a/a://b", depth=2))["seen"]
+        assert worlds["a"].server.received[-1]["params"] == {"uri": "a://b", "depth": 2}
+        unaddressed = await wire.ask("x/ray")
+        assert unaddressed["seen"] if names == "a" else "which of its servers" in unaddressed["message"]
+        await wire.ask("tools/call", name="a__tell")
+        assert [each["params"] for each in wire.sent("notifications/x")] == [{"a": 1}]
+
+
 @either_era
 async def test_a_cancellation_and_a_crash_reach_one_server_alone(ours):
     async with grouped({"slow": steps.Delay(30), "crash": steps.Crash(4), "echo": ()}) as (old, new, bridge):

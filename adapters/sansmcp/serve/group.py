@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import count
@@ -20,14 +21,16 @@ from sansmcp_core import (
     Changed,
     Config,
     Notified,
+    ProtocolError,
     Question,
+    Ready,
     Request,
     ServerError,
     Traced,
     Withdrawn,
     models,
 )
-from sansmcp_core.bridge.procedures import Forwarded
+from sansmcp_core.bridge.outputs import FromMember
 
 from .group_methods import GroupMethods
 from .one_server import checked, lends
@@ -45,13 +48,7 @@ class ServedGroup:
         self.reactor = ClientGroup(servers, **self.options)._given_reactor  # which also refuses what is no group
         self.servers = dict(servers)
         self.lends = any(lends(server, self.options_of(name)) for name, server in self.servers.items())
-        # For the bridge's own use: how long closing may take, and how long a call may be silent.
-        silences = [self.options_of(name).get("read_timeout_seconds") for name in self.servers]
-        silences += [server.timeout for server in self.servers.values() if isinstance(server, ServerConfig)]
-        self.config = Config(
-            timeouts=self.options.get("timeouts", Config().timeouts),
-            read_timeout_seconds=max([Config().read_timeout_seconds, *filter(None, silences)]),
-        )
+        self.config = Config(timeouts=self.options.get("timeouts", Config().timeouts))  # for how long closing may take
 
     def options_of(self, name: str) -> dict[str, Any]:
         options_for = self.options.get("options_for")
@@ -70,27 +67,21 @@ class RunningGroup:
         self._served, self._runtime, self._report = served, runtime, report
         self._calls: dict[Request[Any], tuple[OwnCall, Cancel]] = {}
         self._questions: dict[Question, Callable[[Any], None]] = {}
-        self._ids = count(1)
+        self._ids, self._declared = count(1), config.declares or {}
         options: dict[str, Any] = {"client_info": config.client_info, "log_level": "debug", "cache": False}
-        options |= served.options | self._answering(config.declares or {})
-        options |= {"logging_callback": self._log, "on_change": self._changed, "options_for": self._options_for}
+        options |= served.options | {"on_change": self._changed, "options_for": self._options_for}
         self._group = ClientGroup(served.servers, **options)
         self._methods = GroupMethods(self._group, runtime)
         self._cancel_start = runtime.call_back(self._group.__aenter__, lambda _, error: self._methods.started(error))
 
     def submit(self, request: Request[Any]) -> None:
-        call, id = OwnCall(request), next(self._ids)
+        call = OwnCall(request)
 
         def done(value: Any, error: BaseException | None) -> None:
             del self._calls[request]
-            if error is None or isinstance(error, ServerError):
-                self._report(Traced("received", {"id": id}))
             self._report(call.finish(value, error))
 
-        # The bridge keeps count of what the servers may be working on, and to it they are all one.
         self._calls[request] = call, self._runtime.call_back(partial(self._perform, call), done)
-        if isinstance(request, Forwarded):
-            self._report(Traced("sent", {"id": id, "method": request.method}, call))
 
     def cancel(self, request: Request[Any]) -> None:
         if request in self._calls:
@@ -112,7 +103,20 @@ class RunningGroup:
         _serving.set(call)
         if call.request.method == "subscriptions/listen":
             return await self._methods.listen(call.request.params, lambda change: self._tell(Changed(call, change)))
-        return await self._methods.perform(call.request, partial(self._progress, call))
+        return await self._methods.perform(call.request, partial(self._progress, call), partial(self._asking, call))
+
+    @contextmanager
+    def _asking(self, call: OwnCall, server: str) -> Iterator[None]:
+        """Around a request to one server, since the bridge keeps count of what each may be working on."""
+        id = next(self._ids)
+        answered = FromMember(server, Traced("received", {"id": id}))
+        self._report(FromMember(server, Traced("sent", {"id": id, "method": call.request.method}, call)))
+        try:
+            yield
+        except (ServerError, ProtocolError):
+            self._report(answered)
+            raise
+        self._report(answered)
 
     def _tell(self, event: Changed | Notified) -> None:
         if event.call is None or not event.call.done:
@@ -120,29 +124,33 @@ class RunningGroup:
 
     # The group's callbacks
 
-    def _answering(self, declared: Mapping[str, Any]) -> dict[str, Any]:
-        """The options by which each server is told what the real client can answer."""
-        options: dict[str, Any] = {}
-        if "roots" in declared:
-            options["list_roots_callback"] = lambda _: self._ask("roots", models.RequestParams())
+    def _options_for(self, name: str) -> dict[str, Any]:
+        options_for, server = self._served.options.get("options_for"), self._served.servers[name]
+        options, given = dict((options_for(name) if options_for else None) or {}), self._served.options_of(name)
+        for option, ours in (
+            ("logging_callback", self._log),
+            ("message_handler", self._notified),
+            ("event_handler", self._note_start),
+        ):
+            options[option] = partial(_both, partial(ours, name), given.get(option))
+        # Each server is told what the real client can answer.
+        if "roots" in self._declared:
+            options["list_roots_callback"] = lambda _: self._ask(name, "roots", models.RequestParams())
         for kind, model in ("sampling", models.SamplingCapability), ("elicitation", models.ElicitationCapability):
-            if kind in declared:
-                options[f"{kind}_callback"] = lambda _, params, kind=kind: self._ask(kind, params)
-                options[f"{kind}_capabilities"] = model.from_wire(declared[kind])
+            if kind in self._declared:
+                options[f"{kind}_callback"] = lambda _, params, kind=kind: self._ask(name, kind, params)
+                options[f"{kind}_capabilities"] = model.from_wire(self._declared[kind])
+        # With no `approve`, the real client's user is asked about a tool that a rule marks "ask".
+        has_rules = given.get("tool_rules") or (isinstance(server, ServerConfig) and server._tool_rules)
+        if has_rules and given.get("approve") is None:
+            options["approve"] = partial(self._approve, name)
         return options
 
-    def _options_for(self, name: str) -> dict[str, Any]:
-        """With no `approve`, the real client's user is asked about a tool that a rule marks "ask"."""
-        options_for, server = self._served.options.get("options_for"), self._served.servers[name]
-        own, given = dict((options_for(name) if options_for else None) or {}), self._served.options_of(name)
-        has_rules = given.get("tool_rules") or (isinstance(server, ServerConfig) and server._tool_rules)
-        return own | {"approve": self._approve} if has_rules and given.get("approve") is None else own
+    def _approve(self, server: str, call: ProposedCall) -> Any:
+        tool = call.tool.model_copy(update={"name": f"{call.tool.name} of the server {server}"})
+        return self._ask(server, "approval", Approval(tool, call.arguments, True)) if call.must_ask else True
 
-    def _approve(self, call: ProposedCall) -> Any:
-        tool = call.tool.model_copy(update={"name": f"{call.tool.name} of the server {call.server}"})
-        return self._ask("approval", Approval(tool, call.arguments, True)) if call.must_ask else True
-
-    async def _ask(self, kind: str, params: Any) -> Any:
+    async def _ask(self, server: str, kind: str, params: Any) -> Any:
         question, waker, replies = Question(kind, params, _serving.get()), self._runtime.waker(), list[Any]()
 
         def give(reply: Any) -> None:
@@ -151,7 +159,7 @@ class RunningGroup:
 
         self._questions[question] = give
         try:
-            self._report(question)
+            self._report(FromMember(server, question))
             while not replies:
                 await waker.wait()
         finally:
@@ -165,10 +173,22 @@ class RunningGroup:
         params = models.ProgressNotificationParams(progress_token=0, progress=progress, total=total, message=message)
         self._tell(Notified(models.ProgressNotification(params=params), call=call))
 
-    def _log(self, params: models.LoggingMessageNotificationParams) -> Any:
-        self._tell(Notified(models.LoggingMessageNotification(params=params), params))
-        return (own := self._served.options.get("logging_callback")) and own(params)
+    def _log(self, server: str, params: models.LoggingMessageNotificationParams) -> None:
+        self._report(FromMember(server, Notified(models.LoggingMessageNotification(params=params), params)))
+
+    def _notified(self, server: str, message: Any) -> None:
+        if not isinstance(message, Exception | models.LoggingMessageNotification):
+            self._report(FromMember(server, Notified(message)))
+
+    def _note_start(self, server: str, event: Any) -> None:
+        if type(event) is Ready:
+            self._report(FromMember(server, event))
 
     def _changed(self, status: ServerStatus) -> Any:
         self._methods.changed(status)
         return (own := self._served.options.get("on_change")) and own(status)
+
+
+def _both(ours: Callable[[Any], None], applications: Callable[[Any], Any] | None, value: Any) -> Any:
+    ours(value)
+    return applications and applications(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any
 
 from sansmcp.groups.asynchronous import ClientGroup
@@ -23,6 +23,7 @@ from sansmcp_core import (
     UnsupportedError,
     models,
 )
+from sansmcp_core.bridge.translation import without
 from sansmcp_core.protocol.changes import LISTS, URIS
 from sansmcp_core.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, excerpt
 from sansmcp_core.protocol.jsonrpc import Json
@@ -42,6 +43,7 @@ NEWS: dict[str, Change] = {
     "resource_templates": ResourcesListChanged(),
 }
 Tell = Callable[[Listening | Change], None]
+AskingServer = Callable[[str], AbstractContextManager[None]]  # by its name; it is entered around each request to one
 
 
 class GroupMethods:
@@ -69,7 +71,7 @@ class GroupMethods:
             for tell in [tell for tell, wanted in self._listeners.items() if news in wanted]:
                 tell(news)
 
-    async def perform(self, request: Request[Any], on_progress: Callable[..., None]) -> Json:
+    async def perform(self, request: Request[Any], on_progress: Callable[..., None], asking: AskingServer) -> Json:
         """The result for the wire."""
         await self._until_started()
         group, method, params = self._group, request.method, request.params or {}
@@ -87,19 +89,21 @@ class GroupMethods:
                 return _page("resourceTemplates", await group.list_resource_templates(), params)
             case "tools/call":
                 server, _ = self._resolve(params["name"], "tool")
-                result = (await group.call_tool(params["name"], params.get("arguments"), **options)).to_wire()
+                with asking(server):
+                    result = (await group.call_tool(params["name"], params.get("arguments"), **options)).to_wire()
                 return result | {"content": [self._linked(server, block) for block in result.get("content") or ()]}
             case "prompts/get":
                 await group.list_prompts()
                 server, _ = self._resolve(params["name"], "prompt")
-                result = (await group.get_prompt(params["name"], params.get("arguments"), **options)).to_wire()
+                with asking(server):
+                    result = (await group.get_prompt(params["name"], params.get("arguments"), **options)).to_wire()
                 messages = [each | {"content": self._linked(server, each["content"])} for each in result["messages"]]
                 return result | {"messages": messages}
             case "resources/read":
-                self._resolve(params["uri"], "resource")
-                return (await group.read_resource(params["uri"], **options)).to_wire()
+                with asking(self._resolve(params["uri"], "resource")[0]):
+                    return (await group.read_resource(params["uri"], **options)).to_wire()
             case "completion/complete":
-                return await self._complete(params)
+                return await self._complete(params, asking)
             case "logging/setLevel":  # the servers are asked for everything, and the bridge leaves out the rest
                 return {}
             case "notifications/roots/list_changed":
@@ -107,7 +111,24 @@ class GroupMethods:
                     with suppress(MCPError):  # it is not connected, or asks for the roots whenever it needs them
                         await group.client(name).send_roots_list_changed()
                 return {}
-        raise ServerError(METHOD_NOT_FOUND, f"Method not found: {excerpt(method)}")
+        server, params = self._addressee(method, params)
+        if method.startswith("notifications/"):
+            await group.client(server).send_notification(method, params)
+            return {}
+        with asking(server):
+            answer: Json = await group.client(server).send_request(method, without(params, "_meta"), **options)
+        return answer
+
+    def _addressee(self, method: str, params: Json) -> tuple[str, Json]:
+        """The server that a method of no known kind is for: the one whose resource it names, or else the only one."""
+        if type(uri := params.get("uri")) is str:
+            with suppress(UnsupportedError):
+                server, own = self._group.resolve(uri, "resource")
+                return server, params | {"uri": own}
+        if len(servers := self._group.servers) == 1:
+            return next(iter(servers)), params
+        text = f"Method not found: {excerpt(method)}. The bridge cannot tell which of its servers this is for"
+        raise ServerError(METHOD_NOT_FOUND, text)
 
     async def listen(self, wanted: Json, tell: Tell) -> None:
         """Tell of changes until it is cancelled."""
@@ -169,7 +190,7 @@ class GroupMethods:
             return block | {"uri": self._group.resource_uri(server, block["uri"])}
         return block
 
-    async def _complete(self, params: Json) -> Json:
+    async def _complete(self, params: Json, asking: AskingServer) -> Json:
         ref = params["ref"]
         key, kind = ("name", "prompt") if ref["type"] == "ref/prompt" else ("uri", "resource")
         if kind == "prompt":
@@ -178,7 +199,8 @@ class GroupMethods:
         client = self._group.client(server)
         context = (params.get("context") or {}).get("arguments")
         try:
-            return (await client.complete(ref | {key: own}, params["argument"], context)).to_wire()
+            with asking(server):
+                return (await client.complete(ref | {key: own}, params["argument"], context)).to_wire()
         except ServerError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise

@@ -80,7 +80,8 @@ class ForwardedCall(Submission):
             if call.error is None:
                 client.end(self.request, self.translate(call.result()))
             else:
-                client.end(self.request, error_for(self.request, call.error, self._around.describe))
+                error = error_for(self.request, call.error, self._around.describe, self._upstream.revision)
+                client.end(self.request, error)
 
     def translate(self, result: Json) -> Json:
         if self.request.method.name == "tools/list":

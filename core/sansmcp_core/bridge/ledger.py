@@ -1,20 +1,26 @@
 """Which requests a shared server may still be working on, so that nothing of one caller's goes to another.
 
-On stdio, a question or a log message does not say which request it belongs to. It can be tied to one only if the
-server has no other. A request that was cancelled or timed out still counts, since a server may go on with it: until the
-server answers it, is lost, or has had as long again as a call may be silent.
+On stdio, a question or a log message does not say which request it belongs to. It is tied to one only if the server
+has no other. A request that was cancelled or timed out still counts, since a server may go on with it for any length
+of time: until the server answers it, or is replaced. A server that has once asked with no request in progress works in
+the background, so none of its later questions is tied to a request either.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from sansmcp_core.machine.events import Traced
 from sansmcp_core.protocol.call import Call, Request
-from sansmcp_core.protocol.errors import MCPError, ProcessError
+from sansmcp_core.protocol.errors import INTERNAL_ERROR, MCPError
 from sansmcp_core.protocol.jsonrpc import as_number
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS
+
+MOST_GIVEN_UP = 1000  # that are remembered. If one more is never answered, neither will all of these be
+UNTIED = "The bridge cannot tell which of its clients this request is for, so it asks none"
+OTHER_CALLS = "Try again when the server has no other call in progress"
+GIVEN_UP = "The server has not answered a call that was given up, and may still be working on it. Restart the bridge"
+IN_THE_BACKGROUND = "The server has asked outside any call before. Give each client a bridge of its own"
 
 
 class _Sent(NamedTuple):
@@ -25,11 +31,11 @@ class _Sent(NamedTuple):
 class Ledger:
     """It reads the session's trace, which alone shows the answer to a request that nobody waits for any more."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self) -> None:
         self._sent: dict[Any, _Sent] = {}  # by the id on the wire
         self._ids: dict[Request[Any], list[Any]] = {}  # of each call that has not finished
-        self._given_up: OrderedDict[Any, float] = OrderedDict()  # until when each counts, the earliest first
+        self._given_up: set[Any] = set()
+        self._asks_in_the_background = False
 
     def see(self, event: Traced) -> None:
         message = event.message
@@ -39,29 +45,34 @@ class Ledger:
         if event.direction == "received":
             if not name:
                 self._sent.pop(id, None)
-                self._given_up.pop(id, None)
+                self._given_up.discard(id)
         elif name and event.call is not None and name != "subscriptions/listen":
             method = CLIENT_REQUESTS.get(name)
             self._sent[id] = _Sent(event.call.request, method is None or method.takes_input or "tasks/" in name)
             self._ids.setdefault(event.call.request, []).append(id)
 
-    def finished(self, call: Call[Any], now: float) -> None:
-        error = call.error
-        is_over = isinstance(error, ProcessError) or (isinstance(error, MCPError) and error.may_have_run is False)
+    def finished(self, call: Call[Any]) -> None:
+        never_ran = isinstance(call.error, MCPError) and call.error.may_have_run is False
         for id in self._ids.pop(call.request, ()):
-            if (sent := self._sent.pop(id, None)) is not None and sent.may_ask and not is_over:
-                self._expire(now)
-                self._given_up[id] = now + self._seconds
+            if (sent := self._sent.pop(id, None)) is not None and sent.may_ask and not never_ran:
+                self._given_up.add(id if len(self._given_up) < MOST_GIVEN_UP else None)  # nothing answers None
 
     def server_lost(self) -> None:
+        self._sent.clear()
+
+    def server_started(self) -> None:
         self._given_up.clear()
 
-    def sole_request(self, now: float, *, asking: bool) -> Request[Any] | None:
-        """The only request that a question, or else a notification, can belong to."""
-        self._expire(now)
-        requests = {sent.request for sent in self._sent.values() if sent.may_ask or not asking}
+    def logger(self) -> Request[Any] | None:
+        """The only request that a log message can belong to."""
+        requests = {sent.request for sent in self._sent.values()}
         return requests.pop() if len(requests) == 1 and not self._given_up else None
 
-    def _expire(self, now: float) -> None:
-        while self._given_up and next(iter(self._given_up.values())) <= now:
-            self._given_up.popitem(last=False)
+    def asker(self) -> Request[Any]:
+        """The only request that the question which has just come can belong to. Raises `MCPError` if there is none."""
+        requests = {sent.request for sent in self._sent.values() if sent.may_ask}
+        self._asks_in_the_background |= not self._sent and not self._given_up
+        if self._asks_in_the_background or self._given_up or len(requests) != 1:
+            why = IN_THE_BACKGROUND if self._asks_in_the_background else GIVEN_UP if self._given_up else OTHER_CALLS
+            raise MCPError(INTERNAL_ERROR, f"{UNTIED}. {why}")
+        return requests.pop()

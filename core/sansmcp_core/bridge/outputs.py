@@ -67,6 +67,14 @@ class CloseSession:
     session: OpenSession
 
 
+@define
+class FromMember:
+    """The one input here: a group that stands for a session says which of its servers an event came from."""
+
+    server: str
+    event: Any
+
+
 BridgeOutput: TypeAlias = (
     Outgoing | CallerClosed | OpenSession | Submit | CancelRequest | AnswerQuestion | CloseSession | Warned | Closed
 )

@@ -174,8 +174,25 @@ def block_for(block: Json, revision: str) -> Json:
 # Errors
 
 
-def error_for(request: OpenRequest, error: BaseException, describe: Callable[[BaseException], str] = str) -> MCPError:
-    """What a caller is told of the error that its call ended with."""
+def _meant_by_older_sdk(method: str, code: Any, message: str) -> Any:
+    """The official Python SDK 1.x has no code of its own for two errors that a modern client tells by their codes.
+
+    Its words are fixed, and are all that sets them apart. Any other error keeps its code.
+    """
+    if method == "resources/read" and code == 0 and message.startswith("Unknown resource: "):
+        return RESOURCE_NOT_FOUND
+    if method not in CLIENT_REQUESTS and (code, message) == (INVALID_PARAMS, "Invalid request parameters"):
+        return METHOD_NOT_FOUND
+    return code
+
+
+def error_for(
+    request: OpenRequest,
+    error: BaseException,
+    describe: Callable[[BaseException], str] = str,
+    source: str | None = None,
+) -> MCPError:
+    """What a caller is told of the error that its call ended with. `source` is the server's revision, if known."""
     method, revision = request.method.name, request.revision
     if not isinstance(error, ServerError):
         # Ours, in words that name the cause and say whether the call may have run.
@@ -188,12 +205,10 @@ def error_for(request: OpenRequest, error: BaseException, describe: Callable[[Ba
     if code in (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION):
         # These are about our own request. A caller would take them to mean that its call did not run, and repeat it.
         return MCPError(INTERNAL_ERROR, f"The server answered the bridge with error {code}: {message}")
-    # A modern client relies on these two codes. The older official SDKs give others, in words that leave no doubt.
-    is_missing = code in (RESOURCE_NOT_FOUND, INVALID_PARAMS) or message.startswith("Unknown resource: ")
-    if method == "resources/read" and is_missing and revision in MODERN:
+    if revision in MODERN and source not in MODERN:
+        code = _meant_by_older_sdk(method, code, message)
+    if method == "resources/read" and code in (RESOURCE_NOT_FOUND, INVALID_PARAMS) and revision in MODERN:
         code, data = INVALID_PARAMS, {"uri": request.params.uri} if data is None else data
-    elif method not in CLIENT_REQUESTS and message == "Invalid request parameters" and revision in MODERN:
-        code = METHOD_NOT_FOUND
     elif method == "resources/read" and code == INVALID_PARAMS and revision not in MODERN:
         code = RESOURCE_NOT_FOUND if type(data) is dict and "uri" in data else code
     elif code == URL_ELICITATION_REQUIRED and revision not in ONLY_2025_11:

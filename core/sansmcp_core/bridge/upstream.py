@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -12,18 +13,18 @@ from sansmcp_core.machine.events import Changed, Finished, Notified, Question, R
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Call, Request
 from sansmcp_core.protocol.changes import LISTS
-from sansmcp_core.protocol.errors import INTERNAL_ERROR, MCPError
+from sansmcp_core.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError
 from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import LATEST_LEGACY, MODERN, RELATED_TASK_KEY
 from sansmcp_core.version import __version__
 
 from .ledger import Ledger
 from .limits import BridgeLimits
-from .outputs import AnswerQuestion, CancelRequest, CloseSession, OpenSession, Submit
+from .outputs import AnswerQuestion, CancelRequest, CloseSession, FromMember, OpenSession, Submit
 from .questions import answer_for
-from .translation import without_meta
+from .translation import without, without_meta
 
-QUESTION_KINDS = ("elicitation", "sampling", "roots")
+QUESTION_KINDS = {"elicitation", "sampling"}
 # The session acts on these. Changes reach the bridge through its subscriptions.
 FOR_THE_SESSION = (
     *LISTS,
@@ -33,9 +34,9 @@ FOR_THE_SESSION = (
     "notifications/tasks",
     "notifications/tasks/status",
 )
-UNTIED = (
-    "The bridge cannot tell which of its clients this request is for, so it asks none. "
-    "Try again when the server has no other call in progress"
+NO_ROOTS = (
+    "Clients without a session share this connection, and the server would keep one's roots for them all, so it is "
+    "given none. Reach the bridge on stdio, or in a revision that has sessions"
 )
 
 
@@ -54,7 +55,7 @@ class Submission:
     def finished(self, call: Call[Any]) -> None:
         """Its call has ended."""
 
-    def changed(self, change: Any) -> None:
+    def changed(self, event: Changed) -> None:
         """News for a subscription."""
 
     def ask(self, asking: Asking) -> None:
@@ -83,7 +84,7 @@ class Upstream:
         self._session: OpenSession | None = None
         self._jobs: dict[Request[Any], Submission] = {}
         self._questions: dict[Question, Asking] = {}
-        self._ledger = Ledger(port.config.read_timeout_seconds)
+        self._ledgers: defaultdict[str | None, Ledger] = defaultdict(Ledger)  # by the server's name, in a group
         self._has_state = False  # a tool has been called
         self.capabilities: Json = {}  # these two are what the connection was opened with
         self.client_info: Json | None = None
@@ -98,6 +99,8 @@ class Upstream:
         A server of the handshake era is told them only once. If a later client can answer more, the server is told
         so in a new session, unless that would lose something.
         """
+        if self._owner is None:  # see NO_ROOTS. A modern server keeps none, and is told with each request
+            capabilities = without(capabilities, "roots")
         if self._session is not None:
             if self.revision in MODERN or capabilities == self.capabilities:
                 return
@@ -174,76 +177,84 @@ class Upstream:
         session, self._session = self._session, None
         self._jobs.clear()
         self._questions.clear()
+        self._ledgers.clear()
         if session is not None:
             del self._sessions[session]
             self._port.emit(CloseSession(session))
 
     # What the session says
 
-    def heard(self, event: Any) -> None:
+    def heard(self, event: Any, server: str | None = None) -> None:
         kind = type(event)
         if kind is Finished:
-            self._ledger.finished(event.call, self._port.now)
+            for ledger in self._ledgers.values():
+                ledger.finished(event.call)
             self._jobs.pop(event.call.request).finished(event.call)
+        elif kind is FromMember:
+            self.heard(event.event, event.server)
         elif kind is Traced and self._owner is None:
             if event.call is None or event.call.request in self._jobs:  # a listing may outlast the call that began it
-                self._ledger.see(event)
+                self._ledgers[server].see(event)
         elif kind is Notified:
-            self._notified(event)
+            self._notified(event, self._ledgers[server])
         elif kind is Changed:
-            self._jobs[event.call.request].changed(event.change)
+            self._jobs[event.call.request].changed(event)
         elif kind is Question:
-            self._asked(event)
+            self._asked(event, self._ledgers[server])
         elif kind is Withdrawn and event.question in self._questions:
             self._questions.pop(event.question).withdraw()
         elif kind is StateLost:
-            self._ledger.server_lost()
+            self._ledgers[server].server_lost()
+            self._has_state = False
         elif kind is Ready:
-            self.revision = event.protocol_version or None
-            if event.server_info is not None:
-                self.server_info = event.server_info.to_wire()
+            self._ledgers[server].server_started()
+            if server is None:
+                self.revision = event.protocol_version or None
+                self.server_info = event.server_info.to_wire() if event.server_info else self.server_info
 
-    def _job_for(self, call: Call[Any] | None, *, asking: bool) -> Submission | None:
-        request = call.request if call else self._ledger.sole_request(self._port.now, asking=asking)
-        return None if request is None else self._jobs.get(request)
-
-    def _asked(self, question: Question) -> None:
+    def _asked(self, question: Question, ledger: Ledger) -> None:
         if question.kind == "approval" and not question.params.must_ask:
             assert self._session is not None
             self._port.emit(AnswerQuestion(self._session, question, True))
             return
         asking = self._questions[question] = Asking(question)
-        # With no call, a question about a task is about one that nobody follows any more.
-        is_orphan = question.call is None and RELATED_TASK_KEY in (question.params.meta or {})
         try:
-            if not is_orphan and (job := self._job_for(question.call, asking=True)) is not None:
-                job.ask(asking)
-            elif self._owner is not None:
-                self._owner.ask_untied(asking)
+            if self._owner is None:
+                self._sharer_for(question, ledger).ask(asking)
+            elif question.call is not None and question.call.request in self._jobs:
+                self._jobs[question.call.request].ask(asking)
             else:
-                raise MCPError(INTERNAL_ERROR, UNTIED)
+                self._owner.ask_untied(asking)
         except MCPError as refusal:
             if question.kind != "roots":  # many servers ask for those as they start
                 self._port.warn("question", f"The server's request for {question.kind} was refused. {refusal}")
             self.answer(asking, refusal)
 
-    def _notified(self, event: Notified) -> None:
+    def _sharer_for(self, question: Question, ledger: Ledger) -> Submission:
+        """Raises `MCPError` if the question may be put to none."""
+        if question.kind == "roots" and self.revision not in MODERN:
+            raise MCPError(METHOD_NOT_FOUND, NO_ROOTS)
+        if question.call is None and RELATED_TASK_KEY in (question.params.meta or {}):
+            raise MCPError(INTERNAL_ERROR, "No client follows this task any more")
+        return self._jobs.get(question.call.request if question.call else ledger.asker(), Submission())
+
+    def _notified(self, event: Notified, ledger: Ledger) -> None:
         message = event.notification.to_wire()
         name, params = message["method"], message.get("params") or {}
         if name in FOR_THE_SESSION or (name == "notifications/progress" and event.call is None):
             return
         params = without_meta(params, RELATED_TASK_KEY)
         # Only a log message is likely to be about the call in progress. Anything else may be about an earlier one.
-        may_be_tied = event.call is not None or name == "notifications/message"
-        if may_be_tied and (job := self._job_for(event.call, asking=False)) is not None:
-            job.tell(name, params)
+        request = event.call.request if event.call else ledger.logger() if name == "notifications/message" else None
+        if request is not None and request in self._jobs:
+            self._jobs[request].tell(name, params)
         elif self._owner is not None:
             self._owner.tell_untied(name, params)
 
 
 def _union(first: Json, second: Json) -> Json:
     both = second | first
-    for kind in first.keys() & second.keys() & {"elicitation", "sampling"}:
+    for kind in first.keys() & second.keys() & QUESTION_KINDS:
         empty: Json = {"form": {}} if kind == "elicitation" else {}
         if (parts := (second[kind] or empty) | (first[kind] or empty)) != (first[kind] or empty):
             both[kind] = parts

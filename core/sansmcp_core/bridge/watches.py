@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from sansmcp_core.client.features.listening import listen
-from sansmcp_core.machine.events import Listening
+from sansmcp_core.machine.events import Changed, Listening
 from sansmcp_core.protocol.call import Call, Request
 from sansmcp_core.protocol.changes import LISTS, URIS, Change, Gap, ResourceUpdated
 from sansmcp_core.protocol.errors import INVALID_PARAMS, MCPError, ServerError
@@ -17,7 +17,7 @@ from sansmcp_core.protocol.revisions import SUBSCRIPTION_ID_KEY
 from sansmcp_core.server.invocation import OpenRequest
 
 from .calls import Requester
-from .translation import error_for
+from .translation import error_for, without_meta
 from .upstream import Submission, Upstream
 
 # Seconds. A revival tells the caller to list again, so with no pause a server that ends each one would make a loop.
@@ -37,15 +37,15 @@ class _Watch(Submission):
     def cancel(self) -> None:
         self._upstream.cancel(self._sent)
 
-    def _notices(self, change: Change) -> Iterator[tuple[str, Json]]:
+    def _notices(self, change: Change, params: Json | None) -> Iterator[tuple[str, Json]]:
         """The protocol has no word for a gap, so after one everything that is watched is said to have changed."""
-        honored = self._honored or {}
+        honored, params = self._honored or {}, without_meta(params or {}, SUBSCRIPTION_ID_KEY)
         for name, (key, _, news) in LISTS.items():
             if change == news or (isinstance(change, Gap) and honored.get(key)):
-                yield name, {}
+                yield name, params
         missed = honored.get(URIS, ()) if isinstance(change, Gap) else ()
         for uri in [change.uri] if isinstance(change, ResourceUpdated) else missed:
-            yield "notifications/resources/updated", {"uri": uri}
+            yield "notifications/resources/updated", params | {"uri": uri}
 
 
 class ListenRequest(_Watch):
@@ -57,14 +57,15 @@ class ListenRequest(_Watch):
         self._request = request
         self._named = {"_meta": {SUBSCRIPTION_ID_KEY: request.id}}
 
-    def changed(self, change: Listening | Change) -> None:
-        if isinstance(change, Listening):
+    def changed(self, event: Changed) -> None:
+        if isinstance(change := event.change, Listening):
             self._honored = change.honored.to_wire()
             params = {"notifications": self._honored, **self._named}
             self._client.tell("notifications/subscriptions/acknowledged", params, self._request)
         else:
-            for name, params in self._notices(change):
-                self._client.tell(name, params | self._named, self._request)
+            for name, params in self._notices(change, event.params):
+                meta = (params.get("_meta") or {}) | self._named["_meta"]
+                self._client.tell(name, params | {"_meta": meta}, self._request)
 
     def finished(self, call: Call[Any]) -> None:
         request = self._request
@@ -86,8 +87,8 @@ class StandingWatch(_Watch):
         self._has_lapsed = False
         self._revived_at = -inf
 
-    def changed(self, change: Listening | Change) -> None:
-        if isinstance(change, Listening):
+    def changed(self, event: Changed) -> None:
+        if isinstance(change := event.change, Listening):
             was_standing, self._honored = self._honored is not None, change.honored.to_wire()
             if self.request is not None:
                 refusal = MCPError(INVALID_PARAMS, "The server did not accept a subscription to this resource")
@@ -95,7 +96,7 @@ class StandingWatch(_Watch):
             if not was_standing:
                 return
             change = Gap("the subscription had ended")
-        for name, params in self._notices(change):
+        for name, params in self._notices(change, event.params):
             self._client.tell(name, params, None)
 
     def finished(self, call: Call[Any]) -> None:

@@ -132,10 +132,11 @@ class Closed:
 
 @define
 class Changed:
-    """News for a `listen` call. The first is always `Listening`."""
+    """News for a `listen` call. The first is always `Listening`. `params` are those of the server's notification."""
 
     call: Call[Any]
     change: Listening | Change
+    params: dict[str, Any] | None = field(default=None, eq=False, repr=False)
 
 
 class Listening(NamedTuple):

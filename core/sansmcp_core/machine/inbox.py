@@ -102,7 +102,9 @@ def _servers_part(event: Any) -> Any:
         return event.notification
     if type(event) is Progressed:
         return event.message
-    return event.change.uri if type(event) is Changed and type(event.change) is ResourceUpdated else None
+    if type(event) is Changed:
+        return event.params or (event.change.uri if type(event.change) is ResourceUpdated else None)
+    return None
 
 
 def _is_chatter(event: Notified) -> bool:

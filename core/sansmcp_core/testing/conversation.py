@@ -126,7 +126,8 @@ class ScriptedConversation:
         for job in self._jobs.values():
             wanted = (job.params.get("notifications") or {}).get(key) if job.method == "subscriptions/listen" else None
             if wanted is True or (wanted and uri in wanted):
-                self._say(job.id, method, {**(params or {}), "_meta": {SUBSCRIPTION_ID_KEY: job.id}})
+                meta = {**(params or {}).get("_meta", {}), SUBSCRIPTION_ID_KEY: job.id}
+                self._say(job.id, method, {**(params or {}), "_meta": meta})
 
     def _read(self, message: Message) -> None:
         method, params, probe = message.get("method"), message.get("params") or {}, self._server.probe

@@ -42,13 +42,19 @@ class _ListenState:
 
     def __init__(self, run: Runner[None], tell: Tell | None) -> None:
         self.run = run
-        self.tell: Tell = tell or (lambda change: run.port.emit(Changed(run.call, change)))
+        self._tell = tell
         self.wanted: Json = run.request.params
         self.established = False  # it has been accepted at least once
         self.follows_tools = False  # the server has agreed to tell of changes to them
         self.broken: str | None = None  # why it is interrupted, if it is
         self.parked = False  # it is active with no open request of its own, as in the handshake era
         self.since = run.port.now
+
+    def tell(self, change: Listening | Change, params: Json | None = None) -> None:
+        if self._tell is not None:
+            self._tell(change)
+        else:
+            self.run.port.emit(Changed(self.run.call, change, params))
 
 
 class Subscriptions:
@@ -108,7 +114,7 @@ class Subscriptions:
                 change = ResourceUpdated(params["uri"])
                 wanted = any(unclaimed or covers(uri, params["uri"]) for uri in listener.wanted.get(URIS, ()))
             if wanted:
-                listener.tell(change)
+                listener.tell(change, params)
 
     def report_gap(self, reason: str) -> None:
         for listener in self._listeners.values():
