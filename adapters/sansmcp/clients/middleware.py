@@ -29,6 +29,17 @@ class OutgoingCall:
     """What middleware is given. `client` is the one that makes the call, and may be used for others.
 
     `user` is the name given to `for_user`, and `server` the server's name in a group; otherwise each is None.
+
+    In a group, names and URIs are the server's own, and a server's own middleware runs inside the group's.
+
+    - Middleware sees each call once, even one that the cache answers. Input rounds, tasks and retries happen inside
+      `call_next`, and the deadline starts there. An `iter_` verb is a call for each page.
+    - It sees `listen` as that is entered, with `honored` as the result. It sees neither the changes nor the requests
+      that a client or group makes for itself. Its own calls on `client` pass through the middleware too.
+    - On a blocking client, a plain function's `call_next` returns the result. An async function works there too, if it
+      awaits nothing but `call_next`.
+    - If middleware raises after `call_next` may have run the call, the error has `may_have_run`, even if it is a
+      `NotSentError`.
     """
 
     _request: Request[Any]

@@ -116,10 +116,25 @@ class BaseIdentities(Generic[U, RT]):
         options_for: Callable[[str], OwnOptions | Awaitable[OwnOptions]] | None = None,
         **options: Any,
     ) -> None:
-        """`options` are those of `Client`. An `OAuth` as `auth` signs in each user apart. Nothing is opened yet.
+        """`options` are those of `Client`, for every user. Nothing is opened yet, and each process connects for itself.
 
-        `options_for(name)` gives one user's own callbacks and handlers, and is asked whenever they connect. A plain
-        function runs in a thread.
+        - `auth`: an `OAuth` signs in each user apart. Any other kind serves the users whose `for_user` gives none.
+        - `http_client`: its `pool_size` is for all users together, and a user's own headers override its headers.
+        - `max_users`: one more closes the user who has been idle longest. If all have a call in progress, the new call
+          raises `LimitError`.
+        - `idle_seconds`: a user with no call or `listen` for this long is closed, which ends what they asked for with
+          `subscribe_resource`. Their next call connects again.
+        - `options_for(name)` gives one user's own callbacks and handlers. It is asked whenever they connect: in a
+          thread or, if it is async, in a task. A call waits up to `read_timeout_seconds` for it, before its own
+          deadline starts.
+
+        Each user has their own `Limits`. In a callback, `context.session.name` is the user. A user's first call also
+        negotiates and lists the tools, unless the answers are public; after that a call is one HTTP request. Event
+        streams that stay open do not count towards `pool_size`: each `listen` holds a connection and, up to 2025-11-25,
+        so does each user's session if the server offers a stream.
+
+        Sessions are ended `pool_size` at a time, apart from the calls. Closing waits for that as long as the server
+        answers, and gives up after `Timeouts.shutdown` of silence.
         """
         if not isinstance(url, str) or not is_http(url):
             raise UsageError(f"{type(self).__name__} takes the http or https URL of a server")
@@ -144,6 +159,16 @@ class BaseIdentities(Generic[U, RT]):
         """A client for one of your users, which connects on its first call. It is cheap: make one for each request.
 
         `auth` is a function that returns their token, their `OAuth`, or a (user, password) pair.
+
+        The same name with other `headers` or another `auth` gets another session. So pass a header that changes often
+        to the call, or use a token function. Two `OAuth` objects count as one if their settings are equal and they have
+        one store object or path.
+
+        Give an `OAuth` that is from `OAuth.for_user`, or has a store of its own. Any other belongs to the first user
+        who calls with it, until `OAuth.forget`: a second user with the same store and `account` gets an `AuthError`.
+
+        Closing this client closes every client that the user has so far, and fails their calls, including those that
+        wait in middleware. Call this again for a new one.
         """
         return self._user_class(self, name, headers, auth)
 

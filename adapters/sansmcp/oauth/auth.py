@@ -54,9 +54,32 @@ def _connections(options: HttpOptions | None) -> tuple[Http, Opener]:
 
 @frozen(kw_only=True, eq=False, repr=False)
 class OAuth(OAuthSettings):
-    """Give it as the `auth` of `HttpOptions` or of an httpx2 client. With no settings, it signs in with a browser.
+    """Give it as the `auth` of a client, of `HttpOptions` or of an httpx2 client. By default it signs in by browser.
 
-    One may serve many clients and servers. docs/guides/auth.md explains each setting.
+    One may serve many clients and servers. `OAuthSettings` explains the settings that are not below, and
+    docs/guides/auth.md is the guide.
+
+    - `store` is a path or a `TokenStore`. By default a person's sign-ins go to a `FileStore`, and a machine's stay in
+      memory.
+    - `open_browser` is a plain function, which is given the sign-in page's URL in a thread. The redirect comes to a
+      listener on 127.0.0.1, which is open for this sign-in only.
+    - `paste=True` prints the URL to standard error, and reads the redirected one from standard input. After a wrong
+      one, it asks again.
+    - `redirect_handler`, plain or async, is given the page's URL and returns the whole redirected one.
+    - `assertion` is a string; a `Path`, which is read each time; or a function, plain or async, that is given the
+      server's issuer.
+    - `private_key`, PEM text or a `Path`, takes the place of a secret. It needs `sansmcp[jwt]`. `signing_algorithm`
+      follows from the key unless given, and `key_id` sets `kid`. The key is never stored, so give it to
+      `sansmcp logout` too, and run `sansmcp login` again when its token has expired.
+
+    Sign-ins that need the same port, or standard input, run one after another. So do those of several accounts at one
+    server, and the terminal says whose turn it is. A sign-in that no call waits for any more is dropped, and its
+    listener closes within 50 ms.
+
+    In a shared store, each machine's grant, client, assertion and set of `token_params` has its own tokens, apart from
+    any person's. Tokens for an assertion that is a `Path` or a function serve only the `OAuth` that got them. With
+    `fresh=True`, "client_credentials" takes the place of a person's sign-in, as
+    `sansmcp login --grant client_credentials` does.
     """
 
     store: TokenStore | str | os.PathLike[str] | None = None
@@ -154,6 +177,14 @@ class OAuth(OAuthSettings):
         """The page to send the person to, to sign in to the server at `url`. With an async store, await it.
 
         `scope` is asked for beside the usual scopes. `http_client` is as for `revoke`.
+
+        It sends the server one `ping` without a token, to learn its provider. A user may have eight sign-ins under way,
+        and a ninth ends the oldest. Their earlier tokens stay until a new sign-in has succeeded.
+
+        All users share one registration for each provider and redirect URI. It is made anew when its secret has
+        expired, when it lacks a scope, or when the token endpoint no longer knows it, which is asked whenever a user
+        begins again without having finished. If a provider says so only on its sign-in page, call `forget` on the
+        `OAuth` on which you call `for_user`. The users' tokens stay.
         """
         step, opener = self._step(http_client)
         return self._run(step, partial(step.begin, url, scope=scope), opener)
@@ -162,6 +193,12 @@ class OAuth(OAuthSettings):
         """Take the URL that the person came back with, in any process. With an async store, await it.
 
         Returns the server's URL, without its query. Raises `AuthError` if the redirect is used, late or another user's.
+
+        Only the query of `redirected` is read. It is good for `sign_in_timeout` seconds, and only once, even if two
+        processes get it together. If the provider fails, or the process is killed, while the code is being redeemed,
+        the person has to begin again. The same holds if the provider refuses `offline_access`; the next try then leaves
+        that scope out. If the store is down, a redirect that could not be looked up stays good. Saving the tokens is
+        tried for 30 s; then this raises, but the process still holds them.
         """
         step, opener = self._step(http_client)
         return self._noting_change(self._run(step, partial(step.finish, redirected), opener))
@@ -177,6 +214,12 @@ class OAuth(OAuthSettings):
         """Store tokens that you hold as a sign-in to `url`, as `finish_sign_in` would. With an async store, await it.
 
         `tokens` has the fields of a token endpoint's answer, and `client` those of the registration that they are for.
+
+        Either `access_token` or `refresh_token` is enough. `expires_at`, in Unix seconds, replaces `expires_in`, which
+        counts from the import. Without `client`, the `client_id` of the settings is used.
+
+        The tokens are not tried, and DPoP tokens cannot be imported. The refresh token only ever goes to one provider:
+        `issuer`, or else the one that the server names now, when it is sent one `ping` without a token.
         """
         step, opener = self._step(http_client)
         return self._noting_change(self._run(step, partial(step.import_tokens, url, tokens, client=client), opener))
@@ -190,6 +233,9 @@ class OAuth(OAuthSettings):
 
         If the provider cannot or will not, this raises `AuthError` and the sign-in stays stored. `http_client` gives
         the proxy and the certificates; its headers and `auth` are not used.
+
+        It returns whether there was a sign-in. If the provider revokes the refresh token but not the access token (RFC
+        7009), the access token is left to expire.
         """
         http, opener = _connections(http_client)
         revocation = Revocation(http, url, self, random=secrets.token_bytes, clock=_clock, sign_assertion=self._sign)

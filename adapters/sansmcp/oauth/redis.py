@@ -157,7 +157,23 @@ class _Store:
 
 
 class RedisStore(_Store):
-    """A blocking store, for any client. `server` is a URL or a redis-py client. Keys start with `prefix`."""
+    """A blocking store, for any client. `server` is a URL or a redis-py client. Keys start with `prefix`.
+
+    It connects on first use. For a cluster of several nodes, give a `RedisCluster`.
+
+    | Key | Holds |
+    |---|---|
+    | `sansmcp:oauth`, or your `prefix` | The shared document, as JSON that is not encrypted |
+    | `sansmcp:oauth:user:NAME` | One user's document. The name is percent-encoded |
+    | Either, with `:lock` after it | Its lock. It runs out after 5 s, and a holder that has outlasted it cannot save |
+
+    A document with no tokens or registration expires a minute after its last unfinished sign-in. The others never do.
+
+    With a URL, a store holds up to 32 connections. It waits 10 s for a free one, and 2 s to connect and for each
+    answer, and tries twice. A client that you give keeps its own timeouts. While Redis is down, whatever needs it
+    raises an `AuthError` with Redis's address. An open client goes on with its access token, and looks again after 30
+    s.
+    """
 
     def __init__(self, server: str | redis.Redis | redis.RedisCluster, *, prefix: str = "sansmcp:oauth") -> None:
         super().__init__(server, prefix, redis, redis.retry.Retry)

@@ -21,9 +21,62 @@ EXPIRING = "expiring"  # beside the users' folders: an empty file for each that 
 
 
 class TokenStore(Protocol):
-    """Both methods are plain or both async. One that processes share also needs `lock()`, a context manager.
+    """Keeps one JSON document, and knows nothing of what is in it. `check_store` tests an implementation.
 
-    One for many users also needs a plain `for_user(user)`, which does no I/O and returns that user's own store.
+    `load` and `save` are both plain or both async, and raise `OSError` when the store cannot be reached. A store that
+    processes share also needs `lock()`, a context manager of the same kind, which must end by itself if its holder is
+    killed. One for many users also needs a plain `for_user(user)`, which does no I/O and returns that user's own store.
+
+    **Locking.** Each change is one read and one write under the lock, which is never held across a request. A client
+    that is about to refresh first writes a lease of 65 s into the entry. Others go on with their access token if it is
+    still good. Otherwise they wait for the result or the end of the lease, within their call's timeout. So a rotating
+    refresh token is spent once. If the store reports that writing a lease failed, the clients of that `OAuth` do not
+    wait for it.
+
+    Cancelling a call does not stop a refresh that has been sent, and closing waits for it to be saved. A rotating
+    refresh token is lost only if the provider takes more than its 30 s, or the process ends before the store has taken
+    it. The person then signs in again.
+
+    **When a save fails**, the client uses the new token, logs a warning and tries again: after 0.5 s, then at doubling
+    intervals of up to 15 s, and once more when it closes. `Identities` goes on trying for a user whom it has closed.
+    After that the process still holds the token for every client with the same store object or path. It is saved with
+    the next write or, unless the store is async, as the program ends. A late save never replaces newer tokens, and a
+    late refresh does not undo a sign-out. While the store cannot be written, a stored refresh token is not used, since
+    the next one could not be saved.
+
+    **The format** is `{"version": 2, "issuers": {ISSUER: {NAME: ENTRY}}}`. NAME is the entry's `resource`, with a space
+    and its `id` after it if that name is taken. Times are Unix seconds, and a fingerprint is a SHA-256. An entry has:
+
+    - `id`: a random name for the sign-in, which a refresh keeps.
+    - `owners`: whose it is. Each has the `url` without its query, a fingerprint of the `query`, the `account`, and a
+      fingerprint of the `machine` if it is no person's.
+    - `urls` and `former_owners`, if it is from version 1: the endpoints that used it, and the owners who have signed in
+      anew.
+    - `grant`, `resource`, `resource_parameter`, `scopes` and `token_params`: what was asked for.
+    - `provider`: the issuer, its endpoints and what it supports. `revocation_endpoint` and `stated_issuer` may be
+      absent.
+    - `client`: its `source` ("given", "document" or "dynamic"), `client_id`, `client_secret`, `redirect_uri` and the
+      registration's limits. A secret that you gave is stored too, so that other commands can refresh; a private key is
+      not.
+    - `tokens`: `access_token`, `token_type`, `refresh_token`, `obtained_at` and `expires_at`.
+    - `dpop_key`: the secret seed of the DPoP key, if any.
+    - `leased_until` and `lease_id`, while someone is refreshing.
+
+    An entry is used only if it fits the settings `grant`, `issuer`, `client_id`, `scope`, `resource`, `token_params`
+    and `dpop`. Otherwise a new sign-in replaces it. Beside `issuers` is `steps`, for as long as it holds any of these:
+
+    - `pending`: a user's sign-ins under way, with `url`, `owner`, `state`, `verifier`, `expires_at` and what the entry
+      will need. Expired ones go when the next begins.
+    - `sole_users`: for an `owner`, a fingerprint of the one `user` of `Identities` who may use its sign-ins.
+    - `no_offline_access`: the issuers that refused this user's last sign-in because of that scope.
+    - `clients`: in the shared document, the registrations, with `issuer`, `redirect_uri`, `urls`, `asked_scopes`,
+      `client`, and a lease while someone is registering.
+    - `providers`: for the fingerprint of each client secret that was given without `issuer`, the issuer that it goes
+      to.
+
+    Version 1 has no `owners`, and becomes version 2 when it is first used. Its sign-in to a URL then serves the bare
+    URL, the first query and the first account name that use it, and signing out of any of them ends it. A second query
+    or name signs in for itself. If a server file has two entries for that URL, both sign in.
     """
 
     def load(self) -> Document | Awaitable[Document | None] | None:
@@ -56,7 +109,17 @@ class MemoryStore:
 
 
 class FileStore:
-    """A file that only its owner can read, by default `sansmcp/oauth.json` in the user's data folder."""
+    """A file that only its owner can read, by default `sansmcp/oauth.json` in the user's data folder.
+
+    | System | That folder |
+    |---|---|
+    | Linux | `$XDG_DATA_HOME`, or `~/.local/share` |
+    | macOS | `~/Library/Application Support` |
+    | Windows | `%LOCALAPPDATA%` |
+
+    The file is not encrypted, and its lock is `oauth.json.lock`. One that is damaged or of a later version gives an
+    `AuthError` that names it, and is never overwritten.
+    """
 
     _is_a_users = False
 
@@ -71,7 +134,11 @@ class FileStore:
         return f"FileStore({str(self.path)!r})"
 
     def for_user(self, user: str, /) -> Self:
-        """The store of one user: a file of the same name, in a folder of its own under `NAME.users`."""
+        """The store of one user: a file of the same name, in a folder of its own under `NAME.users`.
+
+        The folder is named by the SHA-256 of the user's name. A file that holds only a sign-in that was never finished
+        is deleted once that has expired, when any user's file is next saved. The folder stays, with an empty lock file.
+        """
         store, folder = copy(self), sha256(user.encode(errors="surrogatepass")).hexdigest()
         store.path = self.path.with_name(f"{self.path.name}.users") / folder / self.path.name
         store._is_a_users = True

@@ -30,6 +30,9 @@ async def check_store(
 
     Each `open_store()` gives a store on the same scratch data, as another process would open it. The checks overwrite
     that data. With `one_process`, the store needs no lock.
+
+    The names are in `STORE_CHECKS`. The checks run in one process and kill nothing, so they cannot show that a lock
+    holds between machines, or that it ends with its holder.
     """
     wanted = [name for name in chosen(names, _CHECKS) if not (one_process and name in _LOCK_CHECKS)]
     await run_checks(

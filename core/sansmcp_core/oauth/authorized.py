@@ -26,10 +26,48 @@ from .store import SaveRetries, StoreView
 
 
 class Authorized:
-    """An `Http` that signs in to `url`. Give it to `Streamable` or `Sse`; docs/guides/auth.md lists its questions.
+    """An `Http` that signs in to `url`. Every `OAuth` runs on one.
 
-    `random(n)` gives n secret bytes, and `clock(now)` Unix time. The two signers each return a JWT.
-    `store_changes()` counts this process's sign-ins and sign-outs, which then need not wait for `recheck_after`.
+    ```python
+    settings = OAuthSettings(redirect_uri="http://127.0.0.1:8765/callback")
+    http = Authorized(Http1(), url, settings, random=secrets.token_bytes, clock=lambda now: time.time())
+    session = Session(Streamable(url, http), Config(extensions=settings.extensions))
+    ```
+
+    `random(n)` gives n secret bytes, and `clock(now)` Unix time. For a private key add `sign_assertion(claims)`, and
+    for DPoP `sign_proof(seed, claims)`; each returns a JWT. `store_changes()` counts this process's sign-ins and
+    sign-outs, which then need not wait for `recheck_after`. If one store serves several assertions, give each an
+    `account`.
+
+    **Its questions.** Answer each `Question` with `Session.answer`, also between `close` and `Closed`. An exception is
+    a valid reply.
+
+    - "oauth-load": `params` is a function. Reply with its result for the store's document, which is `{}` at first.
+    - "oauth-update": a function that changes the document in place. Reply with its result once the document is saved,
+      and hold the store's lock throughout.
+    - "oauth-turn": a function of a dict, empty at first, that the clients of one store share. Call it under a lock
+      until it returns true, and then reply with anything.
+    - "oauth-redirect-uri": the last one used, or None. Reply with a URI that you can listen at. It is not asked if
+      `redirect_uri` is set.
+    - "oauth-sign-in": a `SignIn`. Show its `url`, and reply with the redirected URL.
+    - "oauth-assertion": the issuer. Reply with the assertion.
+
+    **What it does**
+
+    - A token that expires within 60 s, or a tenth of its life if that is less, is renewed before the request. If that
+      fails, with a warning, or another process is renewing it, the old one is sent.
+    - After a 401 the metadata is fetched again. Then it tries a newer token from the store, a refresh, and a sign-in,
+      in that order. Without usable metadata it tries only a refresh. A 401 after the sign-in is an error.
+    - A 403 with `insufficient_scope` brings a sign-in for the old and new scopes together. There are at most three for
+      one request, and none for scopes that this client has asked for already.
+    - When a refresh is refused, only `invalid_grant` removes the refresh token. After `invalid_client` it is tried a
+      second time. Then comes a sign-in, or an error if the provider does not know the client that you gave.
+    - If the provider is down, the refresh token is kept and no browser opens. Each request to it may take 30 s, and its
+      answer 1 MiB. Every failure is an `AuthError`, with the provider's reason.
+    - Calls that are refused together share one refresh or sign-in, also across the clients of one store in one process.
+      Processes share only a refresh.
+    - Only a call or a subscription can open a browser. A notification, or the stream that a session keeps open, can
+      cause no more than a refresh.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What is kept between runs, and the JSON document that holds it. docs/guides/auth.md describes the format."""
+"""What is kept between runs, and the JSON document that holds it. `sansmcp.oauth.TokenStore` describes the format."""
 
 import re
 from collections.abc import Callable, Hashable

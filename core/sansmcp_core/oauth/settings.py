@@ -102,7 +102,22 @@ def _check_url(name: str, text: str | None) -> None:
 
 @frozen(kw_only=True)
 class IdentityProvider:
-    """The company's single sign-on, for the "enterprise" grant. Give `token_endpoint`, or `issuer` to look it up."""
+    """The company's single sign-on, for the "enterprise" grant. Give `token_endpoint`, or `issuer` to look it up.
+
+    `client_id` and `client_secret` are yours at that provider. Give the person's token from it as `assertion`, and say
+    what it is with `assertion_type`:
+
+    ```python
+    OAuth(
+        grant="enterprise",
+        issuer="https://auth.example.com",
+        client_id="editor",
+        client_secret="...",
+        identity_provider=IdentityProvider(issuer="https://sso.example.com", client_id="editor-sso"),
+        assertion=lambda issuer: "the ID token from the person's single sign-on",
+    )
+    ```
+    """
 
     issuer: str | None = None
     token_endpoint: str | None = None
@@ -121,7 +136,73 @@ class IdentityProvider:
 
 @frozen(kw_only=True, eq=False)
 class OAuthSettings:
-    """How to sign in: as which client, by which grant and for which scopes. docs/guides/auth.md has the settings."""
+    """How to sign in: as which client, by which grant and for which scopes. `OAuth` takes all of these.
+
+    **When to sign in**
+
+    - `grant`: "authorization_code" for a person; "client_credentials"; "jwt_bearer" (RFC 7523); or "enterprise"
+      (enterprise-managed authorization). The client declares the grant's extension, if it has one.
+    - `account` names one of several sign-ins to a URL. It wins over the name of a server file's entry.
+    - `interactive=False` makes a call that needs a sign-in raise `AuthError`, with `status` 401, or 403 if it needs
+      more scope. Its `data` is `{"scopes": [...]}`, the scopes to ask for; no other failure to sign in has `data`.
+    - `fresh=True` makes each client sign in once. The stored tokens stay until that has succeeded, and a failure to
+      store the new ones is an error. If the server publishes resource metadata but does not refuse the first request,
+      the sign-in comes before the second.
+    - `sign_in_timeout` is the seconds that a person may take. The timeouts for silence and start-up stand still
+      meanwhile.
+    - `recheck_after`: an open client reads the store before it sends a request or passes on an event, if this many
+      seconds have passed (1 by default) or its own process has signed anyone in or out. While the store cannot be read,
+      it goes on with the token that it has.
+
+    **Which client you are.** The first of these that applies is used.
+
+    - `client_id`, perhaps with `client_secret` or a private key: one that you registered. Give its `redirect_uri` too,
+      unless the provider allows any port on `http://127.0.0.1/callback`.
+    - `client_metadata_url`: your metadata document (https, with a path), if the provider supports those.
+    - One registered on the spot, with `client_name` and any more fields in `client_metadata`. Each sign-in registers
+      anew, since a provider that has forgotten a client says so only in the browser. The stored registration is used to
+      ask for more scope, and when registering fails.
+
+    **For particular providers**
+
+    - `scope`: by default those in the server's challenge, or else in its metadata. A stored sign-in's scopes are added
+      unless `fresh`.
+    - `offline_access`: by default this scope is added where the provider lists it, with `prompt=consent`. If the
+      provider refuses it, the sign-in is tried once more without. Set False for one that only shows an error page, or
+      that should not ask for consent.
+    - `resource`: by default the server's published one goes back byte for byte. A string replaces it, and False leaves
+      it out.
+    - `issuer`: use this authorization server. It is needed if the server lists none, or if the provider's metadata
+      states another issuer than the server lists. Give the listed one. The stated one works too, if both have the same
+      origin.
+    - `authorization_params` are more parameters for the sign-in page. `token_params` are more for each request to the
+      token endpoint, and are stored for later refreshes.
+    - `token_endpoint_auth_method`: by default, the first of the two that the provider lists. With Basic, the client's
+      id is left out of the form, unless a refusal names `client_id`.
+    - `assertion_audience`: the `aud` of what the private key signs. By default the issuer; some providers want their
+      token endpoint.
+    - `dpop`: bind tokens to a key (RFC 9449, ES256, with nonces). By default only where the server requires it. It
+      needs `sansmcp[jwt]`.
+    - `assume_pkce`: go on although the provider does not list S256. PKCE is sent all the same.
+    - `allow_private`: let a remote server's metadata name a loopback or private address.
+
+    No setting is needed for a form-encoded token reply, an `error` with status 200, `expires_in` as a string, or a
+    refresh that brings no new refresh token.
+
+    **What is guarded**
+
+    - An access token goes only to the origin of the URL that you gave, and only over https or to loopback.
+    - A secret, a signature of the private key and a "jwt_bearer" assertion go to one provider, and a server that names
+      another gets an `AuthError`. Without `issuer`, that is the first provider that a server names: these settings
+      remember it, and for a secret so does the store. A key that your metadata document publishes serves any provider.
+    - Requests to a provider carry none of your headers or cookies, and follow redirects only within their origin.
+    - Every endpoint is https or loopback, so no other kind of URL reaches the browser.
+    - A public host cannot name a private or loopback address, nor a private host a loopback one. This is decided on the
+      text of the URL: a DNS name that resolves to such an address is not caught.
+    - The metadata's `resource` must be the URL or a parent of it, and its `issuer` the one that was looked up (a slash
+      after a bare origin may differ). With `issuer`, the metadata comes from the origin that you gave.
+    - The redirect's `state` and `iss` are checked before its code is used or its error shown.
+    """
 
     grant: Literal["authorization_code", "client_credentials", "enterprise", "jwt_bearer"] = "authorization_code"
     client_id: str | None = field(default=None, converter=_trimmed)

@@ -43,7 +43,8 @@ PING = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
 class SignInStep(Errand):
     """One step of a sign-in that no client waits for. Give it one command, drive it until `Closed`, and read `result`.
 
-    docs/guides/auth.md lists the questions that it asks. The arguments are those of `Authorized`.
+    It asks "oauth-load" and "oauth-update" of the user's document, and "oauth-load-shared" and "oauth-update-shared" of
+    the one that all users share. Those questions and the arguments are as for `Authorized`.
     """
 
     def __init__(

@@ -1,6 +1,6 @@
 """What a sign-in over two requests keeps in a store's document, beside the tokens.
 
-docs/guides/auth.md has the format.
+`sansmcp.oauth.TokenStore` describes the format.
 """
 
 from collections.abc import Callable
