@@ -112,7 +112,11 @@ def _tool(name: str, arguments: Arguments | None) -> dict[str, Any]:
 
 
 def list_tools(*, cursor: str | None = None, **options: Unpack[CacheOptions]) -> Request[models.ListToolsResult]:
-    """One page of the server's tools."""
+    """One page of the server's tools.
+
+    `cursor` is the last page's `next_cursor`. On any list or read, `cache_mode` is "use", "refresh" (fetch and store)
+    or "bypass" (neither read the cache nor store).
+    """
     return Request("tools/list", _page(cursor), tools.list_tools, **options)
 
 
@@ -128,6 +132,19 @@ def call_tool(
     A tool that was never listed is looked up after its first call, for its output schema. If a gateway routes on
     `Mcp-Param-` headers, list the tools first. Past `input_required_max_rounds`, the `LimitError` has the next round as
     its `data`.
+
+    `arguments`, `meta` and `headers` are copied when you call, before any `await`, so you may reuse the dict. Other
+    verbs take those of these options that apply to them:
+
+    - `read_timeout_seconds`: the seconds of silence allowed for this call.
+    - `progress_callback(progress, total, message)` runs in the caller, in order, before the result. What is still
+      queued for a slow callback is dropped at the call's deadline, or when the client closes.
+    - `meta`: entries for the request's `_meta`.
+    - `headers`: HTTP headers for this call. See `HttpOptions`.
+    - `idempotent`: the call is safe to repeat, so it may be sent again after a broken connection.
+    - `built_for`: the `Tool` that the arguments were made for. See `ProposedCall`.
+    - `answer_inputs=False` raises `InputRequiredError` when a server of 2026-07-28 asks for input. Resume with
+      `input_responses` and `request_state`. Such answers get no defaults, and are not checked against the form.
     """
     return Request(
         "tools/call", _tool(name, arguments), tools.call_tool, read_timeout_seconds, progress_callback, **options
@@ -255,7 +272,12 @@ def listen(
     resources_list_changed: bool = False,
     resource_subscriptions: Sequence[str] = (),
 ) -> Request[None]:
-    """A call that brings `Changed` events until it is cancelled or the server ends it."""
+    """Follow the server's changes, in any revision, until the server or you end it.
+
+    On a client, enter it for a subscription. That yields `ToolsListChanged`, `PromptsListChanged`,
+    `ResourcesListChanged` and `ResourceUpdated`. After a break it is restored with back-off, and yields a `Gap`. On the
+    bare core, each comes as a `Changed` event.
+    """
     if isinstance(resource_subscriptions, str):
         raise UsageError("resource_subscriptions must be a list of URIs, not one string")
     wanted = {

@@ -28,6 +28,15 @@ class ClientSession:
     """A client over two streams that are open already. Enter it, and call `initialize()` before any verb.
 
     `options` are those of `Client`. A verb that is not defined here, such as `send_ping` or `listen`, is the client's.
+
+    `Client.session` offers the same methods. Beside what docs/guides/migrating.md lists, these things differ from the
+    SDK:
+
+    - In place of `session.adopt(result)`, pass `mode="2026-07-28"` and `prior_discover=result`.
+    - When the server requires input, a verb asks the callbacks, unless it has `allow_input_required=True`.
+    - The streams of a built-in transport carry plain JSON-RPC dicts, and there is no model of an envelope. Streams of
+      `SessionMessage` are taken too, and `sansmcp.compat` has transports that give them.
+    - The SDK's own `stdio_client`, and its models as a callback's result, are refused with an error that names them.
     """
 
     def __init__(

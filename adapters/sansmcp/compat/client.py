@@ -47,6 +47,26 @@ class Client(CopyingArguments, mcp.Client):
 
     Its models, cache, middleware, extensions, input rounds and checks of tool results are the SDK's own.
     `approve` is as for `sansmcp.Client`.
+
+    - `read_timeout_seconds` limits both connecting and a call's silence. Without it, those limits are 60 s and 300 s. A
+      request also ends after an hour in all, or after its timeout if that is longer. Give `math.inf` for no limit.
+    - A tool that has changed since you listed it is refused.
+    - A server that dies is started again. A subscription is restored, and then reports everything that it follows as
+      changed.
+    - Closing cancels the callbacks that are answering the server.
+    - An error is the SDK's, with ours as its `__cause__`, and is never in an exception group. A failure to connect is
+      the SDK's `mcp.ConnectionClosedError`. A failure that the SDK has no code for, such as an HTTP status, has the
+      code -32603.
+    - It takes transports that were written for the SDK, which cannot be opened again, and the SDK's
+      `OAuthClientProvider`, as `auth` or on a borrowed httpx2 client. What an `httpx2.Auth` raises is named in the
+      error, not raised again.
+    - Middleware sees `initialize` and `server/discover` after they were sent. A `NotificationFilter` does not filter
+      what a progress callback or `listen` gets. `raise_exceptions` and resumption tokens have no effect.
+    - `max_sse_event_size`, on this module's HTTP transports, sets `Limits.max_message_bytes` and has the same default.
+      It has no effect under any other client.
+
+    It relies on one private attribute of `mcp.Client`, `_connect`. With a release that lacks it, making one raises
+    `RuntimeError`; with 1.x, importing it raises `ImportError`. `sansmcp.compat.session` needs no such attribute.
     """
 
     approve: Callable[[ProposedCall], bool | Awaitable[bool]] | None = field(default=None, kw_only=True)

@@ -20,6 +20,13 @@ def session(client: Client | ClientGroup) -> mcp.ClientSession:
     """For libraries that take the SDK's session. It is ready at once; entering it and `initialize()` do no harm.
 
     The client keeps its callbacks and deadlines, and stays open when the session is left.
+
+    It keeps its checks, recovery and `approve` too. A tool that has changed since the session listed it is refused
+    until the session lists it again. Over a group, the session offers the tools, prompts and resources of all the
+    servers, under the group's names. With `mcp` 1.x, structured content that is not an object comes as text.
+
+    It is tested in anthropic's MCP helpers and google-genai with `mcp` 2.x, and in dspy and langchain-mcp-adapters with
+    1.x.
     """
     if not isinstance(client, Client | ClientGroup):
         raise UsageError(f"session() takes a sansmcp.Client or ClientGroup, not {type(client).__name__}")

@@ -81,7 +81,18 @@ def _for_pydantic(value: Any) -> Any:
 
 @model
 class Model(HasFields, metaclass=_ModelType):
-    """A JSON object of the protocol. Build and read it by Python or wire names; None leaves an optional field out."""
+    """A JSON object of the protocol. Build and read it by Python or wire names; None leaves an optional field out.
+
+    Unknown members are kept in `extra`, so `to_wire` gives back what came. Wire names, such as `result.isError`, serve
+    programs for `mcp` 1.x, but type checkers know only the Python names.
+
+    `attrs.evolve` and `attrs.asdict` work on every model. The copy that `evolve` makes counts each field that is not
+    None as given, so `to_wire` writes its defaults; `model_copy` changes only what you name. For a cattrs converter of
+    your own, call `cattrs.strategies.use_class_methods(converter, "from_wire", "to_wire")`.
+
+    As a pydantic field or a FastAPI return type, a model is validated from a model or a dict. It is written and
+    described, in OpenAPI too, by its wire names. It does not import pydantic.
+    """
 
     extra: dict[str, Any] = attrs.field(factory=dict, hash=False)  # the members that this library does not know
 

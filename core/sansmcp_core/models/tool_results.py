@@ -48,6 +48,30 @@ class CallToolResult(Result):
         """The structured content, or else the JSON in the text, as the caller's own type.
 
         Raises `ToolError` if the tool failed, and a `ValueError` that names the place if the result does not fit.
+
+        `kind` is one of the types below, a `TypedDict`, a `Literal`, or a collection or union of them. A tool's
+        arguments are written by the same table.
+
+        | Python | JSON |
+        |---|---|
+        | `date`, `time`, `datetime` | ISO 8601 |
+        | `timedelta` | ISO 8601, as in "P2DT1H0M30S". A number of seconds can be read too; months cannot |
+        | `UUID`, `Decimal`, a path | Its text |
+        | An enum | Its value |
+        | A dataclass or an attrs class | An object with every field; None is null |
+        | A pydantic model | What `model_dump(mode="json", by_alias=True)` gives |
+        | A tuple or a set; any mapping | An array; an object |
+
+        pydantic's `SecretStr`, `SecretBytes` and `Secret` are refused as arguments, unless the model's
+        `field_serializer` reveals them.
+
+        Servers written in Python wrap a value that is not a JSON object as `{"result": ...}`. This unwraps it, unless
+        `kind` is a mapping or has a field `result`. Members that your class lacks are ignored. Nothing is coerced,
+        except by a pydantic model's own rules.
+
+        A `Decimal` gets the very number that the server wrote, and where a pydantic model would round it, this raises.
+        For that, a number that a float would round is a subclass of `float` that keeps its digits when it is sent on,
+        cached or recorded. `json.dumps` rounds it; `write_exactly` and `read_exactly` do not.
         """
         from sansmcp_core.models.codec.values import from_json
 
