@@ -84,7 +84,8 @@ def fill_in(context: RequestContext, params: types.ElicitRequestParams) -> types
 def answer(group: SyncClientGroup, messages: list[Any], budget: Budget) -> None:
     for _ in range(MOST_STEPS):
         tools = AnthropicTools(group.tools, budget=budget)
-        with llm.messages.stream(model=MODEL, max_tokens=4096, messages=messages, tools=tools.definitions) as stream:
+        sent = tools.fitted(messages)
+        with llm.messages.stream(model=MODEL, max_tokens=4096, messages=sent, tools=tools.definitions) as stream:
             for text in stream.text_stream:
                 show(text, end="")
             reply = stream.get_final_message()

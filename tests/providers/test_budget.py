@@ -250,7 +250,7 @@ def test_a_result_is_bounded_by_default(format, pieces):
 
 
 def test_documents_that_are_too_large_together_get_a_page_each():
-    contents = types.BlobResourceContents(uri="a:b", blob="JVBE" * 2_000_000, mime_type="application/pdf")
+    contents = types.BlobResourceContents(uri="a:b", blob="JVBERi0x" * 1_000_000, mime_type="application/pdf")
     toolbox = Toolbox(TOOLS, budget=Budget(kept=KeptResults()))
     first = toolbox.content(result_of(*[types.EmbeddedResource(resource=contents)] * 2))
     second = toolbox.content(toolbox.call("read_more", next_page(first[-1])).run(None))

@@ -188,6 +188,34 @@ def test_a_damaged_header_raises_nothing(header, kept, rest):
     assert len(model_content(picture(header(9000, 9000)[:kept] + rest))) == 1
 
 
+@pytest.mark.parametrize("header", HEADERS)
+def test_an_image_that_ends_inside_its_header_is_not_sent(header):
+    whole, media = header(10, 10), {f"image/{kind}": 100 for kind in ("png", "gif", "jpeg", "webp")}
+    given = [model_content(picture(whole[:n]), media)[0] for n in range(len(whole) + 1)]
+    assert [each.data for each in given if isinstance(each, Media)] == [whole]
+
+
+@pytest.mark.parametrize(
+    ("sides", "padding", "sent"),
+    [
+        ([2001] * 20, 0, range(20)),
+        ([2001] + [2000] * 21, 0, range(1, 22)),
+        ([2000] * 21 + [2001], 0, range(2, 22)),
+        ([10] * 101, 0, range(1, 101)),
+        ([10] * 7, 3_400_000, range(1, 7)),
+    ],
+)
+def test_a_conversation_keeps_the_latest_images_that_one_request_to_anthropic_takes(sides, padding, sent):
+    tools, messages = AnthropicTools([]), [{"role": "user", "content": "Go"}]
+    for side in sides:
+        messages += tools.messages([ToolCall("1", "t", {}, "t")], [picture(HEADERS[0](1, side) + bytes(padding))])
+
+    def images_in(messages):
+        return [n for n, each in enumerate(messages[1:]) if each["content"][0]["content"][0]["type"] == "image"]
+
+    assert images_in(tools.fitted(messages)) == list(sent) and len(images_in(messages)) == len(sides)
+
+
 def test_the_hosts_own_limits():
     def is_shown(side, limit):
         return isinstance(model_content(picture(HEADERS[0](side, 1)), {"image/png": limit})[0], Media)

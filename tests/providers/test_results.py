@@ -16,7 +16,9 @@ from sansmcp.providers import (
 )
 from sansmcp.types import CallToolResult
 
-BYTES = b"\x89PNG" + bytes(range(128, 184))
+BYTES = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1" + bytes(range(128, 164))
+JPEG = b"\xff\xd8\xff\xc0\0\7\x08\0\1\0\1"
+WEBP = b"RIFF\n\0\0\0WEBPVP8X" + bytes(14)
 DATA = b64encode(BYTES).decode()
 IMAGE = {"type": "image", "data": DATA, "mimeType": "image/png"}
 PNG = Media("image/png", BYTES)
@@ -46,9 +48,11 @@ def left_out(mime_type, reason="that type cannot be shown here"):
         (text("half \ud83d"), ["half ?"]),
         (IMAGE, [PNG]),
         (IMAGE | {"mimeType": "Image/PNG; q=1", "data": f"{DATA[:8]}\r\n{DATA[8:]}"}, [PNG]),
-        (IMAGE | {"mimeType": "image/jpg", "data": "/9j/"}, [Media("image/jpeg", b"\xff\xd8\xff")]),
+        (IMAGE | {"mimeType": "image/jpg", "data": b64encode(JPEG).decode()}, [Media("image/jpeg", JPEG)]),
         (IMAGE | {"mimeType": "image/jpeg"}, [PNG]),
-        (IMAGE | {"data": b64encode(b"RIFF\n\0\0\0WEBP").decode()}, [Media("image/webp", b"RIFF\n\0\0\0WEBP")]),
+        (IMAGE | {"data": b64encode(WEBP).decode()}, [Media("image/webp", WEBP)]),
+        (IMAGE | {"data": b64encode(b"\x89PNG" * 15).decode()}, [left_out("image/png", "its header is damaged")]),
+        (IMAGE | {"mimeType": "application/pdf"}, [left_out("application/pdf", "its data is not a PDF")]),
         (IMAGE | {"data": b64encode(b"GIF89a" * 10).decode()}, [left_out("image/gif")]),
         (IMAGE | {"data": b64encode(b"<html>" * 10).decode()}, [left_out("image/png", "its data is not of that type")]),
         (IMAGE | {"mimeType": "image/tiff"}, [left_out("image/tiff")]),

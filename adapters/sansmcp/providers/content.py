@@ -98,6 +98,8 @@ def _binary(encoded: str, declared: str, taken: MediaLimits) -> str | Media:
         reason = "it is empty"
     elif mime_type in SIGNATURES and not SIGNATURES[mime_type].match(data):
         reason = "its data is not of that type"
+    elif mime_type == PDF and b"%PDF-" not in data[:1024]:  # as far as readers look for it
+        reason = "its data is not a PDF"
     elif mime_type not in taken:
         reason = "that type cannot be shown here"
     elif len(data) > (limit := _limit(taken[mime_type])).max_bytes:

@@ -22,6 +22,7 @@ from .parts import (
     member,
     responses_part,
 )
+from .request_limits import with_latest_media
 from .schemas import Json
 from .toolbox import Toolbox, ToolCall
 
@@ -111,6 +112,10 @@ class AnthropicTools(ProviderTools):
         uses = [block for block in blocks if member(block, "type") == "tool_use"]
         calls = [self.call(member(use, "name"), member(use, "input"), member(use, "id")) for use in uses]
         return [self._unless_cut_off(call, member(reply, "stop_reason")) for call in calls]
+
+    def fitted(self, messages: Iterable[Any]) -> list[Any]:
+        """A whole conversation, to send: without the older images and documents that would have the request refused."""
+        return with_latest_media(list(messages))
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
         results = [

@@ -31,7 +31,7 @@ def pixel_flaw(data: bytes, limit: ImageLimit) -> str | None:
     except StructError:
         size = None
     if size is None:
-        return None
+        return "its header is damaged"  # a provider that cannot open an image refuses the whole request
     width, height = size
     has = f"it is {width:,} by {height:,} pixels"
     if not (width and height):
