@@ -1,18 +1,19 @@
 """A client's or a group's tools as LangChain's tools, and a middleware that keeps an agent's tools up to date."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Annotated, Any, Self, TypeVar
 
 from attrs import evolve
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 from langchain.tools import InjectedState
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel
 
 from sansmcp import SyncClient, SyncClientGroup, types
-from sansmcp.providers import Budget, KeptResults, MediaLimits, Toolbox, ToolCall, plain_schema
+from sansmcp.providers import Budget, MediaLimits, Toolbox, ToolCall, plain_schema
 
 from .langchain_messages import content_block, endings, reply_metadata, wants_only_text, with_media_placed
 from .source import AnyClient, Source, fingerprint_in, offered_name, unless_changed, unless_cut_off, whole_list
@@ -26,6 +27,10 @@ _OFFERED_KEY = "sansmcp_fingerprints"
 _THROUGH_KEY = "sansmcp_called_through"
 # Where we put the fingerprints of the tools that a reply's searches find.
 _FOUND_KEY = "sansmcp_found"
+# Where we put, for each name that a reply calls, the middlewares that have such a tool, and whether each listed it.
+_OWNERS_KEY = "sansmcp_owners"
+# Where we put, for each middleware whose search was on offer, the tools that it covered. `None` is for all.
+_SEARCHED_KEY = "sansmcp_searched"
 
 
 def get_tools(
@@ -35,7 +40,7 @@ def get_tools(
 
     `media` is as for `model_content`. By default, media is described to a model that takes only text from a tool.
     """
-    source = _fixed_source(client, budget)
+    source = Source(client, budget)
     toolbox = source.toolbox()
     return [_ServerTool(source, toolbox, tool, media) for tool in whole_list(toolbox)]
 
@@ -44,19 +49,15 @@ async def aget_tools(
     client: AnyClient, *, budget: Budget | None = None, media: MediaLimits | None = None
 ) -> list[BaseTool]:
     """As `get_tools`. The tools of an async client can only be awaited."""
-    source = _fixed_source(client, budget)
+    source = Source(client, budget)
     toolbox = await source.atoolbox()
     return [_ServerTool(source, toolbox, tool, media) for tool in whole_list(toolbox)]
 
 
-def _fixed_source(client: AnyClient, budget: Budget | None) -> Source:
-    """The tool for reading on cannot join a fixed list later."""
-    budget = budget or Budget()
-    return Source(client).within(evolve(budget, kept=budget.kept or KeptResults()))
-
-
 class ToolsMiddleware(AgentMiddleware[Any, Any]):
     """For `create_agent(middleware=[...])`. It adds the tools on offer to each request, after the agent's own.
+
+    Later middleware sees each of them, and may remove any. The budget applies to those that reach the model.
 
     A call that the model makes through the calling tool is put in the agent's state as a call of the tool itself, so
     that other middleware, such as `HumanInTheLoopMiddleware`, knows it by name. The model is shown what it wrote.
@@ -71,7 +72,7 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
         media: MediaLimits | None = None,
     ) -> None:
         """LangChain wants another `name` for each middleware of one agent. `media` is as for `model_content`."""
-        self._source = Source(client).within(budget, name)
+        self._source = Source(client, budget, name)
         self._name = name
         self._media = media
 
@@ -80,14 +81,14 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
         return self._name
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], T]) -> T:
-        toolbox = self._source.toolbox()
-        return _noted(handler(self._offering(request, toolbox)), request, toolbox)
+        offer = _Offer(self._name, self._source, self._source.toolbox(), self._tool, request)
+        return offer.noted(handler(offer.request()))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[T]]
     ) -> T:
-        toolbox = await self._source.atoolbox()
-        return _noted(await handler(self._offering(request, toolbox)), request, toolbox)
+        offer = _Offer(self._name, self._source, await self._source.atoolbox(), self._tool, request)
+        return offer.noted(await handler(offer.request()))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], T]) -> T:
         return handler(self._routed(request, self._source.last_toolbox()))
@@ -95,24 +96,116 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[T]]) -> T:
         return await handler(self._routed(request, await self._source.alast_toolbox()))
 
-    def _offering(self, request: ModelRequest[Any], toolbox: Toolbox) -> ModelRequest[Any]:
-        taken = _names_in(request)
-        added = [self._tool(toolbox, tool) for tool in toolbox.offered if tool.name not in taken]
-        messages = with_media_placed(_as_written(request.messages, {tool.name for tool in added}), request.model)
-        return request.override(tools=[*request.tools, *added], messages=messages)
-
-    def _tool(self, toolbox: Toolbox, tool: types.Tool) -> BaseTool:
-        return _ServerTool(self._source, toolbox, tool, self._media, in_middleware=True)
+    def _tool(self, toolbox: Toolbox, tool: types.Tool) -> "_ServerTool":
+        return _ServerTool(self._source, toolbox, tool, self._media, self._name)
 
     def _routed(self, request: ToolCallRequest, toolbox: Toolbox) -> ToolCallRequest:
-        id, offered = request.tool_call["id"], toolbox.offered
-        through = reply_metadata(request.state, id).get(_THROUGH_KEY, {}).get(id)
-        if through is not None and through != f"call_tool{self._source.suffix}":
-            return request  # another middleware's, which may have a tool of the same name
-        for tool in offered if through is None else toolbox.tools:
-            if request.tool is None and tool.name == request.tool_call["name"]:
-                return request.override(tool=self._tool(toolbox, tool))
-        return request
+        """With our tool, if the call is for one of ours. Another middleware may have a tool of the same name."""
+        id, name = request.tool_call["id"], request.tool_call["name"]
+        metadata = reply_metadata(request.state, id)
+        if request.tool is not None:
+            return request
+        if (through := metadata.get(_THROUGH_KEY, {}).get(id)) is not None:
+            tools = toolbox.tools if through == f"call_tool{self._source.suffix}" else []
+        elif (owners := metadata.get(_OWNERS_KEY, {}).get(name)) is not None:
+            tools = toolbox.tools if owners.get(self._name) or list(owners) == [self._name] else []
+        elif self._name in metadata.get(_SEARCHED_KEY, {}):
+            if (covered := metadata[_SEARCHED_KEY][self._name]) is not None:
+                toolbox = self._source.only(toolbox, set(covered))
+            tools = toolbox.offered
+        else:
+            tools = whole_list(toolbox) if any(tool.name == name for tool in toolbox.offered) else []
+        tool = next((tool for tool in tools if tool.name == name), None)
+        return request if tool is None else request.override(tool=self._tool(toolbox, tool))
+
+
+class _Offer:
+    """One middleware's tools in one request.
+
+    LangChain tells a middleware nothing of those that come after it, which may remove tools. Only the model's
+    `bind_tools` sees what they leave, so that is where a search takes the place of the list. If one of them chooses
+    another model, that gets the list.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        source: Source,
+        toolbox: Toolbox,
+        make_tool: Callable[[Toolbox, types.Tool], "_ServerTool"],
+        request: ModelRequest[Any],
+    ) -> None:
+        self._name, self._source, self._make_tool, self._given = name, source, make_tool, request
+        self._whole = self._toolbox = toolbox  # the second is of what reached the model
+        self._taken = {_name_of(tool) for tool in request.tools if not getattr(tool, "is_past_budget", False)}
+        self._added = {tool.name: tool for tool in whole_list(toolbox) if tool.name not in self._taken}
+        self._listed = set(self._added)
+        self._has_search = False
+
+    def request(self) -> ModelRequest[Any]:
+        given, toolbox = self._given, self._whole
+        added = [self._make_tool(toolbox, tool) for tool in self._added.values()]
+        hidden = {tool.name for tool in toolbox.hidden}
+        for tool in added:
+            tool.is_past_budget = tool.name in hidden
+        messages = _as_written(given.messages, {tool.name for tool in toolbox.offered})
+        model = given.model
+        if hidden and isinstance(model, BaseChatModel):
+            # Later middleware may make another model from this one, which must not bind its tools through us.
+            as_before = {"model_copy": model.model_copy, "with_structured_output": model.with_structured_output}
+            model = model.model_copy(update={"bind_tools": self._bind_tools, **as_before})
+        return given.override(model=model, tools=[*given.tools, *added], messages=with_media_placed(messages, model))
+
+    def _bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
+        ours = {_name_of(tool): tool for tool in tools if self._is_ours(tool)}
+        self._toolbox = toolbox = self._source.only(self._whole, ours)
+        self._has_search = bool(toolbox.hidden)
+        own = {tool.name: tool for tool in _own_tools(toolbox) if toolbox.hidden}
+        hidden = {tool.name for tool in toolbox.hidden} - {_name_of(options.get("tool_choice"))}
+        # A middleware after this one has settled its list already, and keeps any name that both have.
+        last = {_name_of(tool): tool for tool in tools}
+        self._listed = {name for name in ours if name not in hidden and name not in own and self._is_ours(last[name])}
+        bound = []
+        for tool in tools:
+            if not self._is_ours(tool) or _name_of(tool) in self._listed:
+                bound.append(tool)
+            if ours and tool is ours[next(reversed(ours))]:
+                bound += [ours.get(name) or self._make_tool(toolbox, each) for name, each in own.items()]
+        return self._given.model.bind_tools(bound, **options)
+
+    def _is_ours(self, tool: Any) -> bool:
+        return _name_of(tool) in self._added and getattr(tool, "middleware", self._name) == self._name
+
+    def noted(self, response: T) -> T:
+        """With each call under its tool's own name, and what is needed to run it, even in another process."""
+        found: dict[str, str] = {}
+        for message in self._given.messages if self._has_search else ():
+            found |= message.response_metadata.get(_FOUND_KEY, {})
+        for reply in getattr(response, "result", ()):
+            for call in reply.tool_calls if isinstance(reply, AIMessage) else ():
+                notes = reply.response_metadata
+                if self._has_search:
+                    self._note_search(call, notes)
+                if (fingerprint := fingerprint_in(self._toolbox, call["name"], found)) is not None:
+                    notes.setdefault(_OFFERED_KEY, {})[call["name"]] = fingerprint
+                if fingerprint_in(self._whole, call["name"]) is not None:
+                    owners = notes.setdefault(_OWNERS_KEY, {}).setdefault(call["name"], {})
+                    if fingerprint is not None:  # or it was removed from the request
+                        owners[self._name] = call["name"] in self._listed
+        return response
+
+    def _note_search(self, call: Any, notes: dict[str, Any]) -> None:
+        toolbox = self._toolbox
+        meant = toolbox.call(call["name"], call["args"])
+        if meant.found:
+            notes.setdefault(_FOUND_KEY, {}).update(meant.found)
+        name = call["name"] if meant.tool is None or meant.problem else offered_name(meant.tool)
+        if name != call["name"] and name not in self._taken:
+            notes.setdefault(_THROUGH_KEY, {})[call["id"]] = call["name"]
+            call.update({"name": name, "args": meant.arguments})
+        elif any(tool.name == call["name"] for tool in _own_tools(toolbox)):
+            covered = None if toolbox is self._whole else [tool.name for tool in toolbox.tools]
+            notes.setdefault(_SEARCHED_KEY, {})[self._name] = covered
 
 
 class _Injected(BaseModel):
@@ -121,32 +214,21 @@ class _Injected(BaseModel):
     sansmcp_state: Annotated[Any, InjectedState]
 
 
-def _names_in(request: ModelRequest[Any]) -> set[str]:
-    return {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+def _own_tools(toolbox: Toolbox) -> list[types.Tool]:
+    """Those for searching, calling and reading on."""
+    names = {tool.name for tool in toolbox.tools}
+    return [tool for tool in toolbox.offered if tool.name not in names]
 
 
-def _noted(response: T, request: ModelRequest[Any], toolbox: Toolbox) -> T:
-    """With each call under its tool's own name, and the fingerprint of that tool."""
-    found: dict[str, str] = {}
-    for message in request.messages if toolbox.hidden else ():
-        found |= message.response_metadata.get(_FOUND_KEY, {})
-    for reply in getattr(response, "result", ()):
-        for call in reply.tool_calls if isinstance(reply, AIMessage) else ():
-            if toolbox.hidden:
-                meant = toolbox.call(call["name"], call["args"])
-                if meant.found:
-                    reply.response_metadata.setdefault(_FOUND_KEY, {}).update(meant.found)
-                name = call["name"] if meant.tool is None or meant.problem else offered_name(meant.tool)
-                if name != call["name"] and name not in _names_in(request):
-                    reply.response_metadata.setdefault(_THROUGH_KEY, {})[call["id"]] = call["name"]
-                    call.update({"name": name, "args": meant.arguments})
-            if (fingerprint := fingerprint_in(toolbox, call["name"], found)) is not None:
-                reply.response_metadata.setdefault(_OFFERED_KEY, {})[call["name"]] = fingerprint
-    return response
+def _name_of(tool: Any) -> str:
+    """Of a tool or a `tool_choice`, in any of the forms that LangChain takes."""
+    if isinstance(tool, dict):
+        return str(tool.get("function", tool).get("name"))
+    return str(getattr(tool, "name", tool))
 
 
 def _as_written(messages: list[AnyMessage], offered: set[str]) -> list[AnyMessage]:
-    """With the calls that `_noted` has renamed put back, if the tool that they went through is on offer."""
+    """With the calls that `_Offer.noted` has renamed put back, if the tool that they went through is on offer."""
     written: list[AnyMessage] = []
     through: dict[str | None, str] = {}  # of the latest reply
     for message in messages:
@@ -169,11 +251,17 @@ class _ServerTool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
     reply_metadata: Mapping[str, Any] = {}  # of the reply that asked for the call
+    middleware: str | None = None  # the name of the one that added it, and will put its media where the model takes it
+    is_past_budget: bool = False  # so it may yet give way to a search
 
     def __init__(
-        self, source: Source, toolbox: Toolbox, tool: types.Tool, media: MediaLimits | None, in_middleware: bool = False
+        self,
+        source: Source,
+        toolbox: Toolbox,
+        tool: types.Tool,
+        media: MediaLimits | None,
+        middleware: str | None = None,
     ) -> None:
-        """`in_middleware` says that the middleware will put the media where the model takes it."""
         super().__init__(
             name=tool.name,
             description=tool.description or tool.name,  # LangChain would send an empty one, which some services refuse
@@ -185,7 +273,7 @@ class _ServerTool(BaseTool):
         self._source = source
         self._toolbox = toolbox
         self._media = media
-        self._in_middleware = in_middleware
+        self.middleware = middleware
         self._offered_name = tool.name  # a program may change `name`
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
@@ -223,7 +311,7 @@ class _ServerTool(BaseTool):
 
     def _output(self, result: types.CallToolResult) -> tuple[list[dict[str, Any]], Any]:
         """A message's content, which the model sees, and its artifact, which is for the program."""
-        has_no_place = self._media is None and not self._in_middleware and wants_only_text(self.reply_metadata)
+        has_no_place = self._media is None and self.middleware is None and wants_only_text(self.reply_metadata)
         pieces = self._toolbox.content(result, {} if has_no_place else self._media)
         if result.is_error:  # the message's `status` reaches neither OpenAI nor Gemini
             raise ToolException("Error: " + "\n".join(map(str, pieces)))

@@ -6,6 +6,7 @@ from inspect import isawaitable
 from typing import Any, NamedTuple
 
 from agents import (
+    Agent,
     AgentBase,
     RunContextWrapper,
     ToolGuardrailFunctionOutput,
@@ -76,9 +77,11 @@ class Server(MCPServer):
         by_name = _asks_by_name(self._approval) if isinstance(self._approval, dict) else {}
         self._asks = {name for name, asks in by_name.items() if asks}
         is_known = isinstance(self._approval, dict) or self._approval in (None, False, "never")
-        self._needs_whole_list = bool(own or own_for_output or not is_known)
+        self._needs_whole_list = bool(own or own_for_output or not is_known) or _overrides(
+            self, Server, "list_tools", "call_tool"
+        )
         budget = budget or Budget()
-        self._source = Source(client).within(evolve(budget, always=[*budget.always, *self._asks]), name)
+        self._source = Source(client, evolve(budget, always=[*budget.always, *self._asks]), name)
 
     @property
     def name(self) -> str:
@@ -99,7 +102,7 @@ class Server(MCPServer):
             if (run := id(run_context.usage)) not in self._shown:
                 weakref.finalize(run_context.usage, self._shown.pop, run)
             self._shown[run] = _Shown(toolbox, self._shown[run].found if run in self._shown else {})
-        has_rules = self._needs_whole_list or (agent is not None and agent.mcp_config.get("tool_needs_approval"))
+        has_rules = self._needs_whole_list or (agent is not None and _goes_by_names(agent, toolbox))
         tools = whole_list(toolbox) if has_rules else toolbox.offered
         if agent is not None and agent.mcp_config.get("convert_schemas_to_strict"):
             tools = [*map(_for_strict_conversion, tools)]
@@ -199,6 +202,21 @@ class Server(MCPServer):
             raise UserError(f"A group offers only tools. For {verb}, use Server(group.client(name))")
         ask = partial(getattr(client, verb), *args, **options)
         return (await (ask() if isinstance(client, Client) else in_thread(ask))).to_wire()
+
+
+def _goes_by_names(agent: AgentBase[Any], toolbox: Toolbox) -> bool:
+    """Whether an agent has a rule that a hidden tool would escape, or could not meet."""
+    if agent.mcp_config.get("tool_needs_approval") or _overrides(agent, AgentBase, "get_mcp_tools", "get_all_tools"):
+        return True
+    if not isinstance(agent, Agent):
+        return False
+    stops_at = agent.tool_use_behavior["stop_at_tool_names"] if isinstance(agent.tool_use_behavior, dict) else []
+    return any(tool.name in (agent.model_settings.tool_choice, *stops_at) for tool in toolbox.hidden)
+
+
+def _overrides(instance: object, base: type, *methods: str) -> bool:
+    """A subclass is how a program filters the tools of a server that is not the SDK's own."""
+    return any(getattr(type(instance), name) is not getattr(base, name) for name in methods)
 
 
 def _for_strict_conversion(tool: types.Tool) -> types.Tool:

@@ -43,7 +43,7 @@ class Toolset(AbstractToolset[Any]):
         media: MediaLimits | None = None,
     ) -> None:
         """`media` is as for `model_content`."""
-        self._source = Source(client).within(budget, id)
+        self._source = Source(client, budget, id)
         self._searched = Budget(rank=budget.rank if budget else None)
         self._id = id
         self._media = media

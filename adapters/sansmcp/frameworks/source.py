@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from hashlib import sha256
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from anyio import get_cancelled_exc_class, to_thread
 from attrs import evolve
@@ -26,23 +26,25 @@ CHANGED = "The tool has changed since this call was prepared: read its new defin
 class Source:
     """Lists and calls the tools of a client that its owner has entered, and will close."""
 
-    def __init__(self, client: AnyClient) -> None:
+    def __init__(self, client: AnyClient, budget: Budget | None = None, name: str | None = None) -> None:
+        """`name` tells this source from an agent's others."""
         if not isinstance(client, AnyClient):
             raise UsageError(f"Expected a client or a group, as in Client(server), not a {type(client).__name__}")
         self.client = client
-        self._budget = Budget()
-        self._name: str | None = None
+        budget = budget or Budget()
+        # A framework runs each call in a task of its own, so what is kept cannot be left to the task.
+        self._budget = evolve(budget, kept=budget.kept or KeptResults())
+        self._name = name
         self.suffix = ""
         self._listed: list[types.Tool] | None = None
         self._toolbox = Toolbox([])
 
-    def within(self, budget: Budget | None, name: str | None = None) -> Self:
-        """Sets the budget, before the first listing. `name` tells this source from an agent's others."""
-        budget = budget or Budget()
-        # A framework runs each call in a task of its own, so what is kept cannot be left to the task.
-        self._budget = budget if budget.kept else evolve(budget, kept=KeptResults(offered=False))
-        self._name = name
-        return self
+    def only(self, toolbox: Toolbox, names: Collection[str]) -> Toolbox:
+        """A toolbox of the tools that a model knows by these names. No other can be found or called through it."""
+        if all(tool.name in names for tool in toolbox.tools):
+            return toolbox
+        given = (toolbox.call(tool.name, {}).tool for tool in toolbox.tools if tool.name in names)
+        return Toolbox(filter(None, given), budget=self._budget, suffix=self.suffix)
 
     def toolbox(self) -> Toolbox:
         """The tools on offer now. A lone client may not be listening for changes, so its cache is passed over."""

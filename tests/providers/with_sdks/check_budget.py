@@ -60,6 +60,7 @@ async def test_a_model_reads_on_in_a_long_result(run):
         await run(client, script)
     first, second = (answer.text for answer in script.answers)
     assert len(first) <= 50_000 and "the end" in second and (first + second).count("a line") == 10_000
+    assert script.offered == script.offered[:1] * 3
     assert len(server.ran) == 1
 
 
@@ -83,7 +84,7 @@ async def test_a_found_tool_that_has_changed_must_be_found_again(run, another_ru
     search = ("search_tools", {"query": "erase"})
     server, script = crowded(), Reading(search, ("call_tool", {"name": "tool_1"}), ERASE, search, ERASE)
     sources, begin, turn = [], Source.__init__, script.turn
-    monkeypatch.setattr(Source, "__init__", lambda self, client: sources.append(self) or begin(self, client))
+    monkeypatch.setattr(Source, "__init__", lambda self, *given: sources.append(self) or begin(self, *given))
 
     def meanwhile(*given):
         if len(script.offered) == 1:

@@ -167,7 +167,7 @@ async def test_a_group_of_real_servers(run_agent, real_servers):
     )
     async with ClientGroup(real_servers, wait_seconds=100) as group:
         assert await run_agent(group, script) == "Done"
-        assert script.offered[-1] == [tool.name for tool in group.tools]
+        assert script.offered[-1][:-1] == [tool.name for tool in group.tools]
     added, image, found, missing, misfit = script.answers
     assert [answer.is_error for answer in script.answers] == [False] * 3 + [True] * 2
     assert "42" in added.text and "entities" in found.text and "ENOENT" in missing.text and "not run" in misfit.text
@@ -182,7 +182,7 @@ async def test_a_changed_list_and_a_hidden_tool(run_agent, server, kind):
         client = kind({"own": server} if prefix else server)
         stack.enter_context(client) if "Sync" in kind.__name__ else await stack.enter_async_context(client)
         await run_agent(client, script)
-    before, after, _ = ([name.removeprefix(prefix) for name in names[1:]] for names in script.offered)
+    before, after, _ = ([name.removeprefix(prefix) for name in names[1:-1]] for names in script.offered)
     assert (before, after) == (["swap", "hang"], ["hang", "added"])
     assert script.answers[1] == Answer("new", [], False)
 
@@ -351,7 +351,7 @@ async def test_a_call_that_require_approval_interrupted_keeps_its_definition(set
 async def test_another_runs_listing_does_not_vouch_for_a_changed_tool(run_agent, monkeypatch):
     server, script, sources = ScriptedServer(), Script(("echo", {})), []
     begin, turn = Source.__init__, script.turn
-    monkeypatch.setattr(Source, "__init__", lambda self, client: sources.append(self) or begin(self, client))
+    monkeypatch.setattr(Source, "__init__", lambda self, *given: sources.append(self) or begin(self, *given))
 
     def while_the_model_thinks(*given):
         server.definitions["echo"] = {"description": "New"}
@@ -379,7 +379,7 @@ async def test_another_runs_listing_does_not_vouch_for_a_changed_tool(run_agent,
 async def test_require_approval_goes_by_the_servers_own_name(kind, setting, asks):
     server = ScriptedServer(tools={"odd.name": ()})
     async with kind(server if kind is Client else {"own": server}) as client:
-        [tool] = await openai_agents.Server(client).list_tools()
+        [tool, _] = await openai_agents.Server(client).list_tools()
         await with_openai_agents(client, Script((tool.name, {})), require_approval=setting)
     assert bool(server.ran) != asks
 
