@@ -36,7 +36,6 @@ class ClientSession:
     - When the server requires input, a verb asks the callbacks, unless it has `allow_input_required=True`.
     - The streams of a built-in transport carry plain JSON-RPC dicts, and there is no model of an envelope. Streams of
       `SessionMessage` are taken too, and `sansmcp.compat` has transports that give them.
-    - The SDK's own `stdio_client`, and its models as a callback's result, are refused with an error that names them.
     """
 
     def __init__(

@@ -78,7 +78,11 @@ class BaseGroup(Generic[C, RT]):
         return exposed_uri(self._open().find(server).name, uri)
 
     def client(self, name: str) -> C:
-        """One server's client, for its instructions, completions and the like. Its tools keep their filters."""
+        """One server's client, for its instructions, completions and the like. Its tools keep their filters.
+
+        Keep the group too: holding this client does not keep a dropped group open. After a change of account, the group
+        drops that server's lists, and fetches them again at its next call or `wait`.
+        """
         member = self._open().find(name)
         if member.engine is None or member.engine.session.server is None:
             raise ConnectError(str(member.status))
