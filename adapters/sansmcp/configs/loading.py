@@ -29,9 +29,108 @@ def load_config(
 ) -> dict[str, ServerConfig]:
     """The servers that a host's file lists, by name. Nothing is started.
 
-    A file that cannot be read raises `ConfigError`; a bad entry is returned with its `error` set.
-    `only` picks servers, so that the others' inputs are not asked for. `inputs` answers `${input:ID}`: a mapping,
-    or a function that is given the input's declaration. The other three stand in for this process's own.
+    The entries are commands that a group will run, so load only files that the user trusts.
+
+    - `dialect` names the host whose file it is. Otherwise that is taken from the file's usual name or a product's name
+      within it, and failing that from the top-level key.
+    - `only` is a name or a list of names. The other entries are not read, so their inputs are not asked for.
+    - `inputs` answers `${input:ID}`. It is a mapping, or a function that is given the input's declaration (`id`,
+      `description`, `password`) once. With no answer, the declared `default` is used.
+    - `workspace` is where the servers start. By default it is the project that the file belongs to, as `app` for
+      `app/.vscode/mcp.json`. For a user's, a plugin's or any other file, it is the current folder.
+    - `environ` and `home` stand in for this process's own.
+
+    **Mistakes.** A file that cannot be read raises `ConfigError`. A bad entry is returned with its `error` set, and the
+    others load. That includes a name or a key with two different values, a key in the wrong case, a path whose single
+    backslash made a tab or a new line, and an unset variable with no default. Comments, trailing commas, CRLF, and
+    UTF-8 or UTF-16 with a byte order mark are accepted; YAML is refused. A file may have 16 MiB, or 256 KiB if it has
+    comments or trailing commas.
+
+    **Dialects.** `ServerConfig` lists the keys that are read in all of them. The servers are under `mcpServers`, unless
+    this table names another key. For `claude-code` and `copilot` they may also be at the top level.
+
+    | Dialect | Usual file | Key | `timeout` is in |
+    |---|---|---|---|
+    | `claude-desktop` | `claude_desktop_config.json` | | |
+    | `claude-code` | `.mcp.json`, `.claude.json` | | milliseconds; ignored under 1000 |
+    | `vscode` | `.vscode/mcp.json` | `servers`, `mcp.servers` | |
+    | `cursor` | `.cursor/mcp.json` | | |
+    | `windsurf` | `mcp_config.json` | | |
+    | `gemini` | `.gemini/settings.json`, `gemini-extension.json` | | milliseconds |
+    | `cline` | `cline_mcp_settings.json` | | seconds |
+    | `codex` | any `.toml` | `mcp_servers` | |
+    | `copilot` | `.copilot/mcp-config.json`, `.github/mcp.json` | | milliseconds |
+    | `roo` | `.roo/mcp.json`, `mcp_settings.json` | | seconds |
+    | `kiro` | `.kiro/settings/mcp.json`, `.kiro/agents/*.json` | | milliseconds |
+    | `opencode` | `opencode.json`, `opencode.jsonc` | `mcp`, `mcp.servers` | milliseconds, for starting |
+    | `zed` | `zed/settings.json`, `.zed/settings.json` | `context_servers` | seconds |
+
+    These follow the products' documentation and published source or, for Claude Desktop, Cursor and Windsurf, others'
+    accounts of them. The products themselves were not run.
+
+    - A `url` with no `type` is Streamable HTTP, falling back to HTTP+SSE, as is the type `http` in `vscode`. In `codex`
+      and `zed` it is only the first, and in `cline` only the second.
+    - In `claude-code`, the workspace's servers in `.claude.json` go on top of the user's. A server's environment has
+      `CLAUDE_PROJECT_DIR`, and a plugin's has `CLAUDE_PLUGIN_ROOT` too.
+    - `codex` has `tool_timeout_sec`, `startup_timeout_sec` and `startup_timeout_ms`.
+    - In `opencode`, `command` is a list that includes the arguments, `environment` stands for `env`, and `timeout` may
+      be an object with `startup` and `execution`.
+    - In `zed`, `command` may be an object with `path`, `args` and `env`. An entry that a Zed extension provides has no
+      command, and fails.
+
+    **Variables.** A form that the dialect does not have stays as text.
+
+    | Form | Dialects |
+    |---|---|
+    | `${env:NAME}` | `vscode`, `cursor`, `windsurf`, `cline`, `roo`, `kiro`, and a file with no dialect |
+    | `${NAME}` | `claude-code`, `gemini`, `copilot`, `kiro` |
+    | `${NAME:-default}` | `claude-code`, `gemini`, `copilot`, and a file with no dialect |
+    | `$NAME` | `gemini`, `copilot` |
+    | `${input:ID}` | `vscode`, and a file with no dialect |
+    | `${file:PATH}` | `windsurf` |
+    | `{env:NAME}`, `{file:PATH}` | `opencode` |
+    | `${workspaceFolder}` | `vscode`, `cursor`, `roo`, and a file with no dialect |
+    | `${workspaceFolderBasename}`, `${userHome}` | `vscode`, `cursor`, and a file with no dialect |
+    | `${pathSeparator}`, `${/}` | `vscode`, `cursor`, `gemini`, and a file with no dialect |
+    | `${extensionPath}`, `${workspacePath}` | `gemini`, for an extension |
+    | `${CLAUDE_PROJECT_DIR}` | `claude-code` |
+    | `${CLAUDE_PLUGIN_ROOT}`, and `${user_config.ID}` from `inputs` | A `claude-code` plugin |
+
+    Hosts disagree about a `timeout`, a `${NAME}`, and a `$NAME` whose variable is set. So in a file with no dialect, an
+    entry that has one of these fails, with a message that asks for the dialect. There is one exception: if `args` has
+    `${TOKEN}`, and only this entry's `env` sets TOKEN, the server receives the text `${TOKEN}` unchanged.
+
+    **Restrictions.** A host may switch a server off, hide its tools, or ask before they run. Such a restriction is
+    applied, or else the entry fails with the reason. Hosts keep some outside the entry, so their other settings are
+    read too. One of those files that exists and cannot be read fails the entries.
+
+    - `claude-code`: `~/.claude.json`, `~/.claude/settings.json`, and the project's `.claude/settings.json` and
+      `settings.local.json`. Servers are switched off by `disabledMcpServers`, `disabledMcpjsonServers`,
+      `enabledPlugins`, and by name in `deniedMcpServers` and `allowedMcpServers`, each joined over all the files. Tools
+      follow `deny` and `ask` in `permissions`.
+    - `gemini`: the user's and the project's `settings.json` and `policies/*.toml`. Servers are switched off by
+      `mcp.excluded`, a non-empty `mcp.allowed`, `admin.mcp.enabled`, and `~/.gemini/mcp-server-enablement.json`, which
+      `gemini mcp disable` writes. Tools follow `tools.exclude`, `excludeTools`, and a policy's `deny` and `ask_user`.
+    - `copilot`: `~/.copilot/settings.json`, and the project's `.github/copilot/settings.json` and
+      `settings.local.json`. Servers are switched off by `disabledMcpServers`.
+    - `cursor`: `~/.cursor/cli-config.json` and the project's `.cursor/cli.json`. Tools are hidden by `Mcp(server:tool)`
+      in `permissions.deny`.
+    - `kiro`: the user's and the workspace's `permissions.yaml` in `~/.kiro`; one that denies or asks needs PyYAML.
+      Tools follow `deny` and `ask` there, and an agent's `permissions`, `tools` and `excludedTools`.
+    - `opencode`: `~/.config/opencode/opencode.json` or `.jsonc`. Tools follow `tools` and `permission`, at the top and
+      in the default agent.
+    - `zed`: `~/.config/zed/settings.json`. Servers are switched off by `disable_ai`. Tools follow the default profile,
+      and `deny` and `confirm` in `agent.tool_permissions`.
+    - `codex`: the approval modes `prompt` and `writes` mean "ask".
+
+    `CLAUDE_CONFIG_DIR`, `GEMINI_CLI_HOME`, `COPILOT_HOME`, `KIRO_HOME` and `XDG_CONFIG_HOME` move those files. With no
+    dialect no other file is read, but the keys of `claude-code` and `gemini` apply where the file itself has them. A
+    host's habit of asking about tools that no rule names is not copied.
+
+    These fail an entry, since only their host can apply them: VS Code's `sandboxEnabled`, Codex's remote environments
+    and variables, Claude Code's server rules by command or URL, a Gemini policy that denies only some calls of a tool,
+    and opencode 2's `permissions`. These are not read: an administrator's system-wide settings, whether a Gemini
+    extension is enabled, and switches that an editor keeps in its own storage, as VS Code and Cursor do.
     """
     if dialect is not None and dialect not in DIALECTS:
         raise ConfigError(f"The dialect must be one of {', '.join(map(str, DIALECTS))}, not {dialect!r}")

@@ -22,7 +22,10 @@ TransportName: TypeAlias = Literal["stdio", "http", "sse", "auto", "websocket"] 
 
 
 class ConfigError(UsageError):
-    """A file, or one server in it, cannot be used. `line` is set for a mistake of syntax."""
+    """A file, or one server in it, cannot be used.
+
+    `line` is set for a mistake of syntax. The message never shows a value from the file.
+    """
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(printable(message))
@@ -73,7 +76,31 @@ def _plain(name: str) -> str:
 
 @frozen(kw_only=True, repr=False)
 class ServerConfig:
-    """An entry with its variables expanded. One that is `disabled` or has an `error` has no transport."""
+    """One entry of a server file, with its variables expanded.
+
+    One that is `disabled` or has an `error` has no transport. Its `repr` shows no value, since any may be a secret.
+    `timeout` becomes the client's `read_timeout_seconds`, and `startup_timeout` its `Timeouts.startup`.
+
+    `load_config` reads these keys in every dialect:
+
+    - `command`, `args`, `env` and `cwd`. Numbers and booleans become text, and a null in `env` sets nothing. `~/`
+      starts from home in `command` and `cwd`. A relative `cwd` is from the workspace, which is also the default.
+    - `envFile`, a file of `NAME=value` lines; and `env_vars`, the names to pass on from the environment, bare or as
+      `{name = ...}`. `env` goes on top of both.
+    - `url`, `serverUrl`, or `httpUrl`, which means Streamable HTTP.
+    - `type`: `stdio` or `local`; `http` or `streamableHttp`; `sse`; `ws` or `websocket`; or `remote`, which is
+      Streamable HTTP falling back to HTTP+SSE. A `ws://` or `wss://` URL needs no type, and one of another installed
+      scheme takes none.
+    - `transport`: a type, or an object with the keys above and `headers`, as Cline writes it.
+    - `headers`, `http_headers`, `env_http_headers` and `bearer_token_env_var`, which are sent with every request. A
+      header in `env_http_headers` is left out if its variable is unset.
+    - `includeTools`, `enabled_tools` and `tools`; `excludeTools`, `disabled_tools` and `disabledTools`. A tool must
+      pass each of these filters, and `*` alone means every tool. If `tools` is an object, it hides the tools that it
+      sets to `false` or `enabled = false`. `include_tools` and `exclude_tools` hold the result.
+    - `disabled: true` or `enabled: false`. The server is listed, and never started.
+
+    Any other key, such as `trust`, `autoApprove` or `oauth`, is handed over in `extras` and not acted on.
+    """
 
     name: str
     dialect: str | None = None  # None: the rules that the dialects share
@@ -108,7 +135,7 @@ class ServerConfig:
         return self.verdict(tool) != "deny"
 
     def verdict(self, tool: str) -> Verdict:
-        """What they say of the tool: "allow", "ask" or "deny"."""
+        """What the entry's filters and its host's settings say of the tool: "allow", "ask" or "deny"."""
         if tool in self.exclude_tools or (self.include_tools is not None and tool not in self.include_tools):
             return "deny"
         verdict = strictest(rules.verdict(tool) for rules in self._tool_rules)
@@ -144,7 +171,10 @@ class ServerConfig:
         )
 
     def target(self) -> StdioServerParameters | BuiltInTransport:
-        """The first argument of `Client` or `SyncClient`. Raises `ConfigError` if the entry is disabled or bad."""
+        """The first argument of `Client` or `SyncClient`, which carries the entry's tool rules.
+
+        Raises `ConfigError` if the entry is disabled or bad.
+        """
         if self.error is not None:
             raise ConfigError(str(self.error))
         if self.disabled:
@@ -178,7 +208,10 @@ class ServerConfig:
         return auth
 
     def client_options(self, **defaults: Any) -> dict[str, Any]:
-        """Keyword arguments for a client: `defaults`, with the file's timeouts on top and its tool rules added."""
+        """Keyword arguments for a client: `defaults`, with the file's timeouts on top and its tool rules added.
+
+        The rules are for where the target is a bare URL, as in `Identities(entry.url, ...)`.
+        """
         if rules := self._rules_for_client():
             defaults["tool_rules"] = (*defaults.get("tool_rules", ()), *rules)
         if self.timeout is not None:

@@ -29,7 +29,38 @@ class _MemberClient(Client):
 
 
 class ClientGroup(BaseGroup[Client, TaskRuntime]):
-    """Connects many servers at once and offers their tools as one list. Use it in `async with`."""
+    """Connects many servers at once and offers their tools as one list. Use it in `async with`.
+
+    **Names.** A tool or a prompt is named `SERVER__NAME`. Every name matches `[A-Za-z0-9_-]{1,64}` and depends only on
+    the server's name and the tool's, so it can be stored. If that form would be too long or invalid, or the server's
+    name has `__` in it or `_` at either end, the name ends in a 60-bit digest of both instead: `fs.read` on `my files`
+    is `my_files_fs_read_ujpcc3hctl3n`. A resource's URI is `group://SERVER/URI`, with the server's name percent-encoded
+    and its own URI unchanged. A template has the same prefix.
+
+    **Lists.** Servers come in the order given, and their tools in the server's order. A list is fetched again after a
+    change notice, a gap in notices or a restart, at most ten times a second. `Limits.max_known_tools` bounds each. A
+    server whose list of tools never ends offers those that were seen, with a warning; with `strict=True` it fails.
+
+    Prompts and resources are listed from the first time that you ask, and only by servers that declare them. Tool
+    filters do not apply to them. If such a listing fails, the server stays `ready` with its last list, a warning is
+    logged, and the listing is tried again with a back-off. One that kills the server three times in a row is not tried
+    again until `refresh`.
+
+    **Lazy starts.** With `lazy=True`, each server's tools and instructions are stored in a catalogue. While there is
+    one, the server starts only at its first call. That call's timeout counts from when the server is up, and
+    `Timeouts.startup` bounds the start. If the tool has changed since it was stored, the call raises `ToolRefusedError`
+    without being sent, and `tools` has the new definition. Listing prompts or resources starts each server that
+    declares any.
+
+    The catalogues are in `catalogue_folder`, by default `sansmcp/catalogues` in your cache folder, readable by you
+    alone. Each serves one entry and one account, for a week from when its server last listed its tools, or until the
+    group sees a sign-out. If it is missing or damaged, or the entry has changed, the server simply starts. These have
+    no catalogue, and so always start: a server that repeats one of your secrets in its tools or instructions, a server
+    object, a custom transport, and a URL with a borrowed httpx2 client or an `SSLContext`.
+
+    All of a group's connections share one event loop or one thread, so a server that floods its output slows the
+    others.
+    """
 
     _OUTSIDE = "ClientGroup must be used within an async context manager"
     _client_class = _MemberClient
@@ -47,7 +78,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close every server at once, in bounded time. From inside a callback it only starts that."""
+        """Close every server at once, in bounded time, from any task. From inside a callback it only starts that."""
         if self._roster is not None:
             await shut_down(self._roster, self._roster.runtime)
 
@@ -122,17 +153,22 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         """Have these servers from now on, in this order. Those whose settings are the same keep running.
 
         The others are removed and added, and waited for as by `remove` and `add`. Servers that `add` brought stay.
+
+        Returns each server's status.
         """
         while not await self._run(self._reloading(servers)):
             pass
         return self.servers
 
     async def refresh(self, name: str) -> ServerStatus:
-        """List a server's offers anew or, if it has failed, try it now. It waits as `add` does."""
+        """List a server's offers anew or, if it has failed or is idle, start it now. It waits as `add` does."""
         return cast(ServerStatus, await self._run(self._refreshing(name)))
 
     async def wait(self, seconds: float | None = None) -> bool:
-        """Wait for the servers that are connecting, or whose lists have changed. False if the time ran out first."""
+        """Wait for the servers that are connecting, have announced a change, or have another account now.
+
+        Returns False if the time ran out first. `seconds` is by default the group's `wait_seconds`.
+        """
         return bool(await self._run(self._waiting(seconds)))
 
     async def _run(self, start: Operation) -> Any:

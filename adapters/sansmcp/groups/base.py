@@ -46,9 +46,20 @@ class BaseGroup(Generic[C, RT]):
     ) -> None:
         """`servers` is what `load_config` returns, or maps names to any targets of a client. Nothing is opened yet.
 
-        Entering waits up to `wait_seconds` for them; one that is slower joins later. `options` go to every client,
-        and `options_for(name)` gives one server's own, which may include `include_tools` and `exclude_tools`.
-        With `lazy=True`, a server whose catalogue is stored starts at its first call.
+        - `wait_seconds` is how long to wait for servers on entering, and in `add`, `reload`, `refresh` and `wait`. A
+          slower server joins when it is ready. `0` and `math.inf` are allowed.
+        - `on_change` is given a `ServerStatus` whenever a server's state, error or lists change, in order. It may use
+          the group. Closing the group is not reported.
+        - `include_tools` and `exclude_tools` filter by a tool's name on its server; `exclude_tools` also takes its name
+          in the group. A tool must pass every filter: the file's, the group's and its server's.
+        - `lazy=True` starts a server at its first call, if its tools are stored in `catalogue_folder`.
+        - `idle_seconds` stops a server that has had no call for so long, unless you hold one of its subscriptions or
+          tasks.
+        - `errlog` is an open file, a descriptor or `subprocess.DEVNULL` for the servers' standard error. Each line
+          comes after its server's name, unless that server has an `errlog` of its own.
+        - Any option of `Client` goes to every server's client, though a file's timeouts and headers take precedence.
+          `auth` and `http_client` go to every URL and to no command. With an `OAuth`, each entry has its own sign-in.
+        - `options_for(name)` gives the options for one server alone, or None.
         """
         self._servers = _check_servers({} if servers is None else servers)
         self._wait_seconds = _check_seconds("wait_seconds", wait_seconds)
@@ -78,10 +89,9 @@ class BaseGroup(Generic[C, RT]):
         return exposed_uri(self._open().find(server).name, uri)
 
     def client(self, name: str) -> C:
-        """One server's client, for its instructions, completions and the like. Its tools keep their filters.
+        """One server's client, for its completions, subscriptions and the like.
 
-        Keep the group too: holding this client does not keep a dropped group open. After a change of account, the group
-        drops that server's lists, and fetches them again at its next call or `wait`.
+        Its tools keep their filters, and only the group closes it.
         """
         member = self._open().find(name)
         if member.engine is None or member.engine.session.server is None:

@@ -43,7 +43,10 @@ def _blocking(
 
 
 class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
-    """Connects many servers at once and offers their tools as one list. Use it in `with`, from any threads."""
+    """Connects many servers at once and offers their tools as one list. Use it in `with`, from any threads.
+
+    `ClientGroup` explains its names, its lists and lazy starts.
+    """
 
     _OUTSIDE = "SyncClientGroup must be used within a context manager"
     _client_class = _SyncMemberClient

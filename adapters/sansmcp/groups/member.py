@@ -46,9 +46,27 @@ def _counted(items: tuple[Any, ...]) -> str:
 
 @frozen
 class ServerStatus:
-    """A server at one moment. The lists are what it offers through the group, under the group's names.
+    """A server at one moment. Its `str` is one line for a user.
 
-    Those other than `tools` are empty until the group has been asked for them.
+    The lists are what it offers through the group, under the group's names. Those other than `tools` are empty until
+    the group has been asked for them.
+
+    | `state` | Meaning | Its tools are listed |
+    |---|---|---|
+    | `connecting` | Started, and not yet listed | no |
+    | `idle` | Not running, until a call needs it | yes |
+    | `ready` | Running and listed | yes |
+    | `reconnecting` | The process died or the session expired. Calls wait for the new one | yes |
+    | `failed` | Connecting or listing failed, or the file's entry is bad. See `error` | no |
+    | `disabled` | Switched off in the file, and never started | no |
+    | `closed` | Removed, or the group is closed | no |
+
+    A failed server is tried again after 0.5 s, and then at doubling intervals of up to a minute. There is no retry for
+    a bad entry, a refused sign-in (401, 403, `AuthError`) or a refused redirect, nor with `max_restarts=0`. After
+    `max_restarts` failed starts in a row the client refuses new ones for a minute, even to `refresh`; `remove` and
+    `add` start afresh.
+
+    An HTTP server of revision 2026-07-28 has no session to lose. If it dies, it stays `ready` until a call to it fails.
     """
 
     name: str
