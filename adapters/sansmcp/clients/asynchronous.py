@@ -30,12 +30,12 @@ def _awaitable(build: Callable[P, Request[R]]) -> Callable[Concatenate[Client, P
     @named_after(build)
     def verb(self: Client, /, *args: P.args, **options: P.kwargs) -> Coroutine[Any, Any, R]:
         try:
-            return make_call(self, built(build, *args, **options))
+            return make_call(self, build(*args, **options))
         except Exception as error:
             return raising(error)
 
     async def make_call(client: Client, request: Request[R]) -> R:
-        return await perform(client._open_engine(), request)
+        return await around(client._open_engine(), request, _send)
 
     make_call.__qualname__ = f"Client.{build.__name__}"  # shown in a task's repr and in "never awaited"
     return verb

@@ -10,9 +10,9 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, NoReturn, TypeVar, cast
 
+from sansmcp.runtime.reporting import shortage_as
+from sansmcp_core import LimitError
 from sansmcp_core.protocol.copying import snapshot
-
-from .base import built
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 SENT = ("arguments", "request", "params", "meta", "headers", "input_responses")  # the parameters that are copied
@@ -30,7 +30,8 @@ def marked_async(function: F) -> F:
 
 async def raising(error: Exception) -> NoReturn:
     """A mistake in the arguments is raised by the `await`, like any other failure."""
-    raise error
+    with shortage_as(LimitError):  # copying them may import a module, which takes a file descriptor
+        raise error
 
 
 def copying_arguments(method: F) -> F:
@@ -40,8 +41,8 @@ def copying_arguments(method: F) -> F:
     @wraps(method)
     def call(*args: Any, **options: Any) -> Coroutine[Any, Any, Any]:
         try:
-            args = tuple(built(snapshot, each) if at in positions else each for at, each in enumerate(args))
-            options = {name: built(snapshot, each) if name in SENT else each for name, each in options.items()}
+            args = tuple(snapshot(each) if at in positions else each for at, each in enumerate(args))
+            options = {name: snapshot(each) if name in SENT else each for name, each in options.items()}
         except Exception as error:
             return raising(error)
         return method(*args, **options)

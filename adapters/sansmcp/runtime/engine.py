@@ -49,7 +49,7 @@ _users: WeakValueDictionary[int, Engine] = WeakValueDictionary()  # the latest o
 _users_lock = threading.Lock()
 
 
-@define
+@define(eq=False, repr=False)
 class _Caller:
     """Whoever waits for a call."""
 

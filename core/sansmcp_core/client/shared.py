@@ -12,7 +12,7 @@ from .runners import Runners
 from .server_requests import ServerRequests
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Shared:
     """Given to each built-in procedure, beside its own `Runner`."""
 

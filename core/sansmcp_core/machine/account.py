@@ -18,14 +18,14 @@ from sansmcp_core.protocol.errors import AuthError
 
 NOBODY = ""  # the name of an account that has not signed in, or whose client has no source of credentials
 # Headers that may say who is calling. Matching too many only costs a session; matching too few mixes up users.
-_NAMES_A_CALLER = re.compile(
+_NAMES_A_CALLER = (
     r"(?!.*(idempoten|user-agent))"
     r".*(auth|cookie|key|token|jwt|secret|pass|credential|session|user|account|identity|principal|behalf|impersonat"
     r"|mail|login|customer|member|employee|caller|actor|subject|bearer|assertion|sudo|run-as"
     r"|tenant|workspace|role|(?<![a-z])org)"
 )
 # Headers that describe a request, or the answer that it wants.
-_ONLY_DESCRIBES = re.compile(
+_ONLY_DESCRIBES = (
     r"(accept|content-|if-|mcp-|user-agent|cache-control|pragma|priority|prefer|date)"
     r"|.*\b(trace|span|b3|baggage|request-?id|correlation|idempoten|language|locale|time|deadline|debug)"
 )
@@ -56,7 +56,7 @@ def account_changed(*, may_have_run: bool | None = False, to_nobody: bool = Fals
 
 def credentials_among(headers: Mapping[str, str] | None) -> dict[str, str]:
     """The headers that look like credentials. Their names are in lower case."""
-    return {name: value for name, value in sorted((headers or {}).items()) if _NAMES_A_CALLER.match(name)}
+    return {name: value for name, value in sorted((headers or {}).items()) if re.match(_NAMES_A_CALLER, name)}
 
 
 def may_name_the_caller(headers: Mapping[str, str] | None) -> dict[str, str]:
@@ -64,7 +64,7 @@ def may_name_the_caller(headers: Mapping[str, str] | None) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted((headers or {}).items())
-        if _NAMES_A_CALLER.match(name) or not _ONLY_DESCRIBES.match(name)
+        if re.match(_NAMES_A_CALLER, name) or not re.match(_ONLY_DESCRIBES, name)
     }
 
 

@@ -50,6 +50,7 @@ class CommonMeta:
 
     def __init__(self, members: dict[str, Any]) -> None:
         self.members = members
+        self._names = frozenset(members)
         self._ending = b"," + dump(members)[1:] + b"}}"  # closes `_meta`, `params` and the message
 
     def splice(self, request: dict[str, Any]) -> bytes | None:
@@ -59,7 +60,7 @@ class CommonMeta:
         """
         params = request.get("params") or {}
         own = params.get("_meta")
-        if type(own) is dict and own and next(reversed(params)) == "_meta" and self.members.keys().isdisjoint(own):
+        if type(own) is dict and own and next(reversed(params)) == "_meta" and self._names.isdisjoint(own):
             unclosed = dump(params)[:-2]
             return _REQUEST % (request["id"], _dump_method(request["method"]), unclosed, self._ending)
         return None

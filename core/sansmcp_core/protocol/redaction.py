@@ -16,12 +16,12 @@ from urllib.parse import quote, quote_plus
 from .errors import URL_ELICITATION_REQUIRED, HttpError, MCPError, ProcessError, ServerError, excerpt, printable
 from .secrets import (
     JSON_MEMBER,
-    PLAIN_HEADERS,
     SHORTEST,
     URL_USER,
     find_secrets,
     forms_of_credential,
     is_credential,
+    is_plain_header,
     is_plain_word,
     keys_in_path,
     member_of,
@@ -155,7 +155,7 @@ class Redactor:
 
     def note_request(self, target: str, headers: Iterable[tuple[str, str]]) -> None:
         """Hide the secrets of an HTTP request. `target` is its path and query, and the names are in lower case."""
-        request = target, [header for header in headers if not header[0].startswith(PLAIN_HEADERS)]
+        request = target, [header for header in headers if not is_plain_header(header[0])]
         if request == self._latest_request:
             return
         if len(self._in_requests) > MAX_PASSING:

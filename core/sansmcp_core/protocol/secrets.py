@@ -8,6 +8,7 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import unquote
 
@@ -40,6 +41,12 @@ PLAIN_HEADERS = (
     "accept", "connection", "content-", "host", "last-event-id", "mcp-method", "mcp-name", "mcp-param-",
     "mcp-protocol-version", "origin", "traceparent", "transfer-encoding", "user-agent",
 )  # fmt: skip
+
+
+@lru_cache(256)
+def is_plain_header(name: str) -> bool:
+    """Whether a header of this name, in lower case, never holds a secret. It is asked of each one of each request."""
+    return name.startswith(PLAIN_HEADERS)
 
 
 def find_secrets(
@@ -147,7 +154,7 @@ def _in_url(url: str) -> Iterator[str]:
 
 
 def _in_header(name: str, value: str) -> list[str]:
-    if name.startswith(PLAIN_HEADERS):
+    if is_plain_header(name):
         return []
     if name == "cookie":
         return _long_enough((pair.partition("=")[2].strip() for pair in value.split(";")), "", SHORTEST_HEADER)

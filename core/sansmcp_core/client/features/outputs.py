@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SKIPPING = "validate_tool_results=False skips the check"
 
 
-@define
+@define(eq=False, repr=False)
 class _PreparedSchema:
     text: str
     schema: Schema | None = None  # None if it cannot be used

@@ -13,7 +13,7 @@ from sansmcp_core.protocol.revisions import ALWAYS, Span
 T = TypeVar("T")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Rules:
     """What a field's annotation cannot say about its life on the wire. It is in the field's attrs metadata."""
 
