@@ -1,23 +1,25 @@
 """The examples and our own bindings keep the transport contract."""
 
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 from functools import partial
 
 import anyio
 import pytest
+from hypothesis import settings
 
 from sansmcp import Client, StdioServerParameters, stdio_client
-from sansmcp.testing import check_transport
+from sansmcp.testing import check_transport, check_under_faults
 from sansmcp.websocket import WebSocket
-from sansmcp_core import Stdio, Unix
+from sansmcp_core import Stdio, Tcp, Unix
 from tests.testing.listeners import listening, unix, unix_address, websocket, websocket_address
-from tests.transports.support import example
+from tests.transports.support import EXAMPLES, example
 
 only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
-length = example("length_transport")
+length, heartbeat = example("length_transport"), example("heartbeat_binding")
 
 
 @pytest.mark.anyio
@@ -40,6 +42,25 @@ async def test_a_binding_is_checked_on_real_sockets():
 
 def test_the_framing_example_passes():
     anyio.run(check_transport, length.LengthPrefixed)
+
+
+def test_the_binding_example_passes():
+    listen = listening(unix_address, lambda path: lambda: heartbeat.KeptAlive(Unix(path)))
+    anyio.run(partial(check_transport, listen, idle=0))
+    check_under_faults(
+        binding=lambda: heartbeat.KeptAlive(Tcp("shop", 7000)), settings=settings(max_examples=10), seed=0
+    )
+
+
+def test_the_example_of_checking_runs_as_a_program():
+    command = [
+        sys.executable,
+        EXAMPLES / "check_unix_transport.py",
+        "a_bad_frame_is_survived",
+        "reopening_starts_afresh",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("The transport keeps its contract.\n", "")
 
 
 @pytest.mark.anyio
@@ -71,7 +92,9 @@ async def forward_to_the_demo(read, write):
 
 @pytest.mark.anyio
 @only_asyncio
-@pytest.mark.parametrize("module, address", [(websocket, websocket_address), (unix, unix_address)])
+@pytest.mark.parametrize(
+    "module, address", [(websocket, websocket_address), (unix, unix_address), (heartbeat, unix_address)]
+)
 async def test_an_example_runs_as_a_program(module, address):
     async with address(forward_to_the_demo) as where:
         done = await anyio.run_process([sys.executable, module.__file__, where])

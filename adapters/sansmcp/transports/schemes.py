@@ -26,7 +26,19 @@ _registered: dict[str, Connector] = {}
 
 
 def register_transport(scheme: str, connect: Connector | None) -> None:
-    """Have `connect(url)` give the target for each URL with this scheme, whatever is installed. None undoes it."""
+    """Have `connect(url)` give the target for each URL with this scheme, whatever is installed. None undoes it.
+
+    A package does the same with an entry point in the group `sansmcp.transports`. Register a scheme before you load a
+    server file that uses it. `http`, `https`, `ws` and `wss` cannot be taken over. Connecting raises `ConnectError` for
+    a scheme that no package claims, that two claim, or whose package fails to load.
+
+    - `connect` must not block. It is called again when a connection needs new streams, so an `@asynccontextmanager` can
+      be the function itself.
+    - It gets `connect_timeout`, in seconds, and `credentials`, a `TransportCredentials`, only if it has parameters of
+      those names. Without `credentials`, a client's headers or token function are a `UsageError`.
+    - If it returns an http or ws URL, the client's settings go with that.
+    - The URL's password, its query and any key in its path are kept out of errors.
+    """
     if not isinstance(scheme, str) or not re.fullmatch(_SCHEME, scheme):
         raise UsageError('A scheme is what a URL has before "://", such as "nats"')
     if (scheme := scheme.lower()) in (*HTTP, *_BUILT_IN):

@@ -40,7 +40,24 @@ NEGOTIATION = ("server/discover", "initialize")  # they reach no tool, so they m
 
 @frozen
 class TransportCredentials:
-    """What one connection is to be made with. `headers` have names in lower case, and include any token's."""
+    """What one connection is to be made with. `headers` have names in lower case, and include any token's.
+
+    The headers are those of `HttpOptions`, of a server file's entry or of `--header`. The token comes from a header, a
+    token function or `OAuth`. The client cannot tell whether your transport encrypts, so send a token only where it
+    does. With no metadata to say where to sign in, `OAuth` needs `issuer`, and `sansmcp login` needs `--issuer`. The
+    token is asked for with your URL as its resource.
+
+    To say that the server refused them, raise `AuthError` from a framing's `decode`, or on entering or reading two
+    streams. A binding gives it to `Owner.lost`. If your handshake is HTTP, an `HttpError` with its `status` and
+    `challenge` will do.
+
+    - If that happens before a message has come or a call has left, the client asks the token function once more, or
+      refreshes, or signs in, and then calls your scheme's function again. If that is refused too, the calls get an
+      `AuthError`.
+    - If it happens later, the client takes the connection for lost, and finds a better token for the next.
+    - When the account changes, the client calls your function again, for a connection that shares nothing with the
+      last.
+    """
 
     headers: Mapping[str, str] = field(factory=dict, hash=False, repr=lambda given: str([*given]))
 

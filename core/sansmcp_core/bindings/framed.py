@@ -24,24 +24,44 @@ OVERHEAD = MIB  # bytes that a framing may be given beyond the largest message, 
 class Framing:
     """Turns one connection's messages, which are bytes of JSON, into bytes on the wire and back.
 
-    Write `encode` and `decode`. The rest is for a protocol that has a handshake or messages of its own.
+    Write `encode` and `decode`. The rest is for a protocol that has a handshake or messages of its own:
+
+    - To send bytes of your own, such as a greeting or a pong, return them once from `outgoing`.
+    - To hold messages back during a handshake, keep `ready` False until it is over.
+    - To notice a silent peer, give `Framed` a `ping_interval`, and write `ping`.
+    - To say goodbye, prepare it in `close`.
+
+    `sansmcp.websocket.WebSocket` is built on such a framing.
     """
 
     ready = True  # False during a handshake; no message is encoded until it is True
 
     def encode(self, message: bytes) -> bytes:
-        """The bytes that carry `message`, which are written at once. Raise `NotSentError` to refuse it."""
+        """The bytes that carry `message`, which are written at once. Raise `NotSentError` to refuse it.
+
+        It is called just as a message leaves, so you may number or compress messages. One that is cancelled while it
+        waits is never encoded.
+        """
         raise NotImplementedError
 
     def decode(self, data: bytes) -> Iterable[tuple[bytes, bool]]:
         """Take the next bytes, and yield each piece of a message in them with whether it is that message's last.
 
-        An exception ends the connection, after the pieces that came before it.
+        The bytes may be split anywhere. The client joins the pieces, and holds them to `Limits.max_message_bytes`. For
+        a heartbeat, yield `b"", False`: a framing that takes 1 MiB more than the largest message without yielding is
+        cut off.
+
+        An exception ends the connection, after the pieces that came before it. An `MCPError` reaches the callers as it
+        is.
         """
         raise NotImplementedError
 
     def outgoing(self) -> bytes:
-        """Hand over the framing's own bytes. It is asked on connecting, and after `decode`, `ping` or `close`."""
+        """Hand over the framing's own bytes, once.
+
+        It is asked on connecting and after `decode` or `ping`, whenever the connection has room, and once more after
+        `close`.
+        """
         return b""
 
     def ping(self) -> None:
@@ -57,6 +77,10 @@ class Framed(Stdio):
 
     `connect_timeout` is seconds until the framing is `ready`. `secrets` are left out of errors and warnings.
     After `ping_interval` seconds of silence the framing is asked to `ping`, and the peer has as long again to answer.
+
+    Under a client, the TLS and proxy settings of `http_client` apply to a `Tcp` target, and a proxy is always asked for
+    a tunnel. A `Process` with no `env` gets the same short environment as any other server. For one message on each
+    line you need no framing: use `Stdio`.
     """
 
     def __init__(

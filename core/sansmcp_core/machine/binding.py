@@ -147,11 +147,28 @@ class FullOwner(Reader, Owner, Protocol):
 
 
 class Binding(Protocol):
-    """A transport with timers or channels of its own. It serves one machine at a time.
+    """A transport with timers or channels of its own. It reaches them through a `Port`, and reports to an `Owner`.
 
-    It may also have `reopens = True`, if `open` can follow `close`; `one_user = True`, if every request is the same
-    user's; and `abandon(envelope)`, which hears that nobody waits for a request any more, and returns False if the
-    server needs no notice of that.
+    It must bound its buffers by `port.limits`, and hold messages back while a channel says `Writable(ready=False)`. It
+    may also have:
+
+    - `reopens = True`, if `open` can follow `close`;
+    - `one_user = True`, if every request is the same user's;
+    - `abandon(envelope)`, which hears that nobody waits for a request any more, and returns False if the server needs
+      no notice of that.
+
+    A mistake in a binding breaks none of the client's promises:
+
+    - A message counts as sent once `send` has it, so a tool call is never repeated on a guess. To say otherwise, raise
+      `NotSentError` from `send`, or give one to `Owner.failed`.
+    - You may call the owner at any time. A call from inside `open`, `send` or `abandon` is held until that method has
+      returned, and one after `close` is ignored. While the owner handles your call, it may call your `send` or `close`.
+    - An exception from `open`, `send`, a handler or a timer ends the connection. When the client closes, a channel that
+      stays open is killed, and timers stop.
+
+    A binding serves one client at a time, and a second gets `UsageError`; only `Stdio` and `Framed` can be shared. The
+    core's own bindings, such as `Streamable`, are targets of a client too. A client opens a `Process`, `Tcp` or `Unix`
+    channel itself. Any other, such as the `Peer` of `Messages`, stands for I/O of yours, and needs `Reactor.open_link`.
     """
 
     def open(self, port: Port, owner: Owner) -> None:

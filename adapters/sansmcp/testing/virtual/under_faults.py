@@ -49,11 +49,23 @@ def check_under_faults(
 ) -> None:
     """Have Hypothesis draw calls and faults, and play them through a transport under a real client, in virtual time.
 
-    Give a framing's class, or else the `binding` or `streams` that a `World` takes, with any of its other `options`.
-    Each run must pass `World.check`, give each call its own answer, and work again once the faults are over. The
-    transport must also report a refused or a lost connection, and wait for a tool that is silent for `idle` seconds.
-    While the server is not reading, it must hold messages back, and still be able to close. A failure is an
-    `AssertionError`, whose notes have the shrunk case. `settings` and `seed` are Hypothesis's own.
+    It needs the extra `testing`, and no server. Call it from a plain test function. Give a framing's class, or else the
+    `binding` or `streams` that a `World` takes, with any of its other `options`. Two streams must do their I/O through
+    the `connect` that they are given, and their sleeps and timeouts are in virtual time.
+
+    The server reads and writes a message a line, and skips other lines. For any other format, give its end as
+    `server_framing`. With `transport="messages"` it takes dicts, and with `"http"` a binding reaches it at `World.URL`.
+
+    It raises an `AssertionError`, whose notes have the shrunk case, unless:
+
+    - each run passes `World.check`, and no request reaches the server twice;
+    - each call gets its own answer, undamaged, and calls work again once the faults are over;
+    - a refused or a lost connection is reported before the client's timeout, and no call that it failed is sent later;
+    - while the server is not reading, messages are held back and none is damaged, and closing still ends;
+    - a tool may be silent for `idle` seconds. Give less if your transport means to wait less.
+
+    `settings` and `seed` are Hypothesis's own. To try one case, give the same arguments to a `World`, and that to a
+    client. There a framing is `binding=Framed(target, framing), server_framing=framing`.
     """
     from sansmcp_core.testing import strategies  # noqa: I001  # first, since it names the extra if that is missing
     from sansmcp_core.testing.strategies.mishaps import mixed_faults
