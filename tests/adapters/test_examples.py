@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import sansmcp_core
+from sansmcp.testing import ScriptedServer, steps
 from tests import referees
 from tests.adapters.support import obedient, running
 
@@ -24,7 +25,7 @@ def select(tool, arguments, command):
     return run(EXAMPLES / "selectors_loop.py", tool, json.dumps(arguments), *command)
 
 
-@pytest.mark.parametrize("name", ["selectors_loop.py", "qt_window.py"])
+@pytest.mark.parametrize("name", ["selectors_loop.py", "http_loop.py", "qt_window.py"])
 def test_uses_only_the_cores_public_names(name):
     nodes = list(ast.walk(ast.parse((EXAMPLES / name).read_text())))
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
@@ -62,6 +63,18 @@ def test_selectors_keeps_the_environment_short_and_leaves_no_grandchild(monkeypa
     names, grandchild = json.loads(select(start_another, {}, [server.command, *server.args]).stdout)
     assert "PATH" in names and "SECRET_KEY" not in names
     assert not running(grandchild)
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_the_http_loop_calls_a_tool(revision):
+    with ScriptedServer(revision, script=[steps.Reply("hello")]).listening() as url:
+        assert run(EXAMPLES / "http_loop.py", "echo", "{}", url).stdout == "hello\n"
+
+
+def test_the_http_loop_says_that_it_has_no_tls():
+    with ScriptedServer().listening() as url:
+        done = run(EXAMPLES / "http_loop.py", "echo", "{}", url.replace("http:", "https:"))
+    assert "this driver has no TLS" in done.stderr.splitlines()[-1]
 
 
 # Types into each form, notes what the window showed at each beat of a timer, and closes it at the last line.

@@ -73,8 +73,19 @@ def _listening(
 class CallbackClient(BaseClient[SteppedRuntime]):
     """An MCP client for one server, on the loop that is given as `reactor`. Use it on that loop's thread.
 
-    Each method of `Client` returns a `concurrent.futures.Future` here, and cancelling that cancels the call.
-    Callbacks run on the loop. One that cannot answer yet returns a future.
+    It takes the targets and options of `Client`. From another thread, go through `Reactor.call_soon`.
+
+    - Each method of `Client` returns a `concurrent.futures.Future` here, and cancelling that cancels the call. Waiting
+      for it on the loop's thread raises `UsageError`. `iter_tools` and the like give a future of the whole list.
+    - Callbacks run on the loop, so they must not block. One that cannot answer yet, such as a form, returns a `Future`,
+      which is cancelled if the question is withdrawn. An `async def` can await the client's own futures, and nothing
+      else.
+    - `http_client` is `HttpOptions` or an `httpx2.Client`.
+
+    The protocol and the I/O of sockets run on your loop alone. Threads do only what would block it: looking up a name,
+    loading certificates, waiting for a child to exit, writing logs, signing in, Windows' pipes, and whatever you bring
+    that blocks or needs asyncio (an httpx2 client, a `(read, write)` transport, an ASGI app, the handlers of a server
+    in memory).
     """
 
     _OUTSIDE = "CallbackClient must be connected first"

@@ -29,6 +29,10 @@ def check_reactor(
 
     `run()` runs the loop until `stop()` is called on it. `close()` then ends it for good, if that is a step of its own.
     Each is called once. A check that has waited `timeout` seconds for anything fails, and is the last to run.
+
+    It tries each duty of a `Reactor`, and then runs a client over a real process and a real port. With `close`, it also
+    tries `call_soon` after the end. A reactor fails if it is over 0.25 s late again and again. `REACTOR_CHECKS` holds
+    the names.
     """
     wanted = chosen(names, REACTOR_CHECKS)
     remaining = [name for name in wanted if name != AFTER_THE_END]

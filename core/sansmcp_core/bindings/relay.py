@@ -51,7 +51,10 @@ class Lost:
 
 
 class Relay(Machine[Relayed | Connected | Lost | Question | Withdrawn | Warned | Closed]):
-    """Messages go out as they are given. Deadlines, negotiation and recovery are left to whoever sends them."""
+    """Messages go out as they are given. Deadlines, negotiation and recovery are left to whoever sends them.
+
+    It is a machine with a transport and no session. `send` it dicts, and it emits `Connected`, `Relayed` and `Lost`.
+    """
 
     def __init__(self, binding: Binding, config: Config | None = None) -> None:
         super().__init__(config or Config())

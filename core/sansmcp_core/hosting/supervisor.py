@@ -34,7 +34,14 @@ from .watch import Watch
 
 
 class Supervisor:
-    """Keeps a session's server connected and its tools current. Each method builds a `Request` to submit."""
+    """Keeps a session's server connected and its tools current. Each method builds a `Request` to submit.
+
+    It does for one session what a group does for each member: it connects, listens for changes, lists the tools, and
+    tries again with a back-off. Submit `run()` once. A `Supervised` event follows each listing and each failure, with
+    the state ("ready", "reconnecting" or "failed") and the tools. After `follow("prompts")` or `follow("resources")`,
+    the events also hold the current `prompts`, or `resources` and `resource_templates`. `LazySupervisor` adds the state
+    "idle".
+    """
 
     def __init__(self) -> None:
         self._supervision: Supervision | None = None

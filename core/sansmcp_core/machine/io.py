@@ -17,7 +17,13 @@ Headers: TypeAlias = Sequence[tuple[str, str]]
 
 @frozen
 class Process:
-    """A child process, carrying bytes. `env` is its whole environment; None leaves that to the driver."""
+    """A child process, carrying bytes. `env` is its whole environment; None leaves that to the driver.
+
+    A driver gives a child with no `env` a short one, since its own may hold keys. It starts the child in a process
+    group of its own and signals the whole group, since a launcher such as `npx` has children. It reads the child's
+    standard error or lets it inherit its own, since a full pipe would stop it. It reads the last output before it
+    reports `Ended`.
+    """
 
     argv: Sequence[str] = field(repr=lambda argv: f"[{argv[0]!r}, ...]")  # arguments often hold tokens
     env: Mapping[str, str] | None = field(default=None, repr=False)
@@ -26,7 +32,7 @@ class Process:
 
 @frozen
 class Tcp:
-    """A connection, carrying bytes. Name lookup and TLS are the driver's."""
+    """A connection, carrying bytes. Name lookup, TLS and proxies (see `Tunnel`) are the driver's."""
 
     host: str
     port: int
@@ -123,7 +129,11 @@ class Write:
 
 @define
 class Close:
-    """Close the channel. It may have ended already."""
+    """Close the channel. It may have ended already.
+
+    With `EOF`, finish writing and then close that side. With `TERMINATE` or `KILL`, signal a process, and close
+    anything else. Report `Ended` once it is gone, which is needed after `KILL` only for a process.
+    """
 
     channel: int
     how: How
@@ -135,7 +145,11 @@ Action: TypeAlias = Open | Write | Close
 
 @define
 class Writable:
-    """The first one means connected. `ready=False` says that writes are piling up; repeat it as they inch along."""
+    """The first one means connected. `ready=False` says that writes are piling up; repeat it as they inch along.
+
+    Messages then wait in the core, where a cancel leaves no trace, until you report `ready=True`. Report `ready=False`
+    before the next `poll`, since each `poll` may release 64 KiB more.
+    """
 
     channel: int
     ready: bool = True
@@ -166,6 +180,7 @@ class Ended:
     """The channel is gone. `reason` is a reaped process's exit code, a failure in words, or None.
 
     `unsent` says that a connection was found closed when it was to be written to, so none of the last `Write` left.
+    The request then goes on another connection.
     `refused` says that a `Peer` ended because the server would not take its credentials.
     """
 
@@ -178,7 +193,11 @@ class Ended:
 
 @define
 class Tick:
-    """Time has passed. `unread` says that input may be waiting, so that a timer which is late first waits for it."""
+    """Time has passed. Send it when `Machine.deadline` has come.
+
+    `unread` says that input may be waiting, so that a timer which is late first waits a moment for it, as it does after
+    any other input or command.
+    """
 
     unread: bool = False
 

@@ -23,7 +23,16 @@ CLOSING_STEPS = 4  # no binding needs more than three waits; after one more, wha
 class Machine(Generic[E]):
     """Feed it with `handle`, drain `poll`, and sleep no longer than `deadline`.
 
-    `now` is seconds on any clock that never goes back. Commands are legal while draining. `E` is the machine's events.
+    `now` is seconds on any clock that never goes back. Commands are legal while draining. A machine is not thread-safe.
+    `E` is its events; later versions may add some, so ignore those that you do not know. One driver can run any
+    machine: a `Session`, a `Relay` or a `Responder`. These are a driver's duties:
+
+    - Carry out each `Open`, `Write` and `Close`. Report `Writable` when a channel opens, `Received` with its data, and
+      `Ended` when it is gone, under the number that came in `Open`. A number that was never given out gets a `Warned`.
+      With no `Writable` nothing is sent, and the timeout says so.
+    - Never block on a write, and never stop reading. A server may not read until you have.
+    - Do what the docstring of the target asks: `Process`, `Tcp`, `Unix`, `HttpExchange` or `Peer`.
+    - Answer each `Question`, and after `close` keep driving until `Closed`.
     """
 
     def __init__(self, config: Config) -> None:
@@ -40,7 +49,10 @@ class Machine(Generic[E]):
         return deadline if deadline is None or deadline > held else held
 
     def poll(self) -> Action | E | None:
-        """The next action or event, or None when there is none. It raises only for a bug in sansmcp."""
+        """The next action or event, or None when there is none.
+
+        It raises only for a bug in sansmcp. Report that, and go on polling.
+        """
         outputs, when_drained = self._port.outputs, self._port.when_drained
         while when_drained and not outputs:
             when_drained.pop()()

@@ -106,7 +106,10 @@ class Timeouts:
 
 @frozen(kw_only=True)
 class Config:
-    """`sampling`, `elicitation` and `roots` say which questions the application will answer."""
+    """The options of a `Session`, which mean what those of `Client` do.
+
+    In place of callbacks, `sampling`, `elicitation` and `roots` say which questions the application will answer.
+    """
 
     mode: str = "auto"
     client_info: Implementation | None = None

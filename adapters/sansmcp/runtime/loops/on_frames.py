@@ -24,6 +24,9 @@ class FrameReactor(Reactor):
         """Run what is due, until nothing is or `seconds` have passed. It never waits for input.
 
         At least one callback runs, if any is due, and none is cut short. The next pump goes on where this one stopped.
+
+        So one of your callbacks, the start of a child or a very large message can overrun `seconds`. Nothing happens
+        between two pumps: keep pumping until the client's `close()` is done.
         """
         if self._is_pumping:
             raise UsageError("pump() cannot be called from one of its own callbacks")

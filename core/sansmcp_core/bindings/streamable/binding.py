@@ -49,6 +49,9 @@ class Streamable(FullBinding):
     in that session, or `ping` if a listing was refused, and waits 5 s. If that is refused too, the session is replaced;
     and if there is no clear answer, it is replaced unless the status was 400. The old session is not deleted, since
     calls that it has taken may still be answered. `Sse` does the same once its endpoint has accepted a first POST.
+
+    With `Http1`, the HTTP and its pool of connections are the core's. With `Exchanges()`, each request is an
+    `HttpExchange` for your own HTTP client. Either may be wrapped in `Cookies`, `Authorized` or `Bearer`.
     """
 
     reopens = True

@@ -30,7 +30,9 @@ class _StaleCursorError(ConnectionClosedError):
 
 
 class Pages(Generic[T]):
-    """While `next_request` gives one, submit it, and pass its result or `MCPError` to `take`.
+    """A walk over the pages of a list, which each `iter_` builder of `requests` returns.
+
+    While `next_request` gives one, submit it, and pass its result or `MCPError` to `take`.
 
     With `allow_partial`, a list that would never end stops with a warning and repeats no item, unless `strict` is set.
     """
