@@ -58,7 +58,14 @@ def _listening(build: Callable[P, Request[None]]) -> Callable[Concatenate[Client
 
 
 class Client(BaseClient[TaskRuntime]):
-    """An MCP client for one server, on one event loop. Use it in `async with`, from any number of tasks."""
+    """An MCP client for one server, on one event loop. Use it in `async with`, from any number of tasks.
+
+    Entering connects and agrees on a revision of the protocol. Cancel a call with the loop's own cancellation.
+    Callbacks run in tasks; a plain function runs on the loop, so it must be quick.
+
+    Any task may close it, and it may then be entered again. One that you drop while it is open gives a
+    `ResourceWarning` and closes, unless a pending call or one of its own callbacks still refers to it.
+    """
 
     _OUTSIDE = "Client must be used within an async context manager"
     _HAS_ASYNC_LOOP = True
@@ -77,7 +84,11 @@ class Client(BaseClient[TaskRuntime]):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that."""
+        """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that.
+
+        It takes at most five times `Timeouts.shutdown`, and a second more for cancelled callbacks to unwind, unless an
+        OAuth provider has yet to answer a refresh. Cancellation cannot skip it.
+        """
         if self._engine is not None:
             await shut_down(self._engine, self._engine.runtime)
 
@@ -206,7 +217,10 @@ class _AsyncWatchedCall(Generic[R]):
 
 
 class Subscription(BaseSubscription[TaskRuntime]):
-    """Enter it, then iterate it for changes, from one task. `honored` is what the server agreed to tell of."""
+    """Enter it, then iterate it for changes, from one task. `honored` is what the server agreed to tell of.
+
+    On `Client`, use `async with` and `async for`. `Client.listen` says what it yields.
+    """
 
     _OUTSIDE = "What listen() returns must be entered with `async with` first"
 
