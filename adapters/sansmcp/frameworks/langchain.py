@@ -39,6 +39,10 @@ def get_tools(
     """All the tools on offer now, then one for reading on in long results. The caller enters and closes `client`.
 
     `media` is as for `model_content`. By default, media is described to a model that takes only text from a tool.
+
+    The list is fixed, and whole whatever the budget. A call is not run if its tool has changed since: get a new list
+    then. Results are as for `ToolsMiddleware`. A tool that you invoke yourself cannot see whether the model's reply was
+    cut off.
     """
     source = Source(client, budget)
     toolbox = source.toolbox()
@@ -61,6 +65,16 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
 
     A call that the model makes through the calling tool is put in the agent's state as a call of the tool itself, so
     that other middleware, such as `HumanInTheLoopMiddleware`, knows it by name. The model is shown what it wrote.
+
+    A model that later middleware chooses, or a configurable one, gets the whole list. A group is given up to a second
+    to catch up with a change, or with a server that is still starting.
+
+    A failure reaches the model as a `ToolMessage` with the status `error`, and text that starts with `Error:`.
+    Structured content is also in the message's `artifact`. On Chat Completions, media goes in a user message. A call
+    does not run if LangGraph shows that its reply was cut off, or if its tool has changed since the model saw it, even
+    in a run that was saved for approval and resumed. LangChain's `invoke` needs a blocking client.
+
+    It is tested with LangChain 1.7.
     """
 
     def __init__(

@@ -43,7 +43,26 @@ class _Shown(NamedTuple):
 
 
 class Server(MCPServer):
-    """For `Agent(mcp_servers=[...])`. The tools are listed before each turn. The caller enters and closes `client`."""
+    """For `Agent(mcp_servers=[...])`. The tools are listed before each turn. The caller enters and closes `client`.
+
+    A failure reaches the model as text that starts with `Error:`. A group is given up to a second to catch up with a
+    change, or with a server that is still starting. The methods for prompts and resources need one server's client,
+    such as `group.client(name)`.
+
+    The SDK does not say how a Chat Completions reply ended. There, a call does not run if its JSON is broken or
+    missing, or if the reply used up the `max_tokens` that you set.
+
+    `require_approval` takes the server's own name for a tool, or the group's. A call is not run if its tool has changed
+    since the model saw it. To keep that check in a run that is saved for approval, resume with the same `Server`
+    object. To resume with another, as in a new process, ask through the agent's `mcp_config={"tool_needs_approval":
+    ...}`.
+
+    Past the budget, the model is given our search, and the tools that `require_approval` names. It is given the whole
+    list if there is any other approval setting, a tool guardrail, a subclass that lists or calls tools, or an agent
+    that must call or stop at a hidden tool. Use the client's `approve` and `tool_rules` instead of those.
+
+    It is tested with the Agents SDK 0.28.
+    """
 
     def __init__(
         self,

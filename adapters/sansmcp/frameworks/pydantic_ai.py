@@ -30,8 +30,17 @@ class _OfferedTool(ToolsetTool[Any]):
 class Toolset(AbstractToolset[Any]):
     """For `Agent(toolsets=[...])`. The tools are listed before each step. The caller enters and closes `client`.
 
-    Past the budget, tools are deferred to pydantic-ai's own search. A tool of ours that called the others would take
-    them past the program's filters and approvals, which go by each tool's name.
+    A failure reaches the model as a failed tool return, which uses none of the retries. A call does not run if
+    pydantic-ai shows that its reply was cut off, or if its tool has changed since the model saw it, even in a run that
+    was saved for approval and resumed. On Chat Completions, media goes in a user message. A group is given up to a
+    second to catch up with a change, or with a server that is still starting.
+
+    Past the budget, tools are deferred to pydantic-ai's own search, which adds what it finds to the definitions unless
+    the provider searches. A tool of ours that called the others would take them past the program's filters and
+    approvals, which go by each tool's name. For our ranking, give the agent the capability
+    `ToolSearch(strategy=toolset.search)`.
+
+    It is tested with pydantic-ai 2.82.
     """
 
     def __init__(

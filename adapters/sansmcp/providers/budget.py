@@ -39,12 +39,21 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 class Budget:
     """How much a model is given at once. `None` lifts a limit.
 
-    Past `definitions` characters of JSON, or `tools` tools, it is given a way to search and to call in their place,
-    beside the tools that `always` names. A name may have `*`, and be the model's, the group's or the server's own.
-    `rank(query, tools)` replaces the search: it returns those of `tools` that match, best first.
+    **Many tools.** Past `definitions` characters of JSON, or `tools` tools, the model is given `search_tools` and
+    `call_tool` in place of the list. Lower `tools` by the number that you add to a request yourself. The tools that
+    `always` names stay in the list. A name may have `*`, and be the model's, the group's or the server's own. If a tool
+    has changed since the model found it, the call is not run, and the model is told to search again.
 
-    A result of more than `result` characters comes in pages, which are held in `kept`. Without that, each thread or
-    async task that makes a result's message has its own.
+    The search goes by the English stems and parts of the words in names, descriptions and arguments, and knows no
+    synonyms. `rank(query, tools)` replaces it: it returns those of `tools` that match, best first.
+
+    **Long results.** A result of more than `result` characters comes in pages, which the model gets with `read_more`. A
+    page also has at most 8 images or documents, and 20 MB of base64. The pages are held in `kept`. Without that, they
+    belong to the thread or async task that makes the result's message, and `read_more` joins a short list only after
+    the first long result.
+
+    In a framework, `read_more` is on offer from the first turn. One object's runs share the room for long results,
+    though a model can read only those that it was told of.
     """
 
     definitions: int | None = field(default=40_000, validator=_at_least(0))  # about 5% of 200,000 tokens

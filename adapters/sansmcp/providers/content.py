@@ -45,11 +45,16 @@ class Media:
 
 
 def model_content(result: types.CallToolResult, media: MediaLimits | None = None) -> list[str | Media]:
-    """All that a result holds, in order. The list is never empty, and no text in it is blank.
+    """All that a result holds, in order, however long. The list is never empty, and no text in it is blank.
 
-    `media` maps the MIME types that the model takes to the most bytes of each, or to an `ImageLimit`; by default, those
-    that every provider takes. Anything else is described in words, as is all media in an error, where Anthropic
-    refuses it.
+    Structured content becomes JSON text, unless the text already says the same. An embedded resource gives its URI, and
+    then its text or media. A link gives its URI, name, type, size and description. An image goes under the type that
+    its data has.
+
+    `media` maps the MIME types that the model takes to the most bytes of each piece, or to an `ImageLimit`. The default
+    is what every provider takes: PNG, JPEG and WebP to 5 MB of base64, and PDF to 15 MB. Anything else becomes a note
+    of its type and size, and of why it is left out. So does an image or PDF whose header is missing or damaged, and all
+    media in an error, where Anthropic refuses it.
     """
     taken = {} if result.is_error else COMMON_MEDIA if media is None else media
     pieces = [piece for block in result.content for piece in _pieces(block, taken)]

@@ -51,7 +51,10 @@ class _Turn(NamedTuple):
 
 
 class ProviderMessages(ABC):
-    """Lists are of `Any`, not of dicts, so that they pass for the types that each SDK declares."""
+    """What the four providers' classes share.
+
+    Lists are of `Any`, not of dicts, so that they pass for the types that each SDK declares.
+    """
 
     _TOOLS: ClassVar[type[ProviderTools]]
     _MEDIA: ClassVar[MediaLimits]
@@ -59,7 +62,11 @@ class ProviderMessages(ABC):
     def __init__(
         self, *, media: MediaLimits | None = None, budget: Budget | None = None, max_tokens: int | None = None
     ) -> None:
-        """`media` and `budget` are as for the provider's tools. `max_tokens` is the most that a server may sample."""
+        """`media` and `budget` are as for the provider's tools. `max_tokens` is the most that a server may sample.
+
+        The Responses API takes no limit under 16 tokens, so it is given at least that. One prompt or request has at
+        most 8 images or documents, the latest first, and none in the model's own turns.
+        """
         if max_tokens is not None and not (type(max_tokens) is int and max_tokens > 0):
             raise UsageError(f"`max_tokens` must be None or a whole number from 1 up, not {max_tokens!r}")
         self._media = self._MEDIA if media is None else media
@@ -83,6 +90,8 @@ class ProviderMessages(ABC):
 
         Many models refuse a request that has a temperature or stop sequences, so neither is in it: `sampling_result`
         applies the stop sequences. Nor is the server's `metadata`, with which it could set anything at all.
+
+        Pass `params.temperature` yourself if your model takes it.
         """
         params = types.CreateMessageRequestParams.model_validate(params)
         if params.max_tokens < 1:
@@ -103,8 +112,9 @@ class ProviderMessages(ABC):
     def sampling_result(self, params: types.CreateMessageRequestParams, reply: Any) -> types.CreateMessageResult:
         """What the callback returns, from a whole response, which is the SDK's object or plain JSON.
 
-        A reply that was cut off says so in its `stop_reason`, and has no calls, since any of them may be incomplete.
-        Raises `MCPError` for one that failed or has no ending, or whose calls cannot be given to the server.
+        Its text is cut at the server's first stop sequence. A reply that was cut off has the `stop_reason` `maxTokens`,
+        or the provider's own word, such as `refusal`. Its calls are dropped, since any of them may be incomplete.
+        Raises `MCPError` for a reply that failed, has no ending, has broken arguments or lacks a required call.
         """
         params = types.CreateMessageRequestParams.model_validate(params)
         pieces, uses, ending, model = self._reply(reply)

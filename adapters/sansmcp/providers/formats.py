@@ -42,7 +42,10 @@ class _CallOutcome(NamedTuple):
 
 
 class ProviderTools(Toolbox, ABC):
-    """Lists are of `Any`, not of dicts, so that they pass for the types that each SDK declares."""
+    """What the four providers' classes share.
+
+    Lists are of `Any`, not of dicts, so that they pass for the types that each SDK declares.
+    """
 
     _MEDIA: ClassVar[MediaLimits]
     _COMPLETE: ClassVar[tuple[str, ...]]  # the endings of a reply that the provider documents as complete
@@ -55,7 +58,10 @@ class ProviderTools(Toolbox, ABC):
         budget: Budget | None = None,
         suffix: str = "",
     ) -> None:
-        """`media` is as for `model_content`, and by default what the provider takes. `{}` is for text only."""
+        """`tools` is `group.tools`, or what a client's `iter_tools()` yields. `Toolbox` says how they are adapted.
+
+        `media` is as for `model_content`, and by default what the provider takes. `{}` is for text only.
+        """
         super().__init__(tools, budget=budget, suffix=suffix)
         self._media = self._MEDIA if media is None else media
 
@@ -98,7 +104,11 @@ class ProviderTools(Toolbox, ABC):
 
 
 class AnthropicTools(ProviderTools):
-    """Tools for Anthropic's Messages API."""
+    """Tools for Anthropic's Messages API.
+
+    A reply's calls run only if its `stop_reason` is `tool_use` or `end_turn`. The model is given PNG, JPEG, GIF and
+    WebP images of up to 5 MB of base64 and 8,000 pixels a side, and PDFs of up to 20 MB.
+    """
 
     _MEDIA = ANTHROPIC_MEDIA
     _COMPLETE = ("tool_use", "end_turn")  # a "stop_sequence" may come in the middle of a call
@@ -114,7 +124,11 @@ class AnthropicTools(ProviderTools):
         return [self._unless_cut_off(call, member(reply, "stop_reason")) for call in calls]
 
     def fitted(self, messages: Iterable[Any]) -> list[Any]:
-        """A whole conversation, to send: without the older images and documents that would have the request refused."""
+        """A whole conversation, to send: without the older images and documents that would have the request refused.
+
+        One request may have 32 MB and 100 images, or only 20 if any is over 2,000 pixels a side. A note stands in the
+        place of each piece that is left out.
+        """
         return with_latest_media(list(messages))
 
     def _messages(self, answers: list[_CallOutcome]) -> list[Json]:
@@ -162,7 +176,22 @@ class _OpenAIFormat(ProviderTools):
 
 
 class OpenAIResponsesTools(_OpenAIFormat):
-    """Tools for OpenAI's Responses API."""
+    """Tools for OpenAI's Responses API.
+
+    A call runs only if `status` is `completed`, for the response and for the call. The model is given PNG, JPEG, GIF,
+    WebP and PDF of up to 20 MB of base64, and an image may have about 30 million pixels.
+
+    Strict mode requires every argument, so with `strict=True` an optional one is offered as "or null". Such nulls are
+    removed again at any depth; a null that the tool's own schema allows is kept. A tool is offered as not strict if its
+    schema has:
+
+    - a free-form map, a value of any type, or a tuple;
+    - below the top, an `allOf` of several schemas; or `if` or `dependentSchemas` anywhere;
+    - an optional argument that may be null and has no `default`, since null and silence may mean different things;
+    - more than OpenAI's limits: 10 levels, 5,000 properties, 1,000 enum values, or 120,000 characters of names and
+      values;
+    - more size or depth than the default `Limits` allow.
+    """
 
     _COMPLETE = ("completed",)
 
@@ -191,7 +220,14 @@ class OpenAIResponsesTools(_OpenAIFormat):
 
 
 class OpenAIChatTools(_OpenAIFormat):
-    """Tools for OpenAI's Chat Completions, and the many services that copy it."""
+    """Tools for OpenAI's Chat Completions, and the many services that copy it.
+
+    A reply's calls run only if its `finish_reason` is `tool_calls`, `stop` or `function_call`. Given only a message, a
+    call runs if its arguments are whole JSON.
+
+    `strict` and the types of media are as for `OpenAIResponsesTools`. A tool's message holds only text, so media
+    follows in a user message.
+    """
 
     _COMPLETE = ("tool_calls", "stop", "function_call")  # it is "stop" if `tool_choice` named the tool
 
@@ -226,7 +262,12 @@ class OpenAIChatTools(_OpenAIFormat):
 
 
 class GeminiTools(ProviderTools):
-    """Tools for Gemini's `generateContent`. Keys are in snake case, which its SDK and its REST API both read."""
+    """Tools for Gemini's `generateContent`. Keys are in snake case, which its SDK and its REST API both read.
+
+    A reply's calls run only if its `finish_reason` is `STOP`, so join a stream's chunks first. A schema keyword that
+    Gemini's reference does not list goes into the description. The model is given PNG, JPEG, WebP and PDF of up to 15
+    MB of base64. Before version 3, Gemini's models take only text from a tool: pass `media={}`.
+    """
 
     _MEDIA = GEMINI_MEDIA
     _COMPLETE = ("STOP",)

@@ -62,7 +62,13 @@ class ToolCall:
     found: dict[str, str] = field(factory=dict, eq=False, repr=False)
 
     def run(self, client: SyncClient | SyncClientGroup, **options: Unpack[RunOptions]) -> types.CallToolResult:
-        """Make the call. A `problem`, or a failure on the way, comes back as a result with `is_error`."""
+        """Make the call on a client or a group, with any options of `call_tool`, and return the whole result.
+
+        A failure comes back as a result with `is_error`, in words that the model can act on, which say whether the tool
+        may have run. That covers a `problem` (an unknown tool, with similar names; or arguments that are cut off, are
+        not JSON or do not fit the schema), a refusal, a changed tool, a server's error, a timeout and a lost
+        connection. Cancellation, and use of a client that you have closed, still raise.
+        """
         if hasattr(client, "__aenter__"):
             raise UsageError(f"A {type(client).__name__} needs `await call.arun(...)`")
         if self.problem is not None:
@@ -128,6 +134,26 @@ class Toolbox:
     `tools` has those that are meant for a model, with names and input schemas that every provider accepts. Past the
     `budget`, the model has to search for those that are also in `hidden`. `suffix` ends the names of the toolbox's own
     tools, and keeps them apart where one request has several toolboxes.
+
+    A provider refuses a whole request for one tool that it dislikes, so each is put in a form that all of them take:
+
+    - A tool whose `_meta.ui.visibility` lacks `"model"` (the Apps extension) is left out, and counts as unknown.
+    - A name outside `[A-Za-z_][A-Za-z0-9_-]{0,63}`, or an argument outside `[A-Za-z0-9_.-]{1,64}`, becomes its words
+      and a digest, the same in every run. Calls are mapped back.
+    - Of two tools with one name, the earlier is offered. A group keeps its servers' names apart.
+    - An older dialect of JSON Schema becomes 2020-12.
+    - `anyOf`, `oneOf`, `allOf` or `$ref` at the top becomes one object with all their properties.
+    - A keyword with no meaning, such as `required: false` or a dangling `$ref`, is dropped.
+    - A schema past the default `Limits` of size or depth is cut down to its arguments' names, types and descriptions,
+      and which are required.
+    - These go into the description: a pattern that not every engine reads, such as one that looks ahead; an enum value
+      with a quote, backslash or line end; and a number that is past 2**53 or not finite.
+    - A tool with no description is given its title, if it has one. In a framework it is otherwise given its name.
+
+    The model's arguments are still checked against the server's own schema. An object or a list that it wrote as JSON
+    text is read, where the schema allows no string. Outside OpenAI's strict mode, a null that the schema forbids is
+    removed only for a tool with `readOnlyHint`. For any other the model is told, since `"owner": null` may have been
+    meant as a filter.
     """
 
     def __init__(self, tools: Iterable[types.Tool], *, budget: Budget | None = None, suffix: str = "") -> None:
@@ -196,7 +222,11 @@ class Toolbox:
         return [piece for piece in page if isinstance(piece, Media) or piece.strip()]
 
     def call(self, name: str, arguments: dict[str, Any] | str | None, id: str | None = None) -> ToolCall:
-        """What a model's call comes to. `arguments` may be JSON text. No mistake of the model's raises."""
+        """What a model's call comes to. `arguments` may be JSON text. No mistake of the model's raises.
+
+        Use it only for a reply that you know to be complete: what is left of a call that was cut off may fit the
+        schema.
+        """
         name = str(name or "")  # a reply may lack it
         if name == self._own.call.name:
             return self._call_through(arguments, id)
