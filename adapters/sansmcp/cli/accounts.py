@@ -79,7 +79,10 @@ def _parameters(_context: click.Context, _option: click.Parameter, words: tuple[
 @click.option("--allow-private", is_flag=True, help="Let a remote server name a provider at a private address.")
 @click.option("--paste", is_flag=True, help="Sign in on another machine, and paste where its browser ends up.")
 def login(target: str, settings: ConnectOptions, **oauth: Any) -> None:
-    """Sign in to a hosted server and store the tokens. The other commands then use them."""
+    """Sign in to a hosted server and store the tokens. The other commands then use them.
+
+    A sign-in belongs to the whole URL and, with --config, to that entry.
+    """
     connection = ChosenServer(target, settings)
     url = _url_of(connection.server)
     source = click.get_current_context().get_parameter_source("client_secret")

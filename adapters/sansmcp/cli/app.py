@@ -31,6 +31,29 @@ MODULES = {
 SIGNALLED = 128  # plus the signal's number, as shells report it
 BROKEN_PIPE = SIGNALLED + 13
 
+EPILOG = """\
+Results go to standard output, and all else to standard error. A result is the server's own text, in UTF-8. On a
+terminal, and in lists and messages, control characters are spelled out. A failure is one line and an exit code:
+
+\b
+  1      The tool reported an error, or doctor or check found a fault.
+  2      A mistake in the command, its arguments or a server file. No tool
+         was called.
+  3      The server could not be started or reached, or the connection
+         broke.
+  4      A sign-in is needed, or it failed.
+  5      A timeout.
+  6      The server answered with an error, lacks what was asked for, or
+         sent a form that --answer does not fit.
+  7      The reply breaks the protocol, the tool's output schema or a limit.
+         What the tool said is still shown.
+  8      The output, a saved file or the recording could not be written. The
+         tool may have run.
+  9      check found no fault, but tested too little.
+  128+N  Signal N, such as Ctrl-C (130) or a closed pipe (141). The server
+         is shut down first.
+"""
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -56,12 +79,15 @@ class Commands(click.Group):
         return status
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    cls=Commands, epilog=EPILOG, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+)
 @click.version_option(__version__, message="sansmcp %(version)s")
 def group() -> None:
     """Talk to a Model Context Protocol server.
 
     TARGET is a URL, a quoted command line, or demo. With --config FILE it is the name of a server in that file.
+    A command line is split as a shell would split it, with ~ and a leading NAME=value understood, but no shell runs it.
 
     \b
       sansmcp call demo search_books query=dune

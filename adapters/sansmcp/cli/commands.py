@@ -48,7 +48,8 @@ CHANGES = {
 def tools(target: str | None, tool: str | None, settings: ConnectOptions, as_json: bool) -> int:
     """List the tools, or the arguments of one.
 
-    With --config and no TARGET, it lists the tools of each server of the file.
+    With --config and no TARGET, it lists the tools of each server of the file; with --json, each as {"server": ...,
+    "tool": ...}. A server that fails gets a line on standard error, and the first such gives the exit code.
     """
     if target is None:
         return _list_every_servers_tools(settings, as_json)
@@ -101,8 +102,28 @@ def call(
 ) -> int:
     """Call a tool.
 
-    Each value takes the type that the tool's schema gives it. NAME:=JSON is sent as written, and NAME@=FILE reads
-    the value from a file. With -, or with no arguments for a tool that has some, standard input gives a JSON object.
+    \b
+      count=2            It takes the type that the tool's schema gives it.
+      tags=a tags=b      A list, as is tags='["a", "b"]'.
+      any:='{"a": 1}'    That JSON, whatever the schema says.
+      text@=notes.md     The value is in a file, or with @=- on standard input.
+      any:@=value.json   The JSON is in a file.
+      -                  The JSON object on standard input; others go on top.
+
+    Where the schema allows a string too, or says nothing, a value is read as JSON only if that fits and loses nothing:
+    2 and 1.5 are numbers, while 1.10, 1e3 and integers past 2^53 stay strings. A number that a float would round is
+    refused wherever it cannot stay a string. A file is UTF-8, or UTF-16 with a byte order mark, and a string keeps its
+    line ends.
+
+    With no arguments for a tool that has some, a pipe on standard input is read as if - were given. If it stays open
+    and silent for 2 s, the command fails and the tool does not run.
+
+    Each form that the server sends takes the --answer values that it has fields for, and its defaults for the rest. It
+    is cancelled if a required field has no answer, or an answer does not fit. Without --form accept, it is also
+    cancelled if no answer is for it, or if a field has no answer while an answer has found no field, as with a mistyped
+    name.
+
+    Naming the tool here is the approval that a server file may ask for.
     """
     connection, display = ChosenServer(target, settings, [tool], answers), Display(as_json, folder)
     with connection.open() as client:
@@ -149,7 +170,10 @@ def resources(target: str, settings: ConnectOptions, as_json: bool) -> None:
 def read(
     target: str, uri: str, settings: ConnectOptions, as_json: bool, folder: Path | None, answers: ScriptedAnswers | None
 ) -> None:
-    """Read a resource."""
+    """Read a resource.
+
+    No line end is added to a single text. With --save, text is saved too. Forms are answered as for `call`.
+    """
     connection, display = ChosenServer(target, settings, answers=answers), Display(as_json, folder)
     with connection.open() as client:
         with screen.progress_bar(uri, reports=not settings.minimal_meta) as on_progress:
@@ -189,7 +213,10 @@ def prompt(
     folder: Path | None,
     answers: ScriptedAnswers | None,
 ) -> None:
-    """Get a prompt's messages. Arguments are given as for `call`."""
+    """Get a prompt's messages.
+
+    Arguments are given, and forms answered, as for `call`.
+    """
     connection, display = ChosenServer(target, settings, answers=answers), Display(as_json, folder)
     with connection.open() as client:
         found = _find("prompt", prompt, client.iter_prompts(allow_partial=True))
@@ -207,7 +234,8 @@ def prompt(
 def listen(target: str, uris: tuple[str, ...], settings: ConnectOptions, count: int | None, as_json: bool) -> None:
     """Show changes as they happen.
 
-    Changes to the lists of tools, prompts and resources are shown, and updates of each URI.
+    Each is a line: tools, prompts or resources if that list has changed, updated with one of the URIs, or gap if some
+    changes may have been missed.
     """
     lists = {"tools_list_changed": True, "prompts_list_changed": True, "resources_list_changed": True}
     connection = ChosenServer(target, settings)

@@ -32,8 +32,21 @@ DoctorReport = dict[str, Any]  # `Diagnosis.report`, with the server's name
 def doctor(target: str | None, settings: ConnectOptions, as_json: bool) -> int:
     """Find out why a connection fails or is slow.
 
-    It also shows what the server gets wrong, and runs no tool. With --config and no TARGET, it examines
-    each server of the file.
+    It connects, lists what the server declares, and closes. It runs no tool: to see whether a 2026-07-28 server takes
+    more than listings, it asks for a tool and a prompt that do not exist. With --config and no TARGET, it examines each
+    server of the file; --header, --env and --record need one named server.
+
+    A server is ok, flawed (it works, with a warning or a departure), failed or disabled. A departure is something that
+    it does against the specification, and that the client tolerates:
+
+    \b
+      - a description or a list that does not fit the agreed revision;
+      - an empty cursor at a list's end;
+      - a schema that does not compile, or that needs an allowance;
+      - tool names that repeat, or that the specification advises against;
+      - capabilities that do not match the lists;
+      - a server/discover that is ignored, forbidden or breaks the connection;
+      - whatever else the client had to work around.
     """
     names = names_in_file("doctor", settings) if target is None else [target]
     reports = []

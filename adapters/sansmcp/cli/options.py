@@ -58,19 +58,22 @@ SHARED = [
     click.option("-H", "--header", "headers", multiple=True, callback=_headers, metavar='"NAME: VALUE"',
                  help="An HTTP header. May be repeated."),
     click.option("-e", "--env", multiple=True, callback=_variables, metavar="NAME[=VALUE]",
-                 help="A variable for the server's process. May be repeated."),
+                 help="A variable for the server's process. NAME alone passes yours on. May be repeated."),
     click.option("--mode", type=click.Choice(["auto", "legacy", *REVISIONS]), default="auto", metavar="MODE",
                  help="How the revision is agreed: auto, legacy, or a revision to pin, such as 2025-06-18."),
     click.option("--minimal-meta", is_flag=True, help="Send no _meta unless a call needs it. No progress is shown."),
     click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS",
-                 help="How long the server may be silent: by default 60 at its start, then 300."),
-    click.option("--trace", is_flag=True, help="Show each message on standard error, with secrets hidden."),
+                 help="How long the server may be silent: by default 60 at its start, then 300. Even with "
+                      "progress, a call ends after an hour, or after this time if that is longer."),
+    click.option("--trace", is_flag=True, help="Show each message on standard error, with no secrets or headers."),
     click.option("-v", "--verbose", is_flag=True, help="Show the server's standard error and its logs."),
     click.option("--record", type=FILE, help="Write the messages to this file, to replay in tests."),
 ]
-as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON, as the server sent it.")
+as_json = click.option("--json", "as_json", is_flag=True,
+                       help="Write JSON as the server sent it, with no number rounded. A list is one array of all its "
+                            "pages. NaN and Infinity become strings.")
 save = click.option("--save", "folder", type=click.Path(file_okay=False, writable=True, path_type=Path),
-                    metavar="FOLDER", help="Save images, audio and other files there.")
+                    metavar="FOLDER", help="Save images, audio and other files there. No file is replaced.")
 ANSWERS = [
     click.option("--answer", "answers", multiple=True, metavar="NAME=VALUE",
                  help="A value for a form that the server sends, written as an argument is. May be repeated."),
