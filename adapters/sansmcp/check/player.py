@@ -16,6 +16,7 @@ from sansmcp_core import Config, Judge, Traced, Violation, what_is_missing
 from sansmcp_core.inspection.claims import judge_last_output, judge_omission
 from sansmcp_core.inspection.failures import failure_in
 from sansmcp_core.inspection.prober import Conduct
+from sansmcp_core.inspection.shapes import members
 from sansmcp_core.inspection.verdicts import Tally
 
 from .claims import try_hint, try_lists
@@ -50,6 +51,7 @@ class Played:
     refusal: str | None = None  # or else what the server said to that step
     was_asked: bool = False  # the server had a question
     denial: MCPError | None = None  # the server wants better credentials
+    is_cut_short: bool = False  # the time ran out between two of its calls
     stderr: str = ""
 
 
@@ -64,6 +66,10 @@ class _Stderr(TextIOBase):
         if self._copy is not None:
             self._copy.write(text)
         return len(text)
+
+
+def _always() -> bool:
+    return True
 
 
 class Player:
@@ -92,8 +98,10 @@ class Player:
         self._fatal_at_start: set[str] = set()  # labels of the steps that are left out from then on
         self._is_open = self._is_bare = False
         self._played = Played()
+        self._has_time: Callable[[], bool] = _always
         self._answer = ""
         self.listed: dict[str, list[Any]] = {}
+        self.has_tools = False  # even if the client's rules keep them all out of `listed`
         self.history: list[Step] = []  # since the server was started
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)  # by tool, over all connections
 
@@ -135,15 +143,20 @@ class Player:
             self._is_open = False
             await self.client.aclose()
 
-    async def play(self, steps: Sequence[Step], *, afresh: bool = False) -> Played:
-        """Raises `MCPError` only if the server cannot be started again."""
+    async def play(
+        self, steps: Sequence[Step], *, afresh: bool = False, has_time: Callable[[], bool] = _always
+    ) -> Played:
+        """It goes on from one call to the next while it `has_time`.
+
+        Raises `MCPError` only if the server cannot be started again.
+        """
         if probes := [step for step in steps if step.do == "probe"]:
             return await self._probe(probes, afresh)
         bare = any(step.answer == "undeclared" for step in steps)
         if afresh or not self._is_open or bare != self._is_bare:
             await self.start(bare=bare)
         self.history += steps
-        return await self._play(steps, linger=LINGER if afresh else 0)
+        return await self._play(steps, linger=LINGER if afresh else 0, has_time=has_time)
 
     async def _probe(self, steps: list[Step], afresh: bool) -> Played:
         """The client leaves first, since two of a server's processes may get in each other's way."""
@@ -160,6 +173,7 @@ class Player:
 
         def trace(direction: Any, message: Json) -> None:
             self._events.append(Traced(direction, message))
+            self.has_tools |= bool(members(message, "result").get("tools"))
             if traced is not None:
                 traced(direction, message)
 
@@ -172,11 +186,16 @@ class Player:
         }
         return {**self._options, **ours, **(dict.fromkeys(answers) if self._is_bare else answers)}
 
-    async def _play(self, steps: Sequence[Step], *, settles: bool = True, linger: float = 0) -> Played:
+    async def _play(
+        self, steps: Sequence[Step], *, settles: bool = True, linger: float = 0, has_time: Callable[[], bool] = _always
+    ) -> Played:
         played = self._played = Played()
+        self._has_time = has_time
         failures: list[Violation] = []
         async with anyio.create_task_group() as group:
-            for step in steps:
+            for at, step in enumerate(steps):
+                if at and self._is_out_of_time():
+                    break
                 if step.overlap:
                     group.start_soon(self._attempt, step, failures)
                     await anyio.lowlevel.checkpoint()
@@ -205,12 +224,16 @@ class Player:
     def _may_go_on(self, failures: list[Violation]) -> bool:
         return self._is_open and not any(each.rule in FATAL for each in failures)
 
+    def _is_out_of_time(self) -> bool:
+        self._played.is_cut_short = not self._has_time()
+        return self._played.is_cut_short
+
     async def _take_step(self, step: Step, failures: list[Violation]) -> list[Violation]:
         """The rules that it shows to be broken, where no one message does."""
         played = self._played
 
         async def call(each: Step) -> Json | None:
-            if not self._may_go_on(failures):
+            if not self._may_go_on(failures) or self._is_out_of_time():
                 return None
             await self._attempt(each, failures)
             return played.results[-1][1] if played.succeeded else None

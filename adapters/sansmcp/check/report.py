@@ -44,7 +44,7 @@ class Finding:
         if not self.is_warning:
             last_lines = dedent("\n".join(self.stderr.splitlines()[-STDERR_LINES:])).splitlines()
             details += [("stderr", line.rstrip()) for line in last_lines if line]
-            details += [("note", "It was not seen again on a new connection")] * (not self.is_confirmed)
+            details += [("note", "It was not confirmed on a new connection")] * (not self.is_confirmed)
             details.append(("again", self.command or f"replay={self.case!r}"))
             if self.needs:
                 details.append(("note", f"On fresh data it may first need {_count(len(self.needs), 'earlier step')}"))

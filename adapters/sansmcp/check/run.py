@@ -14,12 +14,13 @@ import anyio
 from sansmcp import MCPError, UsageError
 from sansmcp_core import Redactor, Violation
 from sansmcp_core.inspection.claims import weigh_hint
-from sansmcp_core.inspection.probes import Probe
+from sansmcp_core.inspection.probes import PROBES, Probe
 from sansmcp_core.inspection.verdicts import weigh_hang
 
 from .claims import Claims
+from .hiding import with_credentials, without_credentials
 from .options import Options
-from .plans import Cases, Plan, each_of
+from .plans import MISSING, Cases, Plan, each_of
 from .player import FATAL, Played, Player
 from .probing import probe_step
 from .report import CheckReport, Finding, ToolReport
@@ -33,10 +34,14 @@ MOST_CRASHES = 3  # in one check, before it gives way to the others
 MOST_HISTORY = 200  # earlier steps that are searched for the cause of a finding
 MOST_ROUNDS = 7  # of searches for a first success
 LAST_SHARE = 0.15  # of the run's time, for the checks that come last
+LAST_STARTS = 2  # they get the time to start the server this often too, up to a third of the run's time
 SHRINKING_SHARE = 0.25  # of the run's time, for one finding
 # Why a check ends early or never begins, and what the user can do about it.
 OUT_OF_TIME = "the time ran out; raise `max_time`, or lower `max_examples`"
 UNENDING = "a call did not end; raise `timeout`, or pass `values` that ask for less work"
+INTERRUPTED = "the run was interrupted"
+NONE_CALLED = "no tool was called; pass all_tools=True, or choose some with `tools`"
+NONE_OFFERED = "no tool was called, since none is offered; see to the server's settings, and any filter in its file"
 DENIED = "the server wants better credentials"
 CRASHING = "the server kept crashing"
 NOT_LOCAL = "they are malformed, and the server may be on another machine; malformed=True sends them"
@@ -60,7 +65,9 @@ class Run:
         self._crashes: Counter[str] = Counter()  # by check
         self._latest: dict[Cases, Played] = {}  # what came of each one's last case
         self._began = time.monotonic()
-        self._starting = 0.0  # seconds that servers and Hypothesis took to start, which `max_time` leaves out
+        self._starting = 0.0  # seconds that the server and Hypothesis first took to start, which `max_time` leaves out
+        self._last_time = 0.0  # seconds that are kept for the checks that come last
+        self._has_ended = False
 
     @property
     def report(self) -> CheckReport:
@@ -69,15 +76,22 @@ class Run:
         for name in self._chosen:
             tally = self._player.tallies[name]
             self._report.tools[name] = ToolReport(tally.calls, tally.succeeded, tally.commonest_refusal)
-        self._report.incomplete = {} if self._replayed is not None else dict(self._gaps())
+        self._report.incomplete = dict(self._gaps())
         return self._report._changed(self._redactor().hide)
 
     def _gaps(self) -> Iterator[tuple[str, str]]:
         """Each check that keeps the run from being a pass, and why."""
         report, named = self._report, self._options.tools
+        if not self._has_ended:
+            checks = [Step("tool", name).label for name in report.tools]
+            yield from ((check, INTERRUPTED) for check in checks or ["tools"])
+            return
+        if self._replayed is not None:
+            return
         has_success = any(each.succeeded for each in report.tools.values())
-        if self._player.listed.get("tools") and not self._chosen and named is None:
-            yield "tools", "no tool was called; pass all_tools=True, or choose some with `tools`"
+        # A server may have only prompts or resources.
+        if not self._chosen and named is None and (self._player.has_tools or not self._claims.successes):
+            yield "tools", NONE_CALLED if self._player.listed.get("tools") else NONE_OFFERED
         for name, tool in report.tools.items():
             check = Step("tool", name).label
             if reason := report.cut_short.get(check) or report.skipped.get(check):
@@ -86,7 +100,7 @@ class Run:
                 yield check, "no call succeeded; pass `values` that the server accepts"
 
     def _redactor(self) -> Redactor:
-        """For the connections' secrets and the user's `values`. A `password` that was drawn stays, to be replayed."""
+        """For the connections' secrets and the user's `values`, wherever the server repeats them."""
         redactor = Redactor()
         redactor.include(self._secrets)
         redactor.note_message({tool: dict(values) for tool, values in self._plan.supplied.items()})
@@ -106,12 +120,14 @@ class Run:
                 await self._explore()
             else:
                 await self._replay(self._replayed)
+            self._has_ended = True
         finally:
             await self._player.close()
 
     async def _prepare(self) -> None:
         player, plan, options, report = self._player, self._plan, self._options, self._report
         played = await player.start()
+        self._last_time = min(options.max_time / 3, LAST_SHARE * options.max_time + LAST_STARTS * self._elapsed())
         warm_up()
         self._starting = self._elapsed()
         about, report.revision = player.client.server_info, player.client.protocol_version
@@ -133,7 +149,10 @@ class Run:
 
     async def _replay(self, case: list[Step]) -> None:
         if refused := [name for step in case for name in step.tools() if not self._options.allows(name)]:
-            raise UsageError(f"The file's tool filter leaves out {refused[0]}")
+            raise UsageError(f"The server's file forbids {refused[0]}, or wants it approved by name with `tools`")
+        case = [with_credentials(step, self._plan.supplied) for step in case]
+        # The report shows what became of each, since a case that is refused finds nothing.
+        self._chosen = [*dict.fromkeys(step.name for step in case if step.do == "tool" and step.name != MISSING)]
         played = await self._player.play(case, afresh=True)
         self._report.covered["replay"] = 1
         for violation in played.violations:
@@ -142,7 +161,9 @@ class Run:
     async def _explore(self) -> None:
         """First a success of each tool, while the server's data is whole. Then all the checks, which build on those."""
         plan, report, is_whole = self._plan, self._report, self._options.only_tool is None
-        max_time = self._options.max_time * (1 - LAST_SHARE * is_whole)
+        max_time = self._options.max_time
+        if is_whole and max_time < inf:
+            max_time -= self._last_time
         report.skipped |= plan.skipped
         checks = {name: cases for name, cases in (plan.singles | plan.combined).items() if self._is_reported(name)}
         head_start = max_time / (3 * len(checks) or 1)  # in which the singles find steps that are worth combining
@@ -168,15 +189,18 @@ class Run:
                 (report.cut_short if name in report.covered else report.skipped).setdefault(name, reason)
 
     async def _play_last_checks(self, unfinished: dict[str, float]) -> None:
-        """One after another, each with half of the time that is left. One that this cuts short stays `unfinished`."""
+        """One after another, each with half of the time that is left. One that this cuts short stays `unfinished`.
+
+        Half of their time is kept for the probes.
+        """
         checks, max_time = self._last_checks(), self._options.max_time
         unfinished |= dict.fromkeys(checks, 0.0)
         for name, cases in checks.items():
-            if (began := self._elapsed()) >= max_time:
-                return
-            spent = {name: 0.0} if await self._take_turn(name, cases) else {}
-            self._starting += self._elapsed() - began  # a first case may have to stop the server, or start it
-            await self._share_time({name: cases}, spent, (began + max_time) / 2)
+            end = max_time if name in PROBES or max_time == inf else max_time - self._last_time / 2
+            if self._elapsed() >= end:
+                continue
+            spent = {name: 0.0} if await self._take_turn(name, cases, end) else {}  # it may have to start the server
+            await self._share_time({name: cases}, spent, (self._elapsed() + end) / 2, end)
             if not spent:
                 del unfinished[name]
 
@@ -205,7 +229,9 @@ class Run:
 
     def _probe_cases(self, probes: list[Probe]) -> Iterator[list[Step]]:
         """Once one has stopped the server, the others of its subject would only do so again."""
-        tools = [name for name in self._chosen if self._player.tallies[name].succeeded]  # so no rule stands against it
+        # A lax server may run the tool with its defaults, and so without the user's values, such as a `dry_run`.
+        harmless = [name for name in self._chosen if not self._plan.may_write(Step("tool", name))]
+        tools = [name for name in harmless if self._player.tallies[name].succeeded and name not in self._plan.supplied]
         for probe in probes:
             if ("crash", probe.subject, False) not in self._told:
                 yield [probe_step(probe, tools)]
@@ -228,19 +254,24 @@ class Run:
                 return
             may_remove |= has_stalled or rounds_left <= 2
 
-    async def _share_time(self, checks: dict[str, Cases], spent: dict[str, float], until: float) -> None:
-        """The check that has `spent` the least goes next, and leaves when it ends. With no limit, they go in turn."""
+    async def _share_time(
+        self, checks: dict[str, Cases], spent: dict[str, float], until: float, end: float = inf
+    ) -> None:
+        """The check that has `spent` the least goes next, and leaves when it ends. With no limit, they go in turn.
+
+        No case begins after `until`, and one that is under way stops at `end`.
+        """
         report, max_time = self._report, self._options.max_time
         while spent and (began := self._elapsed()) < until:
             name = min(spent, key=spent.__getitem__)
             if self._options.on_progress is not None:
                 self._options.on_progress(began, max_time, f"{len(report.findings)} found; {name}")
-            if name in report.cut_short or not await self._take_turn(name, checks[name]):
+            if name in report.cut_short or not await self._take_turn(name, checks[name], min(end, max_time)):
                 del spent[name]
             elif max_time < inf:
                 spent[name] += self._elapsed() - began
 
-    async def _take_turn(self, name: str, cases: Cases) -> bool:
+    async def _take_turn(self, name: str, cases: Cases, end: float) -> bool:
         """Play the check's next case, if it has one."""
         report = self._report
         try:
@@ -252,7 +283,7 @@ class Run:
             reasons[name] = f"no arguments can be drawn: {error}; pass `values`"
             return False
         began = self._elapsed()
-        played = self._latest[cases] = await self._player.play(case)
+        played = self._latest[cases] = await self._player.play(case, has_time=lambda: self._elapsed() < end)
         self._claims.note(played.results, self._elapsed() - began)
         report.covered[name] = report.covered.get(name, 0) + 1
         rules = {each.rule for each in played.violations}
@@ -261,6 +292,8 @@ class Run:
             report.cut_short[name] = CRASHING if "crash" in rules else UNENDING
         elif played.denial is not None:
             report.cut_short[name] = DENIED
+        elif played.is_cut_short:
+            report.cut_short[name] = OUT_OF_TIME
         self._plan.remember(name, case, played)
         history = self._player.history[-MOST_HISTORY:]
         for violation in played.violations:
@@ -279,14 +312,17 @@ class Run:
 
         If that fails, the cause lies in earlier steps. Then those are shrunk, with a new server for each try.
         """
-        until = min(self._options.max_time, self._elapsed() + SHRINKING_SHARE * self._options.max_time)
+        max_time = self._options.max_time
+        until = min(max_time, self._elapsed() + SHRINKING_SHARE * max_time)
         first_key = _key(violation)
         best, is_confirmed = case, False
         earlier, written = [] if case[0].do == "probe" else self._writes.before(case), self._written(played)
 
         async def fails(steps: list[Step], afresh: bool = False) -> bool:
             nonlocal violation, played, best, is_confirmed
-            again = await self._player.play(steps, afresh=afresh)
+            if self._elapsed() + self._options.timeout * (violation.rule == "hang") >= max_time:
+                return False
+            again = await self._player.play(steps, afresh=afresh, has_time=lambda: self._elapsed() < max_time)
             for each in again.violations:
                 if _key(each) == _key(violation) or (each.rule == violation.rule and each.rule in FATAL):
                     violation, played, best, is_confirmed = each, again, steps, self._player.history == steps
@@ -299,8 +335,7 @@ class Run:
         try:
             if violation.rule != "slow":
                 await shrink(case, fails, self._plan.values_of, has_time)
-            is_too_late = violation.rule == "hang" and self._elapsed() + self._options.timeout > self._options.max_time
-            if not (violation.is_warning or is_too_late or (is_confirmed and violation.rule in FATAL)):
+            if not (violation.is_warning or (is_confirmed and violation.rule in FATAL)):
                 is_confirmed = False
                 if not await fails(best, afresh=True):
                     alike = [step for step in history if any(step.label == each.label for each in case)]
@@ -332,6 +367,10 @@ class Run:
         violation = weigh_hint(violation, is_confirmed)
         text = self._options.reword(violation.text)
         stderr = self._redactor().hide(played.stderr, cut=True)  # only its end was kept
+        full_case = self._writes.with_new_ids([*earlier, *case]) if earlier else case
+        case, earlier, full_case = (
+            [without_credentials(step, self._plan.supplied) for step in steps] for steps in (case, earlier, full_case)
+        )
         finding = Finding(
             violation.rule,
             violation.subject,
@@ -343,7 +382,7 @@ class Run:
             stderr,
             is_confirmed,
             needs=tuple(map(str, earlier)),
-            full_case=write_case(self._writes.with_new_ids([*earlier, *case]) if earlier else case),
+            full_case=write_case(full_case),
         )
         (self._report.warnings if finding.is_warning else self._report.findings).append(finding)
 

@@ -20,7 +20,7 @@ THE_REST = "(server)"  # no tool's name should have brackets
 def make_test(server: Any, options: dict[str, Any]) -> Callable[..., None]:
     settings = Options(**{"seed": 0, "max_time": inf, "max_examples": 25, **options})
     tests = []
-    shown: set[tuple[str, str]] = set()  # the rule and subject of what the tools' own tests have found
+    shown: set[tuple[str, str, bool]] = set()  # what the tools' own tests have found
     for tool in anyio.run(_list_tools, server, settings):
         reason = settings.why_not(Step("tool", tool.name), tool)
         tests.append(pytest.param(tool.name, marks=[pytest.mark.skip(reason=reason)] if reason else []))
@@ -30,10 +30,10 @@ def make_test(server: Any, options: dict[str, Any]) -> Callable[..., None]:
         report = Run(server, evolve(settings, only_tool=tool)).complete()
         own = [*report.warnings, *report.findings]
         if tool is None:  # it plays the tools too, and one of them may fail only after another has run
-            own = [each for each in own if (each.rule, each.subject) not in shown]
+            own = [each for each in own if (each.rule, each.subject, each.is_warning) not in shown]
         else:
             own = [each for each in own if each.check != CONNECTING]
-            shown.update((each.rule, each.subject) for each in own)
+            shown.update((each.rule, each.subject, each.is_warning) for each in own)
         for each in own:
             if each.is_warning:
                 warnings.warn(str(each), stacklevel=1)
@@ -41,8 +41,10 @@ def make_test(server: Any, options: dict[str, Any]) -> Callable[..., None]:
             pytest.fail("\n\n".join(map(str, found)), pytrace=False)
         if ("tools" if tool is None else f"tool {tool}") in report.incomplete:  # each tool has a test of its own
             pytest.fail(str(evolve(report, findings=[], warnings=[])), pytrace=False)
-        if (reason := report.skipped.get(f"tool {tool}")) is not None:
-            pytest.skip(reason)
+        if tool is not None and tool not in report.tools:
+            if (reason := report.skipped.get(f"tool {tool}")) is not None:
+                pytest.skip(reason)
+            pytest.fail(f"The server no longer lists {tool!r}, so it was not tested", pytrace=False)
 
     return test
 

@@ -74,7 +74,7 @@ def read_words(words: Sequence[str], fields: dict[str, Property], what: str = "A
             example = f", as in {next(iter(fields))}=..." if fields else ""
             raise UsageError(f"{what} {position} must be name=value{example}; quote a value that has spaces")
         if is_from_file := name.endswith("@") and name not in fields:
-            name, text = name[:-1], _read_file(text)
+            name, text = name[:-1], read_file(text)
         is_json = name.endswith(":") and name not in fields
         read.append(Word(name[:-1] if is_json else name, text, is_json, is_from_file))
     return read
@@ -111,7 +111,7 @@ def _may_be_text(field: Property) -> bool:
     return not inner.choices and (not inner.types or "string" in inner.types)
 
 
-def _read_file(path: str) -> str:
+def read_file(path: str) -> str:
     """Its text, with the line ends as they are. A shell leaves a `~` in such a word to us."""
     where = "Standard input" if path == "-" else f"The file {path!r}"
     try:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from sansmcp.testing import CheckReport, Finding
 from sansmcp.testing.recording import create_private
 
 from . import options, screen
-from .check_values import read_pairs, typed_values
+from .check_values import Pair, read_pairs, typed_values
 from .connecting import ChosenServer, ConnectOptions
 from .failures import INCOMPLETE, REPORTED, name_options
 
@@ -95,6 +96,9 @@ def check(
     except ImportError as error:
         raise UsageError("check needs the extra `testing`: pip install 'sansmcp[cli,testing]'") from error
     connection = ChosenServer(target, evolve(settings, timeout=None), tools)  # --timeout is for calls, not for starting
+    for name, text in pairs:  # the server's log may repeat a `password`
+        connection.secrets.note_message({name.rpartition(".")[2]: text})
+    command = _command(connection, target, settings, read_pairs(values, None), values_file)
     with screen.progress_bar(connection.server.name) as on_progress, connection.parts() as (server, client_options):
         chosen = Options(
             all_tools=all_tools,
@@ -111,26 +115,36 @@ def check(
             on_progress=on_progress,
             reword=name_options,
         )
+        if junit is not None:  # or an earlier run's pass would stand, should this one end without a report
+            create_private(junit).close()
         run = Run(server, chosen)
         try:
             report = run.complete()
+        except UsageError as error:
+            raise UsageError(_with_options(str(error))) from None
         except KeyboardInterrupt:
             if run.report.covered:
                 with screen.bar_hidden():
-                    _write(run.report, _command(connection, target, settings), as_json, junit)
+                    _write(run.report, command, as_json, junit)
             raise
-    _write(report, _command(connection, target, settings), as_json, junit)
+    _write(report, command, as_json, junit)
     return REPORTED if report.findings else INCOMPLETE if report.incomplete else 0
 
 
-def _command(connection: ChosenServer, target: str, settings: ConnectOptions) -> str:
+def _command(
+    connection: ChosenServer, target: str, settings: ConnectOptions, pairs: Sequence[Pair], values_file: Path | None
+) -> str:
     """The start of a command that reaches the same server in the same way. Secrets are left for the user to fill in."""
     words = ["sansmcp", "check", connection.hide(target)]
     given = {"--config": settings.config, "--dialect": settings.dialect, "--timeout": settings.timeout}
     given["--account"] = settings.account
+    given["--values"] = values_file
     given["--mode"] = None if settings.mode == "auto" else settings.mode
     words += [word for option, value in given.items() if value is not None for word in (option, str(value))]
     words += [word for tool in connection.server._approved if settings.config for word in ("--tool", tool)]
+    for name, text in pairs:  # or a replay might feed an id into their place
+        named = {name.rpartition(".")[2]: text}
+        words += ["--value", f"{name}={text}"] * (connection.secrets.hide_message(named) == named)
     words += ["--minimal-meta"] * settings.minimal_meta
     words += [word for name in settings.headers for word in ("--header", f"{name}: ...")]
     for name, value in settings.env.items():
@@ -141,6 +155,12 @@ def _command(connection: ChosenServer, target: str, settings: ConnectOptions) ->
     return shlex.join(words)
 
 
+def _with_options(text: str) -> str:
+    for setting, option in OPTIONS.items():
+        text = text.replace(setting, option)
+    return text
+
+
 def _write(report: CheckReport, command: str, as_json: bool, junit: Path | None) -> None:
     def with_commands(found: list[Finding]) -> list[Finding]:
         def replaying(case: str) -> str:
@@ -149,9 +169,7 @@ def _write(report: CheckReport, command: str, as_json: bool, junit: Path | None)
         return [evolve(each, command=replaying(each.case), full_command=replaying(each.full_case)) for each in found]
 
     def with_options(reasons: dict[str, str]) -> dict[str, str]:
-        for setting, option in OPTIONS.items():
-            reasons = {check: reason.replace(setting, option) for check, reason in reasons.items()}
-        return reasons
+        return {check: _with_options(reason) for check, reason in reasons.items()}
 
     report = evolve(
         report,

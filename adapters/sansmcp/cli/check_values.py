@@ -1,5 +1,6 @@
 """`check --value` and `--values`: from NAME=VALUE to the values of `check_server`, typed by each tool's schema."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,23 +8,25 @@ from typing import Any
 from sansmcp import UsageError
 from sansmcp.forms.properties import properties_of
 
+from .arguments import read_file
 from .failures import unknown
 
 Pair = tuple[str, str]
+QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""")
 
 
 def read_pairs(words: Sequence[str], file: Path | None) -> list[Pair]:
     """The file's, one on each line, and then the command line's, which replace any of the same name."""
-    try:
-        lines = file.read_text("utf-8-sig").split("\n") if file else []
-    except OSError as error:
-        raise UsageError(f"{file} cannot be read: {error.strerror}") from None
-    except UnicodeError:
-        raise UsageError(f"{file} must be saved as UTF-8") from None
+    lines = re.split(r"\r\n?|\n", read_file(str(file))) if file else []
     kept = [(number, line) for number, line in enumerate(lines, 1) if line.strip()[:1] not in ("", "#")]
     filed = [_split(line, f"Line {number} of {file}") for number, line in kept]
     typed = [_split(word, "--value") for word in words]
-    return [(name, text.strip()) for name, text in filed if name not in dict(typed)] + typed
+    return [(name, _unquoted(text.strip())) for name, text in filed if name not in dict(typed)] + typed
+
+
+def _unquoted(text: str) -> str:
+    """A line that is copied from a shell or a `.env` file has quotes that are no part of the value."""
+    return found[2] if (found := QUOTED.fullmatch(text)) else text
 
 
 def _split(line: str, what: str) -> Pair:
