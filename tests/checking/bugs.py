@@ -88,17 +88,23 @@ class Found(Exception):
     pass
 
 
-def seconds_to_find(bug, seed):
-    """With every tool and the usual options, until the finding is shrunk and confirmed. None if it is missed."""
+def until_found(server, **options):
+    """The report of a run that ends once a finding is shrunk and confirmed."""
 
     def stop_if_found(*_):
         if run.report.findings:
             raise Found
 
-    run = Run(notebook(bug), Options(all_tools=True, seed=seed, max_time=15, on_progress=stop_if_found))
+    run = Run(server, Options(**options, on_progress=stop_if_found))
     with suppress(Found):
         run.complete()
-    return run.report.seconds if BUGS[bug][0] in [each.rule for each in run.report.findings] else None
+    return run.report
+
+
+def seconds_to_find(bug, seed):
+    """With every tool and the usual options. None if it is missed."""
+    report = until_found(notebook(bug), all_tools=True, seed=seed, max_time=15)
+    return report.seconds if BUGS[bug][0] in [each.rule for each in report.findings] else None
 
 
 if __name__ == "__main__":

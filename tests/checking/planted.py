@@ -8,8 +8,6 @@ import json
 import os
 import sys
 import threading
-import uuid
-from urllib.parse import unquote
 
 REVISION, BUG = [*sys.argv[1:], ""][:2]
 MODERN = REVISION >= "2026"
@@ -106,7 +104,7 @@ def search(id, params, query, limit=None, order="new"):
     if BUG == "needs a limit" and limit is None:
         return said("limit is required", isError=True)
     if BUG == "adds a resource in silence" or BUG == "adds a resource":
-        LISTS["resources/list"][1].append({"uri": f"notes://tags/{uuid.uuid4().hex}", "name": "found"})
+        LISTS["resources/list"][1].append({"uri": f"notes://tags/{os.urandom(16).hex()}", "name": "found"})
         if BUG == "adds a resource":
             threading.Timer(0.05, send, [{"method": "notifications/resources/list_changed"}]).start()
     if BUG == "prints to stdout" and limit == 1:
@@ -194,7 +192,7 @@ def greet(id, params):
 
 
 def create_note(id, params, title):
-    notes[note_id := uuid.uuid4().hex] = title
+    notes[note_id := os.urandom(16).hex()] = title
     if BUG == "fails once it is full" and len(notes) > 5:
         raise MemoryError("the notebook is full")
     return said(json.dumps({"id": note_id}))
@@ -243,7 +241,7 @@ def read(uri):
         BUG == "lists a missing resource" and uri.endswith("f/e")
     ):
         raise Refusal(-32602 if MODERN else -32002, "No such resource")
-    if BUG == "dies of a space in a template" and " " in unquote(uri):
+    if BUG == "dies of a space in a template" and "%20" in uri:
         die("ValueError")
     return cacheable({"contents": [{"uri": uri, "blob": "not base64!" if BUG == "has a bad blob" else "AAAA"}]})
 

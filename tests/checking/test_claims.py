@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sansmcp import Client, MCPServer
+from sansmcp import MCPServer
 from sansmcp.check import claims, run
 from sansmcp.check.steps import Step
 from sansmcp.check.values import Values
@@ -99,12 +99,18 @@ def test_slow_steps_do_not_share_a_case_which_would_overrun_the_time():
     assert [[each.name for each in step.using] for [step] in known.of_lists()] == [["a", "c"], ["b"], ["d"]]
 
 
-def test_a_server_that_is_slow_to_stop_and_start_still_gets_the_last_checks(monkeypatch):
-    closings, close = [], Client.aclose
-    monkeypatch.setattr(Client, "aclose", lambda client: closings.append(1) or close(client))
-    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: 100 * len(closings)))
-    report = check_server(notebook("", LEGACY), tools=["picture"], **{**QUICK, "max_time": 60})
-    assert len(closings) > 1 and report.cut_short == {} and {"a new process", "unknown methods"} < {*report.covered}
+@pytest.mark.parametrize("max_time", [20, 45])
+def test_slow_calls_and_starts_leave_time_for_the_probes_and_overrun_by_one_at_most(max_time, monkeypatch):
+    now, seconds = [0], {"tools/call": 1, "initialize": 2}
+
+    def trace(_, message):
+        now[0] += seconds.get(message.get("method"), 0)
+
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    options = {**QUICK, "max_time": max_time, "tools": ["search", "divide", "picture"]}
+    report = check_server(notebook("", LEGACY), **options, client_options={"trace": trace})
+    assert now[0] - seconds["initialize"] <= max_time + 1 and "unknown methods" in report.covered
+    assert (report.findings, report.warnings, report.cut_short["annotations"]) == ([], [], run.OUT_OF_TIME)
 
 
 def test_a_value_of_the_users_is_never_left_out():

@@ -149,7 +149,8 @@ def test_a_finding_names_the_steps_that_stored_its_data_and_replays_on_fresh_dat
     assert (finding.rule, finding.needs[0]) == ("exception", "tool add_page") and "needs   tool add_page" in str(
         finding
     )
-    assert check_server(diary([]), replay=finding.case).findings == []
+    alone = check_server(diary([]), replay=finding.case)
+    assert (alone.findings, alone.not_tested) == ([], ["print_page"]) and "No such page" in str(alone)
     assert [each.rule for each in check_server(diary([]), replay=finding.full_case).findings] == ["exception"]
 
 
@@ -172,9 +173,17 @@ def test_values_from_a_file_and_the_command_line_are_typed_by_each_schema(tmp_pa
     for word, complaint in {"n": "must be NAME=VALUE", "a.n=x": "type integer", "a.m=1": "no argument 'a.m'"}.items():
         with pytest.raises(UsageError, match=complaint):
             typed_values(read_pairs([word], None), schemas)
-    file.write_text("n=1", "utf-16")
+    file.write_text("q=é", "cp1252")
     with pytest.raises(UsageError, match="UTF-8"):
         read_pairs([], file)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_file_of_values_as_people_save_and_type_it(encoding, end, tmp_path):
+    lines = {'a = "é b" ': "é b", "b=' c'": " c", "c='\"d\"'": '"d"', 'd="e" or "f"': '"e" or "f"'}
+    (file := tmp_path / "values").write_bytes(end.join(lines).encode(encoding))
+    assert read_pairs([], file) == [*zip("abcd", lines.values(), strict=True)]
 
 
 def test_the_command_sends_its_values():

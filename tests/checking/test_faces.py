@@ -49,6 +49,23 @@ def is_found(arguments, result):
 properties = {"double": is_doubled, "look_up": is_found}
 test_sums = server_tests(server, max_examples=2, values={"look_up": {"code": ["A-1"]}}, properties=properties)
 """
+BANK = """
+import json, sys
+
+texts = {name: {"type": "string"} for name in ("password", "secret", "to")}
+pay = {"name": "pay", "inputSchema": {"type": "object", "properties": texts}, "annotations": {"readOnlyHint": True}}
+about = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "a", "version": "1"}}
+results = {"initialize": about, "ping": {}, "tools/list": {"tools": [pay]}}
+for line in sys.stdin:
+    message = json.loads(line)
+    method = message["method"]
+    answer = {"result": results[method]} if method in results else {"error": {"code": -32601, "message": "No"}}
+    if '"a1b"' in line:
+        print(*map(message["params"]["arguments"].get, ("secret", "to")), file=sys.stderr, flush=True)
+        answer = {"result": {"content": [{"type": "text", "text": "KeyError"}], "isError": True}}
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **answer}), flush=True)
+"""
 
 
 def test_the_command_reports_a_finding_and_its_command_reproduces_it(tmp_path):
@@ -90,6 +107,31 @@ def test_a_report_leaves_out_a_password_that_was_given_as_a_value():
     options = {"values": {"sign_in": {"password": ["sesame-sesame"]}}, "properties": {"sign_in": refuse}}
     report = check_server(server, tools=["sign_in"], max_examples=1, seed=0, **options)
     assert "bad <hidden>" in str(report) and "sesame" not in str(report.to_json()) + report.to_junit()
+
+
+def test_a_password_stays_out_of_the_command_and_is_asked_for_at_its_replay(tmp_path):
+    (script := tmp_path / "bank.py").write_text(BANK)
+    options = "--value", "pay.password=a1b", "--value", "pay.secret=sesame-sesame", "--value", "to=Ann", "--verbose"
+    done = in_process(
+        "check", shlex.join([sys.executable, str(script)]), *options, "--max-examples", 1, "--json", code=1
+    )
+    assert "<hidden> Ann" in done.stderr and "sesame" not in done.stdout + done.stderr and "a1b" not in done.stdout
+    again = shlex.split(json.loads(done.stdout)["findings"][0]["command"])[1:]
+    assert "to=Ann" in again and "'password'; pass it with --value" in in_process(*again, code=2).stderr
+    assert "FINDING exception" in in_process(*again, *options[:4], code=1).stdout
+
+
+def test_a_tool_that_its_file_asks_about_is_called_only_by_name(tmp_path):
+    server, file = notebook("divides by zero"), tmp_path / "config.toml"
+    entry = {"command": server.command, "args": server.args, "enabled_tools": ["divide"]}
+    entry["default_tools_approval_mode"] = "prompt"
+    file.write_text("[mcp_servers.s]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in entry.items()))
+    words = "check", "s", "--config", file, "--max-examples", 1, "--max-time", 1000, "--seed", 1, "--json"
+    unnamed = json.loads(in_process(*words, "--all-tools", code=9).stdout)
+    assert unnamed["tools"] == {} and "name it with --tool NAME" in unnamed["skipped"]["tool divide"]
+    [finding] = json.loads(in_process(*words, "--tool", "divide", code=1).stdout)["findings"]
+    assert "FINDING internal-error" in in_process(*shlex.split(finding["command"])[1:], code=1).stdout
+    assert "by name with --tool NAME" in in_process(*words, "--replay", finding["case"], code=2).stderr
 
 
 def test_a_terminal_shows_progress_and_what_was_left_out():
@@ -191,6 +233,25 @@ def test_a_failure_that_takes_two_tools_fails_the_last_test():
     test = server_tests(server, all_tools=True, max_examples=1, properties={"taste": is_fresh})
     test("taste")
     with pytest.raises(pytest.fail.Exception, match="FINDING property: tool taste"):
+        test(None)
+
+
+def test_a_warning_in_a_tools_own_test_does_not_stand_in_for_a_finding_in_the_last():
+    server, is_spoiled = MCPServer("shop"), []
+
+    @server.tool()
+    def spoil() -> None:
+        is_spoiled.append(True)
+
+    @server.tool()
+    def taste(salted: bool) -> None:
+        if salted:
+            raise ValueError("KeyError" if is_spoiled else "LookupError")
+
+    test = server_tests(server, all_tools=True, max_examples=1)
+    with pytest.warns(match="warning exception"):
+        test("taste")
+    with pytest.raises(pytest.fail.Exception, match="FINDING exception"):
         test(None)
 
 

@@ -1,36 +1,23 @@
 """Each planted bug is found, shrunk, told once and reproduced. The runs are bounded by counts, and not by time."""
 
-import json
 import re
 from math import inf
 
 import pytest
 
-from sansmcp.check.values import Values
 from sansmcp.testing import check_server
 from sansmcp_core.inspection.claims import HINTS
 from sansmcp_core.inspection.rules import DEMANDED
-from tests.checking.bugs import BUGS, LEGACY, MODERN, WHERE, notebook
+from tests.checking.bugs import BUGS, LEGACY, MODERN, WHERE, notebook, until_found
 from tests.checking.planted_http import HTTP_BUGS
 
-DRAWN = {}
-
-
-@pytest.fixture(autouse=True)
-def draw_once(monkeypatch):
-    """Drawing is much of a run's cost, and every run here has the same schemas and seed."""
-    draw = Values.draw
-
-    def remembered(values, *numbers, full=False):
-        if (key := json.dumps([values._source, numbers, full])) not in DRAWN:
-            DRAWN[key] = json.dumps(draw(values, *numbers, full=full))
-        return json.loads(DRAWN[key])
-
-    monkeypatch.setattr(Values, "draw", remembered)
+# One bug of each rule gets a whole run, which must find nothing else. The others' runs end at the finding.
+WHOLE_RUNS = {rule: bug for bug, (rule, *_) in BUGS.items()}.values()
+SHORT = {"all_tools": True, "seed": 1, "max_time": inf, "max_examples": 1}
 
 
 def check(server, **options):
-    return check_server(server, **{"all_tools": True, "seed": 1, "max_time": inf, "max_examples": 1, **options})
+    return check_server(server, **SHORT | options)
 
 
 @pytest.mark.parametrize("bug", BUGS)
@@ -40,7 +27,7 @@ def test_a_planted_bug_is_found(bug):
         "tools": [tool for tool, words in WHERE.items() if re.search(words, bug)],
         "timeout": 2 if rule == "hang" else 30,
     }
-    [finding] = check(notebook(bug), **options).findings
+    [finding] = (check_server if bug in WHOLE_RUNS else until_found)(notebook(bug), **SHORT, **options).findings
     assert (finding.rule, finding.is_confirmed) == (rule, True)
     assert smallest in (None, list(finding.steps))
     assert rule in [each.rule for each in check(notebook(bug), replay=finding.case, **options).findings]
@@ -67,7 +54,8 @@ def test_the_run_goes_on_after_a_crash_and_shows_its_last_words():
 
 
 def test_an_id_is_fed_from_one_result_into_later_calls():
-    [finding] = check(notebook("fails on a second delete", LEGACY), tools=["create_note", "delete_note"]).findings
+    server = notebook("fails on a second delete", LEGACY)
+    [finding] = until_found(server, tools=["create_note", "delete_note"], **SHORT).findings
     fed = 'tool delete_note {"note_id": ""}, with ids from earlier results'
     assert finding.steps == ('tool create_note {"title": ""}', fed, fed)
 

@@ -60,7 +60,7 @@ def test_what_is_not_demanded_is_a_warning(bug, warning):
 
 def test_another_machine_gets_only_legal_requests_and_the_report_says_so(far_away):
     with web_server("breaks for good") as server:
-        report = json.loads(in_process("check", server.url, "--max-examples", 1, "--json").stdout)
+        report = json.loads(in_process("check", server.url, "--max-examples", 1, "--json", code=9).stdout)
     assert [*report["skipped"]] == ["the rest of HTTP", "malformed requests", "unknown methods"]
     assert "--malformed sends them" in report["skipped"]["malformed requests"] and "request ids" in report["covered"]
     methods = {json.loads(body)["method"] for _, body in server.received if body}
@@ -70,7 +70,8 @@ def test_another_machine_gets_only_legal_requests_and_the_report_says_so(far_awa
 
 def test_malformed_requests_can_be_asked_for_and_a_public_server_may_serve_any_origin(far_away):
     with web_server("serves any origin") as server:
-        done = in_process("check", server.url, "--malformed", "--max-examples", 1, "--json", "-H", "X-Team: blue")
+        options = "--malformed", "--max-examples", 1, "--json", "-H", "X-Team: blue"
+        done = in_process("check", server.url, *options, code=9)  # it has no tool
     report = json.loads(done.stdout)
     assert ([each["rule"] for each in report["warnings"]], report["skipped"]) == (["origin"], {})
     assert {headers["X-Team"] for headers, _ in server.received} == {"blue"}
@@ -79,6 +80,12 @@ def test_malformed_requests_can_be_asked_for_and_a_public_server_may_serve_any_o
 def test_a_malformed_call_names_only_a_tool_that_may_be_called():
     report = check_server(notebook("blames itself for bad arguments", LEGACY), tools=["picture"], **QUICK)
     assert [each.steps for each in report.warnings] == [('probe arguments as text {"tool": "picture"}',)]
+
+
+@pytest.mark.parametrize("options", [{"tools": ["create_note"]}, {"tools": ["export"], "values": {"tags": [["a"]]}}])
+def test_nor_one_that_may_write_or_that_would_lack_the_users_values(options):
+    report = check_server(notebook("blames itself for bad arguments", LEGACY), **QUICK, **options)
+    assert [each.steps for each in report.warnings] == [("probe arguments as text",)]
 
 
 def test_a_probe_that_there_is_not():

@@ -68,6 +68,38 @@ def test_a_tool_that_reaches_the_world_is_left_out_and_then_nothing_is_tested():
     assert check_server(server, all_tools=True, **SHORT).passed and calls
 
 
+def test_a_server_without_tools_passes_only_if_something_else_was_tested():
+    server = MCPServer("empty")
+    assert check_server(server, **SHORT).incomplete == {"tools": run.NONE_OFFERED}
+    server.resource("shop://hours")(lambda: "9 to 5")
+    assert check_server(server, **SHORT).passed
+
+
+def test_a_filter_that_leaves_no_tool_is_no_pass(tmp_path):
+    server, file = notebook("", LEGACY), tmp_path / "mcp.json"
+    entry = {"command": server.command, "args": server.args, "includeTools": ["misspelt"]}
+    file.write_text(json.dumps({"mcpServers": {"s": entry}}))
+    assert "none is offered" in in_process("check", "s", "--config", file, "--max-examples", 1, code=9).stdout
+
+
+def test_in_pytest_a_tool_that_is_no_longer_listed_fails():
+    with pytest.raises(pytest.fail.Exception, match="no longer lists 'gone'"):
+        server_tests(shop(), max_examples=1)("gone")
+
+
+def test_a_run_that_is_interrupted_or_never_starts_leaves_no_pass(tmp_path, monkeypatch):
+    async def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run.Run, "_reach", interrupt)
+    options = "--tool", "picture", "--json", "--junit", (junit := tmp_path / "j.xml")
+    report = json.loads(in_process("check", command_line("", LEGACY), *options, code=130).stdout)
+    assert (report["passed"], report["incomplete"]) == (False, {"tool picture": run.INTERRUPTED})
+    assert ElementTree.parse(junit).getroot().get("errors") == "1"
+    in_process("check", tmp_path / "no such server", *options, code=3)
+    assert junit.read_text() == ""
+
+
 def test_a_tool_that_the_time_did_not_reach_makes_the_run_incomplete(monkeypatch):
     server, calls = MCPServer("slow"), []
     for name in "ab":
