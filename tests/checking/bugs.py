@@ -11,6 +11,7 @@ from sansmcp.check.run import Run
 
 SCRIPT = Path(__file__).with_name("planted.py")
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
+FED = 'tool delete_note {"note_id": ""}, with ids from earlier results'
 # bug: the rule, the revision that shows it, and the smallest case, where there is just one
 BUGS = {
     "dies on Unicode": ("crash", LEGACY, None),
@@ -24,7 +25,7 @@ BUGS = {
     "fails on one enum member": ("internal-error", LEGACY, ['tool search {"query": "", "order": "colour"}']),
     "fails without an optional argument": ("internal-error", MODERN, ['tool search {"query": ""}']),
     "fails on a declined form": ("internal-error", LEGACY, ["tool greet, answering questions with: decline"]),
-    "fails on a second delete": ("internal-error", MODERN, None),
+    "fails on a second delete": ("internal-error", MODERN, ['tool create_note {"title": ""}', FED, FED]),
     "fails once it is full": ("internal-error", LEGACY, ['tool create_note {"title": ""}'] * 6),
     "a prompt needs its optional argument": ("internal-error", LEGACY, ['prompt review {"topic": ""}']),
     "cannot complete nothing": ("internal-error", MODERN, None),

@@ -147,9 +147,10 @@ def test_mistakes(option, words):
     assert words in in_process("check", command_line("", LEGACY), option, "x", code=2).stderr
 
 
-def test_one_test_for_each_tool_of_a_server_in_memory(tmp_path):
-    pytest.importorskip("mcp")
+def test_one_test_for_each_tool_of_a_server_in_memory(tmp_path, monkeypatch, pytestconfig):
     (tmp_path / "test_sums.py").write_text(SUITE)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # these two only make it start sooner
+    monkeypatch.setenv("HYPOTHESIS_STORAGE_DIRECTORY", str(pytestconfig.rootpath / ".hypothesis"))
     done = subprocess.run([sys.executable, "-m", "pytest", "-v"], cwd=tmp_path, capture_output=True, text=True)
     outcomes = dict(re.findall(r"^test_sums.py::test_sums\[(.*)\] (\w+)", done.stdout, re.MULTILINE))
     assert outcomes == {"double": "FAILED", "look_up": "PASSED", "erase": "SKIPPED", "(server)": "PASSED"}, done.stdout

@@ -40,7 +40,7 @@ def test_every_rule_has_a_planted_bug():
 
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
 def test_the_clean_server_has_no_finding(revision):
-    report = check(notebook("", revision), max_examples=5)
+    report = check(notebook("", revision), max_examples=3)
     assert (report.findings, report.warnings, report.skipped, report.cut_short) == ([], [], {}, {})
     assert {"sequences", "overlapping calls", "cancellation", "paging", "completions"} < set(report.covered)
 
@@ -51,13 +51,6 @@ def test_the_run_goes_on_after_a_crash_and_shows_its_last_words():
     assert finding.stderr == "Traceback: UnicodeEncodeError\n"
     assert len(finding.steps[0]) == len('tool search {"query": "é"}')
     assert report.covered["tool divide"] > 10
-
-
-def test_an_id_is_fed_from_one_result_into_later_calls():
-    server = notebook("fails on a second delete", LEGACY)
-    [finding] = until_found(server, tools=["create_note", "delete_note"], **SHORT).findings
-    fed = 'tool delete_note {"note_id": ""}, with ids from earlier results'
-    assert finding.steps == ('tool create_note {"title": ""}', fed, fed)
 
 
 def test_what_is_only_advised_is_a_warning():

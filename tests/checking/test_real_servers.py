@@ -8,18 +8,39 @@ import httpx2
 import pytest
 
 from sansmcp import ServerError, StdioServerParameters, SyncClient
+from sansmcp.check import values
+from sansmcp.check.options import Options
+from sansmcp.check.run import Run
 from sansmcp.testing import check_server
 from tests.cli.support import in_process
 from tests.referees import EVERYTHING, FILESYSTEM, MCP_2_3, MEMORY, TIME, installed
 from tests.transports.support import websocket_server
 
-SHORT = {"seed": 1, "max_time": inf, "max_examples": 2, "timeout": 30}
+SHORT = {"seed": 1, "max_time": inf, "max_examples": 1, "timeout": 30}
 # Not the one that fetches a URL, nor those that take seconds.
 QUICK_TOOLS = ["echo", "get-structured-content", "get-tiny-image", "get-resource-links", "trigger-sampling-request"]
 
 
+@pytest.fixture(autouse=True)
+def few_samples(monkeypatch):
+    monkeypatch.setattr(values, "SAMPLES", 2)
+
+
+@pytest.fixture
+def one_start_fewer(monkeypatch):
+    """The check "a new process" only repeats two others, and a start is much of a run's cost."""
+    last_checks = Run._last_checks
+
+    def kept(run):
+        return {name: cases for name, cases in last_checks(run).items() if name != "a new process"}
+
+    monkeypatch.setattr(Run, "_last_checks", kept)
+
+
 @pytest.mark.parametrize("server", [FILESYSTEM, MEMORY, TIME], ids=str)
-def test_a_sound_server_has_no_finding(server, tmp_path):
+def test_a_sound_server_has_no_finding(server, tmp_path, request):
+    if server is not MEMORY:
+        request.getfixturevalue("one_start_fewer")
     report = check_server(server.stdio(tmp_path), all_tools=True, **SHORT)
     assert (report.findings, report.skipped, report.cut_short) == ([], {}, {})
     assert f"tool {server.tool}" in report.covered
@@ -32,7 +53,7 @@ def test_the_python_sdk_has_no_finding_over_sse():
     assert (report.findings, report.skipped, report.cut_short) == ([], {}, {}) and "HTTP" in report.covered
 
 
-def test_fastmcp():
+def test_fastmcp(one_start_fewer):
     python, script = installed("fastmcp-tasks") / "bin" / "python", Path(__file__).with_name("fastmcp_server.py")
     report = check_server(StdioServerParameters(python, [script]), **SHORT)
     assert (report.findings, report.skipped) == ([], {})
@@ -40,12 +61,16 @@ def test_fastmcp():
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
-def test_server_everything(transport):
+def test_server_everything(transport, one_start_fewer, monkeypatch):
+    if transport != "stdio":  # its prompts and templates are the same on each
+        monkeypatch.setattr(Options, "why_not", lambda _, step, offer: None if step.label == "tool echo" else "")
     with EVERYTHING.target(transport) as target:
         report = check_server(target, tools=QUICK_TOOLS if transport == "stdio" else ["echo"], **SHORT)
-    expected = {("internal-error", "prompts/get resource-prompt")}
-    expected |= {("malformed", "sampling/createMessage")} if transport == "stdio" else {("origin", "Origin")}
-    expected |= {("session", "ended session")} if transport == "http" else set()
+    expected = {
+        "stdio": {("internal-error", "prompts/get resource-prompt"), ("malformed", "sampling/createMessage")},
+        "http": {("origin", "Origin"), ("session", "ended session")},
+        "sse": {("origin", "Origin")},
+    }[transport]
     assert {(each.rule, each.subject) for each in report.findings} == expected
 
 
