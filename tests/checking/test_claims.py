@@ -26,11 +26,11 @@ def told(found):
 
 
 def shop(hints, touch, show, reader="show"):
-    """`touch` has these hints, and `show` is read-only."""
+    """`touch` has these hints, and `show` is read-only. In a thread, a cancelled `touch` might run at any time."""
     server = MCPServer("shop")
 
     @server.tool(name="touch", annotations=hints)
-    def touching() -> str:
+    async def touching() -> str:
         touch()
         return "done"
 

@@ -72,6 +72,12 @@ def test_no_example_or_result_brings_in_an_address_a_command_or_a_path_outside(n
     assert first_guess(name, schema, result={"structuredContent": {name: text}}) != text
 
 
+def test_no_calls_are_spent_on_the_edges_of_an_argument_that_the_schema_does_not_describe():
+    samples = [{}, {"other": 5}]
+    assert Values({"properties": {}}).edges(samples) == (samples, [])
+    assert {"other": 1000} in Values({"additionalProperties": {"type": "integer"}}).edges(samples)[0]
+
+
 def test_a_credential_in_a_result_stays_out_of_cases():
     assert first_guess("password", TEXT, result={"structuredContent": {"password": "sesame42"}}) != "sesame42"
 

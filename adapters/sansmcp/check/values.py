@@ -159,6 +159,8 @@ class Values:
         invalid: list[Json] = []
         for sample in samples:
             for path, parts, value in self._places(sample):
+                if not self._is_described(str(path[0])):  # the sample itself shows what an unknown argument does
+                    continue
                 if (place := (*(step for step in path if isinstance(step, str)), len(path), type(value))) in seen:
                     continue
                 seen.add(place)
@@ -188,6 +190,14 @@ class Values:
                 changed = replaced(arguments, path, each)
                 if size(changed) < size(arguments) and self.fits(changed) == fits:
                     yield changed
+
+    def _is_described(self, name: str) -> bool:
+        return any(
+            name in (*part.get("properties", ()), *part.get("required", ()))
+            or part.get("additionalProperties")
+            or part.get("patternProperties")
+            for part in self.parts()
+        )
 
     def _places(self, arguments: Json) -> Iterator[tuple[Path, list[Json], Any]]:
         """Each value inside `arguments`, with the schemas that may apply to it."""
