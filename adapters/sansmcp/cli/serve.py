@@ -28,9 +28,19 @@ LAST_WRITE = 2.0  # seconds after a signal at which a write to standard output i
 @options.target(required=False)
 @front_options
 def serve(target: str | None, settings: ConnectOptions, front: FrontOptions) -> int:
-    """Offer a server on stdio or over HTTP, to a client of any revision.
+    """Offer a server to a client of any revision.
 
-    With --config and no TARGET, it offers all the servers of the file as one.
+    It serves on stdio, or with --http on a port. With --config and no TARGET, it offers all the servers of the file as
+    one. On stdio without --faults, the extra cli is enough; otherwise it needs the extra serve.
+
+    --faults takes a schedule, a file that holds one, or a number from which to draw one (with the extra testing). Keep
+    a drawn schedule as it is printed, since another release may draw another. Faults inside the host, such as Cancel,
+    and Kill(orphan=True) are refused.
+
+    On stdio, Kill ends this process. If the same host process starts the same command again within 15 minutes, the
+    schedule and the count of calls go on. That holds behind a launcher such as uv run, but not behind a script that has
+    the arguments written in it: give --journal there. In that file, a call that arrived again has a line with "repeat":
+    true. A launcher keeps the pipe open, so behind one Cut looks like Hang.
     """
     with ExitStack() as stack:
         bridge = _group(settings, stack) if target is None else _one_server(target, settings, stack)

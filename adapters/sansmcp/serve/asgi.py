@@ -26,6 +26,9 @@ class HttpApp:
     """Serves `bridge` over Streamable HTTP, to clients of either era.
 
     Its lifespan enters and leaves the bridge. An app that mounts it must do that instead, with `async with`.
+
+    It answers at `ServingOptions.path`, below where it is mounted. A broken stream cannot be resumed, and the HTTP+SSE
+    transport of 2024-11-05 is not served.
     """
 
     def __init__(self, bridge: Bridge, options: ServingOptions | None = None) -> None:

@@ -64,6 +64,34 @@ class Bridge:
     """Serves `server`, which is any target of a `Client`, to clients of every revision. Use it in `async with`.
 
     `options` are those of a `Client`, but for the callbacks that answer questions: those go to the real clients.
+
+    **What crosses.** Tools, prompts, resources, completion, pages, progress, logs, cancellation, change notices and
+    errors all cross, and so do members and methods that sansmcp does not know. The server is told which questions the
+    client can answer.
+
+    | When | The client gets |
+    |---|---|
+    | Its revision has no audio, resource links or structured content | A text block in their place |
+    | Its revision has no multiple choice in forms | A text field that takes the choices with commas between |
+    | The tool runs as a task | The task's result. The bridge offers no tasks of its own |
+    | The server was lost, or timed out | Error -32603, with the cause and whether the call may have run |
+    | The server is back after a break | A notice for each list and resource that it watches |
+
+    A client of 2026-07-28 has `BridgeLimits.held_seconds` to answer a form, after which its call is cancelled. Each
+    `requestState` is good once.
+
+    **Sharing.** HTTP clients of 2026-07-28 have no session, so they share one connection to the server. If the server
+    is older than that revision:
+
+    - It is given no roots, since it would keep one client's for them all. Nor is any server of a shared group.
+    - It is told once which questions can be answered: those of the clients that came before the first tool call. A
+      warning says so if a later client could answer more.
+    - On stdio it does not say which call a question or a log message is for. These are passed on only while it has one
+      call in progress. Otherwise the question is refused, and the message dropped. A call that was cancelled or timed
+      out counts until the server answers it, which many never do. The rule for log messages holds for a newer server on
+      stdio too.
+    - What it asks after a call has returned looks the same as a question of the call in progress. Once it has asked
+      with no call in progress, all its questions are refused.
     """
 
     def __init__(self, server: Any, *, bridge_limits: BridgeLimits | None = None, **options: Any) -> None:
@@ -74,7 +102,11 @@ class Bridge:
 
     @classmethod
     def of_group(cls, servers: Mapping[str, Any], *, bridge_limits: BridgeLimits | None = None, **options: Any) -> Self:
-        """Serves a whole group as one server. The arguments are those of `ClientGroup`."""
+        """Serves a whole group as one server. The arguments are those of `ClientGroup`.
+
+        A method that sansmcp does not know goes to the server whose resource its `uri` names, or to the only one.
+        Unknown members of a request or a change notice do not cross a group.
+        """
         from .group import ServedGroup
 
         return cls(_Given(ServedGroup(servers, options)), bridge_limits=bridge_limits)

@@ -13,7 +13,10 @@ def _positive(_: object, attribute: "Attribute[Any]", value: object) -> None:
 
 @frozen(kw_only=True)
 class BridgeLimits:
-    """Each holds for one connection to the server. A call is held while its caller has an input round to answer."""
+    """How much callers can make a bridge hold. Give it to a `Bridge` as `bridge_limits`.
+
+    Each limit is for one connection to the server. A call is held while its caller has an input round to answer.
+    """
 
     max_open_requests: int = field(default=10_000, validator=_positive)  # subscriptions and held calls included
     max_held_calls: int = field(default=256, validator=_positive)

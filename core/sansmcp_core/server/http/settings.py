@@ -60,6 +60,8 @@ class ServingOptions:
 
     `allowed_hosts` are the names, beside those of loopback, by which clients reach it. `allowed_origins` are the web
     pages that may use it.
+
+    An idle session ends after `idle_seconds`, or sooner if a new one needs its place.
     """
 
     token: str | None = field(default=None, converter=_token, repr=False)
