@@ -17,6 +17,9 @@ class Context:
 
     A question stops the handler, which starts again from the top once the client has answered. So ask first, and act
     afterwards. Progress and logs from before the question are not sent twice.
+
+    That is how 2026-07-28 works, and this server does the same in every revision. `protocol_version` and `meta` are
+    those of the request. `cancelled` is a `threading.Event` for a plain function to watch; an async one is cancelled.
     """
 
     def __init__(self, invoke: Invoke, post: Callable[..., None], is_async: bool) -> None:

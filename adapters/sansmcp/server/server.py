@@ -15,9 +15,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class MCPServer:
-    """Pass it to `Client` or `SyncClient`, or `run` it on stdio. Handlers may be added or removed at any time.
+    """A small server for tests and embedding. Pass it to `Client` or `SyncClient`, or `run` it on stdio.
 
-    `revisions` are the ones that it speaks. `page_size` splits its lists, and `ttl_ms` lets clients cache.
+    Handlers may be added or removed at any time, from any thread. It tells a client its `name`, `version` and
+    `instructions`. `revisions` is the revision, or the list of them, that it speaks. `page_size` splits its lists, and
+    `ttl_ms` is how long a 2026-07-28 client may cache a list or a resource.
+
+    In memory no bytes are made, but each message is copied, held to the revision and validated as on a wire.
+
+    A plain function runs in a thread, and never waits for another to finish. An async function runs on the loop of
+    `Client`. Under `SyncClient` and `run`, it runs on an asyncio loop that starts at the first such call.
+
+    If the server itself fails, by a bug or for want of descriptors, the call gets an error that says why. A bug's
+    traceback goes to the loop's exception handler or to `threading.excepthook`, which print it.
     """
 
     def __init__(
@@ -39,7 +49,28 @@ class MCPServer:
         return f"MCPServer({self.name!r})"
 
     def tool(self, name: str | None = None, **fields: Any) -> Callable[[F], F]:
-        """`fields` are those of `types.Tool`. By default they come from the function's docstring and type hints."""
+        """A decorator that offers a function as a tool. `fields` are those of `types.Tool`.
+
+        By default they come from the function's name, docstring and type hints. A hint may be `str`, `int`, `float`,
+        `bool`, `None`, `list`, `tuple`, `set`, `dict`, a union, `Literal`, an enum, `date`, `time`, `datetime`,
+        `timedelta`, `UUID`, `Decimal`, `Path`, a `TypedDict`, a dataclass, an attrs class or a pydantic model. Values
+        are converted as docs/guides/types.md describes. In `Annotated`, a string is the description. On a parameter, a
+        dict or a pydantic `Field` there adds schema keywords, as in `Annotated[int, "A year", {"minimum": 1450}]`.
+
+        Arguments are not coerced, so "2" is no `int`, and unknown ones are ignored. A tool that is given its own
+        `input_schema` may take `**arguments`, and then gets them all as they came.
+
+        | The tool | The client gets |
+        |---|---|
+        | Returns a string, a number or a list | Text, and `structured_content == {"result": value}` |
+        | Returns a dict or a record | JSON text, and the object as `structured_content` |
+        | Returns None | No content |
+        | Returns content blocks, such as `types.ImageContent`, or a `CallToolResult` | Just those |
+        | Raises `MCPError(code, message)` | That JSON-RPC error |
+        | Is unknown, gets bad arguments, or raises anything else | An `is_error` result with the reason |
+
+        A tool's traceback goes to the logger "sansmcp.server", at debug level.
+        """
 
         def describe(handler: Handler, given: dict[str, Any]) -> Any:
             for schema in ("input_schema", "output_schema"):
@@ -50,7 +81,11 @@ class MCPServer:
         return self._decorator(name, fields, describe)
 
     def prompt(self, name: str | None = None, **fields: Any) -> Callable[[F], F]:
-        """The function returns text, a content block, a `PromptMessage`, or a list of them."""
+        """A decorator that offers a function as a prompt. `fields` are those of `types.Prompt`.
+
+        The function returns text, a content block, a `PromptMessage`, or a list of them. Its arguments arrive as text,
+        which is read as JSON unless the hint allows a string. One that does not fit is error -32602.
+        """
 
         def describe(handler: Handler, given: dict[str, Any]) -> Any:
             arguments = [
@@ -62,7 +97,11 @@ class MCPServer:
         return self._decorator(name, fields, describe)
 
     def resource(self, uri: str, *, name: str | None = None, **fields: Any) -> Callable[[F], F]:
-        """The function returns text, bytes or JSON. Each `{variable}` in `uri` is one of its parameters."""
+        """A decorator that offers a function as a resource. `fields` are those of `types.Resource`.
+
+        The function returns text, bytes or JSON. Each `{variable}` in `uri` is one of its parameters, and is read as a
+        prompt's argument is. `{name}` matches within one segment, and a final `{+name}` matches all the rest.
+        """
         if not isinstance(uri, str):
             raise UsageError('The decorator needs a URI, as in @server.resource("books://all")')
 
@@ -93,7 +132,11 @@ class MCPServer:
             serving.announce(change)
 
     def run(self, transport: Literal["stdio"] = "stdio") -> None:
-        """Serve on standard input and output until the input ends. Meanwhile, `print` goes to standard error."""
+        """Serve on standard input and output until the input ends. Meanwhile, `print` goes to standard error.
+
+        So does whatever a handler's child process prints. Output that was flushed before `run` has already reached the
+        client. At the end of input, running handlers get 2 s to answer.
+        """
         if transport != "stdio":
             raise UsageError(f"This server runs only on stdio, not on {transport!r}")
         from .stdio import serve

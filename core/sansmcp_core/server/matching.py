@@ -18,7 +18,7 @@ from sansmcp_core.protocol.jsonrpc import quote
 from sansmcp_core.protocol.numbers import digits_of
 from sansmcp_core.protocol.redaction import PLACEHOLDER
 
-REDACTED = "<redacted>"
+REDACTED = "<redacted>"  # the placeholder for every secret in a recording of version 1, which matches any text
 
 
 @define

@@ -87,7 +87,10 @@ def _value(text: str, schema: Json) -> Any:
 
 @define(eq=False)
 class Offer:
-    """Any number of `Responder`s may share one. After `add` or `remove`, pass the change to each one's `changed`."""
+    """What a server has: `add` an `Offered` for each tool, prompt, resource or template.
+
+    Any number of `Responder`s may share one. After `add` or `remove`, pass the change to each one's `changed`.
+    """
 
     info: models.Implementation
     instructions: str | None = None

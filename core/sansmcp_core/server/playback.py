@@ -64,7 +64,10 @@ class _CannotTellError(Exception):
 
 
 class Playback:
-    """One connection. `entries` are ("sent" or "received", message), as the client saw them; they are not changed."""
+    """One connection of a recording, which is what `Replay` runs on.
+
+    `entries` are ("sent" or "received", message), as the client saw them; they are not changed.
+    """
 
     def __init__(self, entries: Sequence[tuple[str, Message]]) -> None:
         scenes = _cut(entries)

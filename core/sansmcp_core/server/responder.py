@@ -40,7 +40,12 @@ UNSENDABLE = (ValueError, TypeError, RecursionError, MCPError)  # what JSON, the
 
 
 class Responder(Machine[Invoke | Abandoned | Warned | Closed], Answering, OneClientOwner):
-    """Serves one client over `Messages` or `Stdio`. Its events are `Invoke`, `Abandoned`, `Warned` and `Closed`."""
+    """Serves one client over `Messages` or `Stdio`. Its events are `Invoke`, `Abandoned`, `Warned` and `Closed`.
+
+    It is the machine behind `MCPServer`, and is driven as a `Session` is. Begin with `connect`, and call `finish` at
+    the end of the client's input. It answers by itself what needs no handler. For an `Invoke`, give `reply` a
+    `Returned` or the handler's exception; meanwhile it takes `progress` and `log`.
+    """
 
     def __init__(self, binding: Binding, offer: Offer, config: Config | None = None) -> None:
         super().__init__(config or Config())
