@@ -44,6 +44,22 @@ class Recorder:
     """A client's `trace` hook that writes each message to `path` at once, without the connection's secrets.
 
     Each of `secrets` is left out too. The connections of a group, of `Identities` or of many clients are kept apart.
+
+    The file is readable by its owner alone. It has no headers, URLs, commands, environments or times. In place of each
+    secret it has `<redacted-1>`, `<redacted-2>` and so on. A copy that passed before the text was known as a secret is
+    replaced when the recorder closes. Other arguments and results are kept as they are.
+
+    The format is JSON Lines in UTF-8: a header, and then one line for each message.
+
+    ```json
+    {"format": "sansmcp-recording", "version": 2}
+    {"sent": {"jsonrpc": "2.0", "id": 1, "method": "ping"}}
+    {"received": {"jsonrpc": "2.0", "id": 1, "result": {}}}
+    ```
+
+    A line may name its `connection`, by default "1", and number its `caller` if the call had headers of its own.
+    Version 1 has neither, and has `<redacted>` for every secret. A reader ignores other members, blank lines, a byte
+    order mark, CRLF, and a last line that was cut short. Any other bad line, or a version above 2, raises `UsageError`.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, secrets: Iterable[str] = ()) -> None:
@@ -122,6 +138,25 @@ class Replay:
     """A recording in place of a server, for `Client` or `SyncClient`. Each connection starts from its beginning.
 
     If the file holds several, `connection` picks one: by the name of the group's server or of the user, or as "1", "2".
+
+    A client has a connection for each account. Without `connection`, the `UsageError` lists those in the file.
+
+    - Other params, another answer to the server's question, or one call more than was recorded fails at once with the
+      difference, as a `ServerError` with code -31100.
+    - Calls may be fewer, or in another order. Equal calls get their answers in the recorded order.
+    - Ids, progress tokens, trace context, and the client's name, version and capabilities may differ.
+    - There may be more or fewer lists and pings. A list is answered as it stood after the calls made so far.
+    - If `server/discover` was ignored, refused by HTTP or fatal, it is refused at once, so the handshake follows with
+      no wait.
+    - A request that the client gave up gets no answer, so it times out again.
+    - One that the transport failed, or whose answer is not in the file, fails at once as a `ServerError` with code
+      -31000.
+    - A notification or a question is played with the call that was open when it came, or else straight after the
+      message before it.
+
+    Any text may stand in for a secret's placeholder, and then stands for that one alone. If a call matches recorded
+    calls that differ only in a secret or in their own headers, and their answers differ, it fails. Send the placeholder
+    itself to say which secret you mean, or record each caller with a client of their own.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, connection: str | None = None) -> None:

@@ -24,7 +24,25 @@ class _Notifiable(Protocol):
 
 
 class ScriptedServer(testing.ScriptedServer):
-    """Pass it to `Client` or `SyncClient`. After a `Crash` or a `HangUp`, the client's next call starts it again."""
+    """A server that does what its script says. Pass it to `Client` or `SyncClient`, or put it in a `World`.
+
+    It speaks the given `revisions`, by default the latest. A behaviour is one of `steps`, or a list of them.
+
+    - `tools` maps a name to a function of its arguments, or to a behaviour for every call. The default is one tool,
+      `echo`. A function runs on the client's loop, so it should not block.
+    - `script` holds the behaviours of the next tool calls, or is a dict of such lists by method. After those it answers
+      normally.
+    - `definitions` adds members such as "inputSchema" to a tool's listing.
+    - `resources` and `prompts` map a URI or a name to its text.
+    - `probe` is how a server with no modern revision meets `server/discover`: "error", "ignore", "die", "die_later" (on
+      the next message) or "hang".
+    - Each start reads nothing for `startup` seconds. `ttl_ms` is how long a client may cache.
+
+    `received` and `ran` list the messages and the tool calls that reached it. After a `Crash` or a `HangUp`, the
+    client's next call starts it again. Given straight to a client it has no process, so a `Crash` is a
+    `ConnectionClosedError` and not its subclass `ProcessError`. `Delay` waits on the client's clock, so under trio's
+    `MockClock(autojump_threshold=0)` it takes no time.
+    """
 
     @cached_property
     def _links(self) -> set[_Notifiable]:

@@ -174,7 +174,8 @@ class Hang(_Brief):
 class Suspend(_Brief):
     """The client's host stalls, as when its loop is blocked. What arrives meanwhile waits, and so do its timers.
 
-    It wakes after `seconds`, or at the next command, and is told the time before it is given what has arrived.
+    It wakes after `seconds`, or at the next command, and is told the time before it is given what has arrived, so
+    that a timer which wrongly fires first would show. Under a client it lasts its whole time, whatever the host does.
     """
 
     seconds: float = field(validator=DURATION)

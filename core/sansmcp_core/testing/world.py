@@ -151,7 +151,10 @@ class World:
         self._after_command()
 
     def run(self, until: Call[Any] | Callable[[], object] | None = None) -> None:
-        """Run until a call has finished or a condition holds; by default, until every submitted call has finished."""
+        """Run until a call has finished or a condition holds; by default, until every submitted call has finished.
+
+        A condition is a function, such as one that reads a group's state, or the `done` of a `CallbackClient`'s future.
+        """
         if isinstance(until, Call):
             self._run(lambda: until.done, inf)
         else:
@@ -181,7 +184,17 @@ class World:
     def check(self, *, may_repeat: Collection[str] = ()) -> None:
         """Assert that each call ended once, that no tool ran twice unless it may, and that nothing is left open.
 
-        Call it when all should have closed. `may_repeat` names tools that are safe to call again after any error.
+        Call it when all should have closed. It raises `AssertionError` in these cases:
+
+        - A tool had run, and was called again with equal arguments after an error: its own, or a later call's, as when
+          a whole order starts over. This is allowed with `idempotent=True`, for a tool marked read-only or idempotent,
+          and for those named in `may_repeat`.
+        - A client or a channel is still open. It names the line that entered the client.
+        - A call never ended, or ended twice.
+        - Inside `world.host()`, the host swallowed a cancellation, retried 200 times with no pause, or left an asyncio
+          task running.
+        - A callback went on waiting after its question was withdrawn, or its client closed. To try this, have a tool
+          ask, as with `tools={"confirm": steps.Ask()}`, and let the callback wait in `world.sleep`.
         """
         if problems := list(self._problems([may_repeat] if isinstance(may_repeat, str) else may_repeat)):
             raise self.failure(".\n".join(problems))

@@ -38,13 +38,49 @@ class InMemoryServer(Protocol):
 
 
 class World(testing.World):
-    """Pass it to a client or a group in place of a server. Time moves only while something waits for the world.
+    """A server, a network and a virtual clock. Pass it to a client or a group in place of a server.
 
-    `server` is a `ScriptedServer`, an `MCPServer` or a `Replay`. `streams` is a function that is given `connect` and
-    returns a two-stream transport, which each client then uses. `await connect()` opens an anyio stream to the server:
-    of bytes, or on the transport "messages" of dicts. `faults` is a schedule. `binding`, or a function that makes one
-    for each client, replaces the usual one of `transport`, and `server_framing` makes the server's end of it. It also
-    takes `latency`, `max_steps`, `routes` and `http`, and for its own `call`, `config` and `answer`.
+    `server` is a `ScriptedServer`, an `MCPServer` or a `Replay`. To test against any other, record it first.
+    `world.server.received` and `world.server.ran` list the messages and the tool calls that reached it. `faults` is a
+    schedule. `Kill` ends the server's connections and cancels its handlers, but what it keeps in Python objects stays,
+    as a database would. A `Replay` then starts from its beginning.
+
+    | `transport` | What is between the client and the server |
+    |---|---|
+    | "stdio" | A process's pipes |
+    | "messages" | Dicts, as with a custom transport |
+    | "http", "http-stream" | Streamable HTTP on TCP, with replies as JSON or as event streams |
+    | "exchanges", "exchanges-stream" | The same through a borrowed HTTP client |
+    | "sse" | The older HTTP+SSE |
+
+    `streams` is a function that is given `connect` and returns a two-stream transport, which each client then uses.
+    `await connect()` opens an anyio stream to the server: of bytes, or on the transport "messages" of dicts. `binding`,
+    or a function that makes one for each client, replaces the usual one of `transport`, and `server_framing` makes the
+    server's end of it. It also takes `latency`, `max_steps`, `routes` and `http`, as `sansmcp_core.testing.World` does.
+    `config` and `answer` are for its own `call` alone, since a client has its own options.
+
+    **Time moves only while your code waits for the world, and no callback or handler is at work.** Code waits for the
+    world when it enters or closes a client, in any call, for the next change of a `listen`, and in `advance`, `sleep`,
+    `run` and `in_threads`. A callback or a server's handler takes no virtual time, however long it really takes, unless
+    it waits in one of these ways. If it holds the time still for 5 real seconds, a warning is logged and time goes on.
+
+    A wait that can never end raises `AssertionError` with the end of the transcript: after `max_steps` steps, or once
+    nothing has been due for 5 real seconds (`run` does not wait for those).
+
+    Equal runs give equal results, but virtual time does not cover these:
+
+    - Your own `time.sleep`, `asyncio.sleep`, `asyncio.timeout` and their kin take real time, and a timeout of yours
+      never sees virtual time pass. Let the test pass in `advance` or `sleep`, and limit a call with
+      `read_timeout_seconds`.
+    - If a task waits for anything else while another waits for the world, even in a `listen`, time runs ahead without
+      it. Before each jump, tasks get 30 turns of the loop to act on what they were given.
+    - Threads that you start work, but time may run ahead of one, and their order varies. Use `in_threads`.
+    - trio's order of tasks is random, except under Hypothesis, which seeds it.
+    - There is no signing in, TLS or proxy. A client on a world takes no `auth` or `http_client`, and `Identities` takes
+      no world.
+
+    A world serves any number of async clients, or of blocking ones, at once. Their channels have negative numbers in
+    the transcript. A group puts the worlds of its servers on one clock.
     """
 
     def __init__(
@@ -84,6 +120,9 @@ class World(testing.World):
 
         The cancellation, or an `MCPError`, ends the block quietly. `check` fails if the host swallowed a
         cancellation, retried in a tight loop, or left an asyncio task running.
+
+        Async code is cancelled where it waits, and blocking code gets a `KeyboardInterrupt`. Any other exception passes
+        through the block.
         """
         if self._host is not None:
             raise UsageError("This World has a host already")

@@ -123,6 +123,9 @@ def schedules(transport: str | None = None, *, max_faults: int = 6) -> SearchStr
     """Lists of faults, most of them at events and some by the clock. Given a transport, only those that apply to it.
 
     `BreakStore` is not among them, since it needs a binding that signs in.
+
+    A hundred examples try the usual mishaps at each of the first five tool calls, mostly one at a time. For longer
+    runs, or a bug that takes several faults, raise Hypothesis's `max_examples`.
     """
     if transport is not None:
         check_choice("transport", transport, TRANSPORTS)
