@@ -22,6 +22,43 @@ class Finding:
     on a new connection. A server may keep data between connections, so `needs` describes the earlier steps that
     may have stored what the case depends on, and `full_case` plays them first. The two commands replay the two cases,
     and are empty unless the run was the command line's.
+
+    These are the rules whose breach is a finding:
+
+    - `crash`: the process died, or the connection broke. `hang`: a request met only silence.
+    - `internal-error`: error -32603 or HTTP 500, for a request that is valid by what the server lists.
+    - `exception`: a tool's error for a valid call shows a traceback, or the name or message of an exception such as
+      `AttributeError`. Any other `is_error` is no finding.
+    - `malformed`: a message breaks the revision's schema. `output-schema`: a result breaks its tool's, or the SDK says
+      that it did. `base64`: bytes are badly encoded.
+    - `unfetchable`: something declared or listed cannot be had. `endless-list`: a cursor repeats. `ping`: a ping is
+      refused.
+    - `read-only`, `idempotent`: a tool has that hint, and a call, or a second call, changed what another tool or a
+      resource gives.
+    - `noise`: output that is no message, even at exit. `envelope`: a message that is not quite JSON-RPC.
+    - `answered-twice`, `stray-answer`, `reused-id`, `wrong-id`: an id is misused.
+    - `http-status`: a status or error code is not the one that the transport demands. `session`: an ended session still
+      works, or a session's id is illegal. `origin`: a foreign `Origin` is not refused.
+    - `progress-order`, `progress-late`, `progress-token`: progress does not rise, follows the result, or belongs to no
+      request.
+    - `wants-handshake`: the server offers 2026-07-28, and then asks for `initialize`.
+    - `undeclared`, `not-in-revision`: it uses a capability that was not declared, or a method that the revision lacks.
+    - `property`: one of your own `properties` failed.
+
+    What the specification only advises is a warning:
+
+    - `error-code`: a refusal has another code than the one advised. `accepts-invalid`: a request that is certainly
+      invalid succeeded.
+    - `names`: tools' names repeat, or have characters that are advised against. `schema`: a tool's schema departs from
+      JSON Schema, or cannot be used.
+    - `tolerated`: a message has a later revision's field. `workaround`: the client had to work around the server to
+      connect.
+    - `not-optional`: a tool demands an optional argument.
+    - `paging`: pages overlap or vary. `unannounced`: a list changed without its notice.
+
+    So is what leaves room for doubt: `origin` on another machine, a broken hint that was seen only once, late progress
+    over HTTP (where streams may overtake each other), an `exception` that may be meant as a refusal, and `slow`. That
+    is a call that kept reporting progress, or that timed out with a number over 10 in a tool that has succeeded.
     """
 
     rule: str
@@ -68,6 +105,9 @@ class CheckReport:
 
     `tools` has each tool that was to be called. `incomplete` has the checks that keep the run from being a pass even
     with no finding, and says of each what to do.
+
+    A run is incomplete if no tool succeeded (unless the server has none, and a prompt or resource worked), if a tool
+    that you named never succeeded, or if one was never reached or was cut short before its random cases.
     """
 
     seed: int

@@ -48,9 +48,14 @@ OPTIONS = {
     "values",
     multiple=True,
     metavar="[TOOL.]NAME=VALUE",
-    help="Give this argument this value, in every tool or in one. May be repeated.",
+    help="Give this argument this value, in every tool or in one. It is typed as for call. May be repeated.",
 )
-@click.option("--values", "values_file", type=options.FILE, help="A file with one such value on each line.")
+@click.option(
+    "--values",
+    "values_file",
+    type=options.FILE,
+    help="A file with one such value on each line. Quotes around a value are dropped, and # starts a comment line.",
+)
 @click.option("--malformed", is_flag=True, help="Send malformed requests even to a server on another machine.")
 @click.option("--seed", type=int, metavar="N", help="Draw the same arguments as an earlier run.")
 @click.option("--max-time", type=SECONDS, default=MAX_TIME, metavar="SECONDS", help="The time for all the checks: 60.")
@@ -61,7 +66,11 @@ OPTIONS = {
     metavar="N",
     help="Random cases for each check, after its edge cases: 100.",
 )
-@click.option("--replay", metavar="CASE", help="Play only this case, as a finding gives it.")
+@click.option(
+    "--replay",
+    metavar="CASE",
+    help="Play only this case of a finding, even if it may write. Give a <hidden> argument again with --value.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Write the report as JSON.")
 @click.option("--junit", type=options.FILE, help="Write the report to this file too, as JUnit's XML.")
 def check(
@@ -83,7 +92,7 @@ def check(
 
     It looks for crashes, hangs, internal errors, results that break a schema, and broken rules of the protocol. It
     calls only the tools marked read-only and not open-world, unless told otherwise. Here a call may be silent for 10 s
-    by default. The exit code is 1 with a finding, and 9 if too little could be tested.
+    by default. The exit code is 1 with a finding, and 9 if too little could be tested. It cannot --record.
     """
     if settings.record is not None:
         raise UsageError("--record takes one connection, and check makes many: use --trace")

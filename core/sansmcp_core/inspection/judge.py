@@ -57,6 +57,9 @@ class Judge:
 
     Give `observe` each message as `Traced`, in order, and any other events of the session. `in_order` says that
     messages arrive in the order in which they were sent. Over HTTP they may not, so late progress is only a warning.
+
+    `sansmcp check`, `sansmcp doctor` and `sansmcp.testing.judge_recording` all use it. `sansmcp.testing.Finding` lists
+    the rules.
     """
 
     def __init__(self, limits: Limits | None = None, *, in_order: bool = True) -> None:
