@@ -14,6 +14,7 @@ exclude_patterns = ["_build", "examples"]
 
 myst_heading_anchors = 4  # the same ones as a repository's viewer makes
 myst_disable_syntax = ["html_block", "html_inline"]  # so that <API_KEY> in a sentence is shown
+smartquotes = False  # so that "auto" and --config can be copied
 
 python_use_unqualified_type_names = True
 maximum_signature_line_length = 64

@@ -72,9 +72,12 @@ def test_every_public_name_is_in_the_reference(site):
 def test_every_signature_has_the_parameters_that_python_sees(site):
     wrong = []
     for name in re.findall(r"^([\w.]+)\(", text_of(PINNED), re.MULTILINE):
-        for each in inspect.signature(resolve_name(name)).parameters.values():
+        value, (shown, _) = resolve_name(name), site.entry(name)
+        if value is types.Model or shown.startswith("type "):  # an alias, which links to its class
+            continue
+        for each in inspect.signature(value).parameters.values():
             is_named = each.name != "self" and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            if is_named and not re.search(rf"[( ]{each.name}\b", site.entry(name)[0]):
+            if is_named and each.name[0] != "_" and not re.search(rf"[( ]{each.name}\b", shown):
                 wrong.append((name, each.name))
     assert wrong == []
 
@@ -100,7 +103,7 @@ def test_every_field_of_the_protocol_is_shown_with_its_wire_name(site):
     for name in types.__all__:
         if inspect.isclass(model := getattr(types, name)) and issubclass(model, types.Model):
             for key, field in fields_of(model).items():
-                signature, text = site.entry(f"sansmcp.types.{name}.{field.name}")
+                signature, text = site.entry(f"sansmcp.types.{model.__name__}.{field.name}")
                 assert signature.startswith(f"{field.name}: ")
                 assert key == field.name or f'"{key}" on the wire' in text
 

@@ -4,8 +4,8 @@ Sphinx's autodoc would not do: our docstrings are Markdown, fields are explained
 makes its verbs from `sansmcp_core.requests`. So `names` finds what is public, `signatures` and `entries` write MyST
 for it, and `links` turns names into links. The pages in docs/reference use two directives:
 
-- `{api} MODULE` shows the names in its body, or else all that the module exports first. With `:from: A B`, only those
-  that are defined in the files A.py and B.py. With `:unexported:` the names are shown without their module.
+- `{api} MODULE` shows the names in its body. A `*` among them stands for the module's docstring and its other names.
+  With `:from: A B` it shows the names that A.py and B.py define. With `:unexported:` it leaves out the module's name.
 - `{commands}` shows the `--help` of each command.
 """
 
@@ -20,8 +20,8 @@ from sphinx.util.docutils import SphinxDirective
 from sansmcp.cli.app import group
 
 from . import links
-from .entries import entry
-from .names import EXPORTS, definition, exports_of, is_home
+from .entries import entry, introduction
+from .names import definition, exports_of, names_in
 
 
 class Api(SphinxDirective):
@@ -31,30 +31,32 @@ class Api(SphinxDirective):
 
     def run(self) -> list[nodes.Node]:
         [module] = self.arguments
-        paths = [f"{module}.{name}" for line in self.content for name in line.split()]
-        if not paths:
-            paths = [path for path in EXPORTS if path.rpartition(".")[0] == module and is_home(path)]
-            paths = [path for path in paths if not definition(path).is_module]
-        if "from" in self.options:
-            in_order = sorted(paths, key=lambda path: definition(path).lineno)
-            paths = [path for file in self.options["from"] for path in in_order if definition(path).module.name == file]
+        names = " ".join(self.content).split()
+        paths = [f"{module}.{name}" for name in names if name != "*"]
+        others = [path for path in names_in(module) if path not in paths]
+        made = []
+        if "*" in names:
+            made += self.parse_text_to_nodes(introduction(module))
+            paths += others
+        for file in self.options.get("from", ()):
+            defined = [path for path in others if definition(path).module.name == file]
+            paths += sorted(defined, key=lambda path: definition(path).lineno)
         if not paths:
             raise self.error(f"There is nothing to show of {module}")
-        made = []
         for path in paths:
             made += self.parse_text_to_nodes(entry(path, exported="unexported" not in self.options))
             for other in exports_of(path)[1:]:
                 self.env.domains.python_domain.note_object(other, "class", path, aliased=True)
         for node in made:
             links.link_types_exactly(node)
-            links.link_literals(node)
+            links.link_literals(node, module)
         return made
 
 
 class Commands(SphinxDirective):
     def run(self) -> list[nodes.Node]:
         top = click.Context(group, info_name="sansmcp", terminal_width=84, **group.context_settings)
-        text = f"```text\n{top.get_help()}\n```\n"
+        text = f"## sansmcp\n\n```text\n{top.get_help()}\n```\n"
         for name in group.list_commands(top):
             context = click.Context(group.get_command(top, name), top, name)
             text += f"\n## {name}\n\n```text\n{context.get_help()}\n```\n"

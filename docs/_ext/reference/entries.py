@@ -15,6 +15,10 @@ from .names import MEMBERS, definition, exports_of, is_pinned, lineage, members_
 from .signatures import Signature, made_from, note_on, type_text, value_text
 
 
+def introduction(module: str) -> str:
+    return _text(definition(module))
+
+
 def entry(path: str, *, exported: bool) -> str:
     found = definition(path)
     module, _, name = path.rpartition(".")
@@ -28,11 +32,13 @@ def entry(path: str, *, exported: bool) -> str:
     live = resolve_name(path) if is_pinned(path) else ...
     if isinstance(live, str | int | tuple):
         shown = repr(tuple(getattr(each, "__name__", each) for each in live)) if type(live) is tuple else repr(live)
-        return _directive("data", name, [*options, f":value: {shown}"], note_on(found), also)
+        return _directive("data", name, [*options, f":value: {shown}"], _sentence(note_on(found)), also)
     if name.isupper():
-        return _directive("data", name, [*options, f":value: {found.value}"], note_on(found), also)
+        return _directive("data", name, [*options, f":value: {found.value}"], _sentence(note_on(found)), also)
     value = found.value.strip("'") if isinstance(found.value, str) else found.value  # an alias may be in quotes
-    return _directive("type", name, [*options, f":canonical: {type_text(value, found)}"], note_on(found), also)
+    return _directive(
+        "type", name, [*options, f":canonical: {type_text(value, found)}"], _sentence(note_on(found)), also
+    )
 
 
 def _directive(kind: str, signature: str, options: list[str], *paragraphs: str) -> str:
@@ -50,13 +56,15 @@ def _sentence(note: str) -> str:
     return note[:1].upper() + note[1:] + "." * (note[-1:] not in ("", ".", ":"))
 
 
-def _notes(signature: Signature) -> str:
-    return "\n".join(f"- **{each.name}**: {' '.join(each.note.split())}" for each in signature.parameters if each.note)
+def _notes(signature: Signature, text: str) -> str:
+    """The comments on those parameters that the docstring does not explain."""
+    noted = [each for each in signature.parameters if each.note and not re.search(rf"`{each.name}\b", text)]
+    return "\n".join(f"- `{each.name}`: {' '.join(each.note.split())}" for each in noted)
 
 
 def _function(kind: str, name: str, signature: Signature, options: list[str], text: str, also: str = "") -> str:
     options = options + [":async:"] * signature.is_async
-    return _directive(kind, f"{name}{signature}", options, text, _notes(signature), also)
+    return _directive(kind, f"{name}{signature}", options, text, _notes(signature, text), also)
 
 
 def _class(path: str, cls: griffe.Class, options: list[str], also: str) -> str:
@@ -74,13 +82,14 @@ def _class(path: str, cls: griffe.Class, options: list[str], also: str) -> str:
     parts = [_text(cls)]
     if bases:
         also = f"A subclass of `{bases[0].removeprefix(path.removesuffix(name))}`. {also}"
-    signature = None if issubclass(live, Model | Enum) else signatures.of_class(cls)
+    signature = None if issubclass(live, Model | Enum) else signatures.of_class(cls, live)
     if issubclass(live, Model):
         parts.append(_fields(live, members))
     elif issubclass(live, Enum):
         public |= {*live.__members__}
     elif signature:
-        parts += [_text(members["__init__"]) if "__init__" in members else "", _notes(signature)]
+        parts.append(_text(members["__init__"]) if "__init__" in members else "")
+        parts.append(_notes(signature, " ".join(parts)))
     parts.append(also)
     parts += [_member(cls, each) for key, each in members.items() if key in public]
     kind = "exception" if issubclass(live, Exception) else "class"
@@ -108,12 +117,13 @@ def _fields(model: type[Model], members: dict[str, griffe.Object]) -> str:
 def _member(cls: griffe.Class, member: griffe.Object) -> str:
     if source := made_from(member):
         return _function("method", member.name, signatures.of_verb(member, source), [], _text(source))
-    texts = [_text(base.members[member.name]) for base in lineage(cls) if member.name in base.members]
-    text = next(filter(None, texts), "")  # a method may leave its docstring to the one that it overrides
+    versions = [base.members[member.name] for base in lineage(cls) if member.name in base.members]
+    text = next(filter(None, map(_text, versions)), "")  # a method may leave its docstring to the one that it overrides
     if member.is_function:
         options = [f":{label}:" for label in ("classmethod", "staticmethod") if label in member.labels]
         return _function("method", member.name, signatures.of_function(member), options, text)
-    options = [f":type: {type_text(member.annotation, member)}"] if member.annotation else []
+    typed = next((each for each in versions if each.is_attribute and each.annotation), None)
+    options = [f":type: {type_text(typed.annotation, typed)}"] if typed else []
     if "property" in member.labels:
         return _directive("property", member.name, options, text)
     return _directive("attribute", member.name, [*options, ":no-contents-entry:"], _sentence(note_on(member)))

@@ -49,16 +49,16 @@ def link_types_exactly(entry: nodes.Node) -> None:
                 link.attributes.pop(hint, None)
 
 
-def link_literals(entry: nodes.Node) -> None:
+def link_literals(entry: nodes.Node, module: str) -> None:
     """In the docstrings of one entry, link the names of other entries, and the manual's pages."""
-    for signature in list(entry.findall(addnodes.desc_signature))[:1]:
-        module, own = signature["module"] or "sansmcp", signature["ids"][0]
-        for literal in list(entry.findall(nodes.literal)):
-            name = literal.astext().removesuffix("()")
-            # A plain word, such as `transport`, is more often an argument than the function of that name.
-            target = None if name.isalpha() and name.islower() else find(name, module)
-            if target and target != own and not isinstance(literal.parent, addnodes.pending_xref | nodes.reference):
-                literal.replace_self(_link(target, literal.deepcopy()))
+    signature = entry.next_node(addnodes.desc_signature)
+    own = signature["ids"] if signature else []
+    for literal in list(entry.findall(nodes.literal)):
+        name = literal.astext().removesuffix("()")
+        # A plain word, such as `transport`, is more often an argument than the function of that name.
+        target = None if name.isalpha() and name.islower() else find(name, module)
+        if target and target not in own and not isinstance(literal.parent, addnodes.pending_xref | nodes.reference):
+            literal.replace_self(_link(target, literal.deepcopy()))
     for text in list(entry.findall(nodes.Text)):
         pieces = re.split(r"\b(docs/[\w/-]+\.md)", text)
         if len(pieces) > 1 and isinstance(text.parent, nodes.paragraph):

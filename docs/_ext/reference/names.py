@@ -48,8 +48,10 @@ def exports_of(path: str) -> list[str]:
     return _exports.get(definition(path).path, [])
 
 
-def is_home(path: str) -> bool:
-    return exports_of(path)[:1] == [path]
+def names_in(module: str) -> list[str]:
+    """The classes, functions and values whose home it is."""
+    homes = [path for path in EXPORTS if path.rpartition(".")[0] == module and exports_of(path)[0] == path]
+    return [path for path in homes if not definition(path).is_module]
 
 
 def is_pinned(path: str) -> bool:

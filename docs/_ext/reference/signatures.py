@@ -2,13 +2,14 @@
 
 import inspect
 import re
+from dataclasses import is_dataclass
 from pkgutil import resolve_name
 from typing import Any
 
 import attrs
 import griffe
 
-from .names import definition, exports_of, lineage, members_of
+from .names import definition, exports_of, members_of
 
 Kind = griffe.ParameterKind
 
@@ -66,6 +67,8 @@ def note_on(attribute: griffe.Object) -> str:
     if attribute.docstring:
         return attribute.docstring.value
     lines = attribute.module.lines
+    if lines[attribute.lineno - 1].lstrip().startswith("self."):  # a comment in a method is for maintainers
+        return ""
     if beside := comment_on(lines[attribute.lineno - 1]) or comment_on(lines[attribute.endlineno - 1]):
         return beside
     above: list[str] = []
@@ -104,7 +107,7 @@ def _keywords(options: griffe.Class) -> list[Parameter]:
 def of_function(function: griffe.Function) -> Signature:
     parameters = []
     for each in function.parameters:
-        if each.name in ("self", "cls"):
+        if each.name in ("self", "cls") and function.parent.is_class:
             continue
         if str(each.annotation).startswith("Unpack["):
             parameters += _keywords(definition(each.annotation.slice.canonical_path))
@@ -138,27 +141,31 @@ def of_verb(verb: griffe.Attribute, source: griffe.Function) -> Signature:
     return Signature(added + plain.parameters, re.sub(r"\bR\b", value, type_text(result, verb)), is_async)
 
 
-def of_class(cls: griffe.Class) -> Signature | None:
-    """That of its constructor, if it has one of ours."""
+def of_class(cls: griffe.Class, live: type) -> Signature | None:
+    """That of its constructor, if it has one. `live` is the class itself, which knows one that is generated."""
     members = members_of(cls)
     if "__init__" in members and members["__init__"].lineno:  # griffe makes up one for a dataclass, with no line
         return attrs.evolve(of_function(members["__init__"]), returns="")
-    if not any(base.decorators or "NamedTuple" in map(str, base.bases) for base in lineage(cls)):
+    if not (attrs.has(live) or is_dataclass(live) or issubclass(live, tuple)):
         return None
-    live = resolve_name(cls.path)
-    if attrs.has(live):
-        fields = [(each.name, each.kw_only, each.default) for each in attrs.fields(live) if each.init]
-    else:
-        fields = [(name, False, live._field_defaults.get(name, attrs.NOTHING)) for name in getattr(live, "_fields", ())]
-    return Signature(
-        [
-            Parameter(
-                name.lstrip("_"),
-                Kind.keyword_only if keyword_only else Kind.positional_or_keyword,
-                type_text(members[name].annotation, members[name]),
-                "" if default is attrs.NOTHING else value_text(default),
-                note_on(members[name]),
-            )
-            for name, keyword_only, default in sorted(fields, key=lambda field: field[1])
-        ]
-    )
+    fields = {each.alias: each for each in attrs.fields(live)} if attrs.has(live) else {}
+    parameters = []
+    for name, each in inspect.signature(live).parameters.items():
+        if name.startswith("_"):
+            continue
+        kind = Kind.keyword_only if each.kind is each.KEYWORD_ONLY else Kind.positional_or_keyword
+        default = "" if each.default is each.empty else value_text(fields.get(name, each).default)
+        if source := members.get(name):
+            accepted = _converted_from(fields.get(name)) or type_text(source.annotation, source)
+            parameters.append(Parameter(name, kind, accepted, default, note_on(source)))
+        else:  # of a base class that is not ours
+            parameters.append(Parameter(name, kind, default=default))
+    return Signature(parameters)
+
+
+def _converted_from(field: "attrs.Attribute[Any] | None") -> str:
+    """A field with a converter takes what the converter does, which may be more than the field holds."""
+    if field is None or not inspect.isfunction(field.converter) or "<" in field.converter.__qualname__:
+        return ""
+    converter = definition(f"{field.converter.__module__}.{field.converter.__qualname__}")
+    return type_text(converter.parameters[0].annotation, converter)
