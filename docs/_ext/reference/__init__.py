@@ -30,6 +30,7 @@ class Api(SphinxDirective):
     option_spec: ClassVar = {"from": str.split, "unexported": directives.flag}
 
     def run(self) -> list[nodes.Node]:
+        self.env.note_reread()  # the source may have changed, though the page has not
         [module] = self.arguments
         names = " ".join(self.content).split()
         paths = [f"{module}.{name}" for name in names if name != "*"]
@@ -55,6 +56,7 @@ class Api(SphinxDirective):
 
 class Commands(SphinxDirective):
     def run(self) -> list[nodes.Node]:
+        self.env.note_reread()
         top = click.Context(group, info_name="sansmcp", terminal_width=84, **group.context_settings)
         text = f"## sansmcp\n\n```text\n{top.get_help()}\n```\n"
         for name in group.list_commands(top):

@@ -59,7 +59,8 @@ def type_text(annotation: object, scope: griffe.Object) -> str:
 
 
 def comment_on(line: str) -> str:
-    return line.partition("  # ")[2].partition("type: ignore")[0].partition("noqa")[0].strip(" #")
+    """What it says to a reader, and not to a tool."""
+    return re.split(r"\b(?:type: ignore|pyright:|noqa|fmt:)", line.partition("  # ")[2])[0].strip(" #")
 
 
 def note_on(attribute: griffe.Object) -> str:
