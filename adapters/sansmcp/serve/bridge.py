@@ -12,7 +12,6 @@ from sansmcp.runtime.loops.tasks import TaskRuntime
 from sansmcp.runtime.reactor import Callback, Link, Reactor, Report
 from sansmcp.runtime.reporting import guarded, logger
 from sansmcp.runtime.running import RunningMachine
-from sansmcp.runtime.runtime import Runtime
 from sansmcp_core import Config, Ended, How, Question, Received, Request, Warned, Writable
 from sansmcp_core.bridge.caller import Caller
 from sansmcp_core.bridge.limits import BridgeLimits
@@ -160,7 +159,7 @@ class Bridge:
         """That of a tool, as it was last listed to a request without a session."""
         return self._machine.input_schema(tool)
 
-    def open_peer(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
+    def open_peer(self, reactor: Reactor, channel: int, target: Any, report: Report) -> Link:
         """How a `Client` on the same loop connects in memory."""
         return _InMemory(self, channel, report)
 
