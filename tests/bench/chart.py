@@ -6,7 +6,6 @@ Each row has a panel of its own, whose bars start at zero. The rows on which a p
 import json
 import sys
 from pathlib import Path
-from textwrap import wrap
 
 OURS = "sansmcp"
 CLIENTS = {OURS: "sansmcp", "typescript": "Official TypeScript", "mcp": "Official Python", "fastmcp": "FastMCP"}
@@ -48,14 +47,13 @@ def panel(x, y, title, costs):
         yield text(x + NAME_WIDTH + length + 6, y, duration(cost), ink, bold=is_ours)
 
 
-def verdict(rows):
-    losses = [
-        f"{CLIENTS[peer]} on “{ROWS[row]}” ({costs[OURS] / costs[peer]:.2f} times its CPU)"
+def losses(rows):
+    return [
+        f"{ROWS[row]}: sansmcp takes {costs[OURS] / costs[peer]:.2f} times the CPU of {CLIENTS[peer]}."
         for row, costs in rows.items()
         for peer in costs
         if costs[peer] < costs[OURS]
     ]
-    return f"sansmcp is behind {'; '.join(losses)}." if losses else "In this run no peer cost less on any of these."
 
 
 def draw(figures):
@@ -66,8 +64,11 @@ def draw(figures):
         down, across = divmod(index, 2)
         parts += panel(across * PANEL_WIDTH, HEADING + 8 + down * PANEL_HEIGHT, ROWS[row], costs)
     y = HEADING + (len(rows) + 1) // 2 * PANEL_HEIGHT
-    for line in wrap(verdict(rows), 115):
-        parts.append(text(0, y, line))
+    if lines := losses(rows):
+        parts.append(text(0, y + 8, "Where sansmcp is behind", size=14, bold=True))
+        for line in lines:
+            y += LINE
+            parts.append(text(0, y + 8, line))
         y += LINE
     size = f'width="{2 * PANEL_WIDTH}" height="{y}" viewBox="0 0 {2 * PANEL_WIDTH} {y}"'
     start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="Helvetica, Arial, sans-serif" role="img">'

@@ -37,7 +37,7 @@ def test_the_chart_names_the_rows_that_we_lose():
     figures = {row: {"sansmcp": 100, "typescript": 200, "floor": 50} for row in ROWS}
     assert "behind" not in draw(figures)
     figures["list-200"]["typescript"] = 80
-    assert "behind Official TypeScript on “A listing of 200 tools” (1.25 times its CPU)." in draw(figures)
+    assert "A listing of 200 tools: sansmcp takes 1.25 times the CPU of Official TypeScript." in draw(figures)
 
 
 def test_an_earlier_checkout_can_be_the_other_column(tmp_path):
