@@ -9,7 +9,7 @@ from sansmcp import Client, MCPServer, ServerError
 from sansmcp.serve import Bridge
 from sansmcp.testing import ScriptedServer, World, steps
 from sansmcp_core import Changed, Progressed, Question, ResourceUpdated, ToolsListChanged, requests
-from sansmcp_core.protocol.revisions import LATEST, LATEST_LEGACY, REVISIONS
+from sansmcp_core.protocol.revisions import LATEST, LATEST_LEGACY, REVISIONS, SUBSCRIPTION_ID_KEY
 from tests.serve.support import ANSWERS, Host, Wire, kinds_between
 
 pytestmark = pytest.mark.anyio
@@ -95,6 +95,55 @@ async def test_changes_are_told(ours):
             assert [each.change for each in host.seen(Changed)[-2:]] == [ToolsListChanged(), ResourceUpdated(uri)]
         assert host.seen(Changed)[0].change.honored.resource_subscriptions == uris
         assert len((await host.call(requests.list_tools())).tools) == 4
+
+
+@either_era
+async def test_a_request_keeps_its_unknown_members(ours):
+    async with grouped({"echo": ()}) as (*worlds, bridge):
+        await (wire := Wire(worlds[0], bridge, ours)).start()
+        typed = {"argument": {"name": "a", "value": "", "caret": 0}, "context": {"page": 2}}
+        for name, world in zip(("old", "new"), worlds, strict=True):
+            prompt = {"type": "ref/prompt", "name": "hello", "shade": 1}
+            for method, own, exposed in [
+                ("tools/call", {"name": "echo"}, {"name": f"{name}__echo"}),
+                ("prompts/get", {"name": "hello"}, {"name": f"{name}__hello"}),
+                ("resources/read", {"uri": "a://b"}, {"uri": f"group://{name}/a://b"}),
+                ("completion/complete", {"ref": prompt, **typed}, {"ref": prompt | {"name": f"{name}__hello"}}),
+            ]:
+                await wire.ask(method, **(own | exposed), hint=[5], _meta={"x/tenant": "t"})
+                [params] = [each["params"] for each in world.server.received if each.get("method") == method]
+                assert {key: params[key] for key in own} == own
+                assert (params["hint"], params["_meta"]["x/tenant"]) == ([5], "t")
+
+
+@either_era
+@pytest.mark.parametrize("subject", ["tools/list_changed", "resources/updated"])
+async def test_a_change_notice_keeps_its_unknown_members(ours, subject):
+    async with grouped({"echo": ()}) as (*worlds, bridge):
+        await (wire := Wire(worlds[0], bridge, ours)).start()
+        uris, meta, novel = ["group://old/a://b", "group://new/a://b"], {}, {"novel": [1], "_meta": {"x/y": 2}}
+        if ours == LATEST:
+            wanted = {"toolsListChanged": True, "resourceSubscriptions": uris}
+            meta = {SUBSCRIPTION_ID_KEY: wire.request("subscriptions/listen", notifications=wanted)}
+        else:
+            for uri in uris:
+                wire.request("resources/subscribe", uri=uri)
+        await worlds[0].sleep(5)
+        is_update = subject == "resources/updated"
+        for world in worlds:
+            world.server.notify(f"notifications/{subject}", novel | ({"uri": "a://b"} if is_update else {}))
+            await worlds[0].sleep(5)
+        expected = [novel | {"_meta": {"x/y": 2} | meta} | ({"uri": uri} if is_update else {}) for uri in uris]
+        assert [each["params"] for each in wire.sent(f"notifications/{subject}")] == expected
+
+
+async def test_a_notice_of_new_roots_keeps_its_unknown_members():
+    async with grouped({"echo": ()}) as (old, _, bridge):
+        host = Host(bridge, LATEST_LEGACY)
+        await host.call(requests.list_tools())
+        await host.call(requests.send_notification("notifications/roots/list_changed", {"novel": 1}))
+        await old.sleep(5)
+        assert old.server.received[-1]["params"] == {"novel": 1}
 
 
 @pytest.mark.parametrize("options", [{}, {"idle_seconds": 1}])

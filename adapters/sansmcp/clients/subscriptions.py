@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
 from sansmcp.runtime.engine import RT, Engine
-from sansmcp_core import Change, ConnectionClosedError, Request, UsageError
+from sansmcp_core import Change, Changed, ConnectionClosedError, Request, UsageError
 
 from .calling import around_listen, awaited
 
@@ -70,11 +70,16 @@ class BaseSubscription(Generic[RT]):
 
     async def _next_change(self) -> Change | None:
         """None when there will be no more."""
+        event = await self._next_event()
+        return None if event is None else cast(Change, event.change)  # `_begin` has taken the `Listening`
+
+    async def _next_event(self) -> Changed | None:
+        """The next change, with the params of the server's notification. None when there will be no more."""
         if self._call is None:
             raise RuntimeError(self._OUTSIDE)
-        if (event := await awaited(self._call.next_event())) is not None:
-            change: Change = event.change
-            return change
+        event: Changed | None = await awaited(self._call.next_event())
+        if event is not None:
+            return event
         if not (self._left or self._engine.closing):
             self._call.result()
         return None

@@ -18,8 +18,10 @@ from sansmcp.runtime.reactor import Callback, Cancel
 from sansmcp_core import (
     Approval,
     CallCancelledError,
+    Change,
     Changed,
     Config,
+    Listening,
     Notified,
     ProtocolError,
     Question,
@@ -102,7 +104,7 @@ class RunningGroup:
     async def _perform(self, call: OwnCall) -> Any:
         _serving.set(call)
         if call.request.method == "subscriptions/listen":
-            return await self._methods.listen(call.request.params, lambda change: self._tell(Changed(call, change)))
+            return await self._methods.listen(call.request.params, partial(self._tell_change, call))
         return await self._methods.perform(call.request, partial(self._progress, call), partial(self._asking, call))
 
     @contextmanager
@@ -117,6 +119,9 @@ class RunningGroup:
             self._report(answered)
             raise
         self._report(answered)
+
+    def _tell_change(self, call: OwnCall, change: Listening | Change, params: dict[str, Any] | None) -> None:
+        self._tell(Changed(call, change, params))
 
     def _tell(self, event: Changed | Notified) -> None:
         if event.call is None or not event.call.done:
@@ -178,6 +183,7 @@ class RunningGroup:
 
     def _notified(self, server: str, message: Any) -> None:
         if not isinstance(message, Exception | models.LoggingMessageNotification):
+            self._methods.notified(message)
             self._report(FromMember(server, Notified(message)))
 
     def _note_start(self, server: str, event: Any) -> None:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import Any
+from typing import Any, TypeVar
 
+from attrs import evolve
+
+from sansmcp.clients.asynchronous import perform
 from sansmcp.groups.asynchronous import ClientGroup
+from sansmcp.groups.base import with_group_uris
 from sansmcp.groups.member import ServerStatus
 from sansmcp.runtime.loops.tasks import TaskRuntime, Waker
 from sansmcp_core import (
@@ -19,15 +23,19 @@ from sansmcp_core import (
     ResourcesListChanged,
     ResourceUpdated,
     ServerError,
+    ToolRefusedError,
     ToolsListChanged,
     UnsupportedError,
     models,
+    requests,
 )
-from sansmcp_core.bridge.translation import without
+from sansmcp_core.bridge.translation import without, without_meta
 from sansmcp_core.protocol.changes import LISTS, URIS
 from sansmcp_core.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, excerpt
 from sansmcp_core.protocol.jsonrpc import Json
+from sansmcp_core.protocol.revisions import SUBSCRIPTION_ID_KEY
 
+R = TypeVar("R")
 CAPABILITIES = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
@@ -42,19 +50,19 @@ NEWS: dict[str, Change] = {
     "resources": ResourcesListChanged(),
     "resource_templates": ResourcesListChanged(),
 }
-Tell = Callable[[Listening | Change], None]
-AskingServer = Callable[[str], AbstractContextManager[None]]  # by its name; it is entered around each request to one
+Tell = Callable[[Listening | Change, Json | None], None]  # with the params of the server's notification, if any
+AskingServer = Callable[[str], AbstractContextManager[None]]  # given a server's name, and entered around a request
 
 
 class GroupMethods:
-    """Each waits until `started` has been called."""
+    """Answers each request from the group's lists, or passes it to one server. Requests wait for `started`."""
 
     def __init__(self, group: ClientGroup, runtime: TaskRuntime) -> None:
         self._group, self._runtime = group, runtime
         self._start: list[BaseException | None] = []  # how entering the group has ended
         self._waiting: dict[Waker, None] = {}  # in the order of their requests
         self._statuses: dict[str, ServerStatus] = {}
-        self._listeners: dict[Tell, list[Change]] = {}  # each with the news of lists that it wants
+        self._listeners: dict[Tell, list[Change]] = {}  # each listener, with the list changes that it wants
 
     def started(self, error: BaseException | None) -> None:
         self._start.append(error)
@@ -65,11 +73,24 @@ class GroupMethods:
     def changed(self, status: ServerStatus) -> None:
         if not self._start:
             return
-        status = self._group.servers.get(status.name, status)  # a later one, if this has waited in a queue
+        status = self._group.servers.get(status.name, status)  # the latest, since `status` may have waited in a queue
         before, self._statuses[status.name] = self._statuses.get(status.name, status), status
         for news in dict.fromkeys(NEWS[name] for name in NEWS if getattr(before, name) != getattr(status, name)):
-            for tell in [tell for tell, wanted in self._listeners.items() if news in wanted]:
-                tell(news)
+            self._tell_listeners(news, None)
+
+    def notified(self, notification: models.Notification) -> None:
+        """Pass on a server's notice of a changed list, if the notice has members of its own.
+
+        A bare notice is left to `changed`, which sends one when the group has fetched the new list.
+        """
+        if notification.method in LISTS:
+            params = without_meta(notification.to_wire().get("params") or {}, SUBSCRIPTION_ID_KEY)
+            if any(name != "_meta" or value for name, value in params.items()):
+                self._tell_listeners(LISTS[notification.method][2], params)
+
+    def _tell_listeners(self, news: Change, params: Json | None) -> None:
+        for tell in [tell for tell, wanted in self._listeners.items() if news in wanted]:
+            tell(news, params)
 
     async def perform(self, request: Request[Any], on_progress: Callable[..., None], asking: AskingServer) -> Json:
         """The result for the wire."""
@@ -88,28 +109,29 @@ class GroupMethods:
             case "resources/templates/list":
                 return _page("resourceTemplates", await group.list_resource_templates(), params)
             case "tools/call":
-                server, _ = self._resolve(params["name"], "tool")
-                with asking(server):
-                    result = (await group.call_tool(params["name"], params.get("arguments"), **options)).to_wire()
+                server, own = self._resolve(params["name"], "tool")
+                call = requests.call_tool(own, params.get("arguments"), **options)
+                result = (await self._send(server, call, params, asking)).to_wire()
                 return result | {"content": [self._linked(server, block) for block in result.get("content") or ()]}
             case "prompts/get":
                 await group.list_prompts()
-                server, _ = self._resolve(params["name"], "prompt")
-                with asking(server):
-                    result = (await group.get_prompt(params["name"], params.get("arguments"), **options)).to_wire()
+                server, own = self._resolve(params["name"], "prompt")
+                get = requests.get_prompt(own, params.get("arguments"), **options)
+                result = (await self._send(server, get, params, asking)).to_wire()
                 messages = [each | {"content": self._linked(server, each["content"])} for each in result["messages"]]
                 return result | {"messages": messages}
             case "resources/read":
-                with asking(self._resolve(params["uri"], "resource")[0]):
-                    return (await group.read_resource(params["uri"], **options)).to_wire()
+                server, own = self._resolve(params["uri"], "resource")
+                read = requests.read_resource(own, **options)
+                return with_group_uris(server, await self._send(server, read, params, asking)).to_wire()
             case "completion/complete":
-                return await self._complete(params, asking)
+                return await self._complete(params, options, asking)
             case "logging/setLevel":  # the servers are asked for everything, and the bridge leaves out the rest
                 return {}
             case "notifications/roots/list_changed":
                 for name in group.servers:
-                    with suppress(MCPError):  # it is not connected, or asks for the roots whenever it needs them
-                        await group.client(name).send_roots_list_changed()
+                    with suppress(MCPError):  # the server is not connected, or asks for roots whenever it needs them
+                        await group.client(name).send_notification(method, request.params)
                 return {}
         server, params = self._addressee(method, params)
         if method.startswith("notifications/"):
@@ -118,6 +140,19 @@ class GroupMethods:
         with asking(server):
             answer: Json = await group.client(server).send_request(method, without(params, "_meta"), **options)
         return answer
+
+    async def _send(self, server: str, request: Request[R], given: Json, asking: AskingServer) -> R:
+        """Send `request` to one server, with any other members of the params that the caller has `given`."""
+        others = without(given, "_meta", "inputResponses", "requestState")  # input rounds are the bridge's business
+        request = evolve(request, params=others | request.params)
+        client = self._group._open().find(server).client  # `group.client` would refuse a server that has not started
+        try:
+            with asking(server):
+                return await perform(client._open_engine(), request)
+        except ToolRefusedError as error:
+            if error.reason == "changed":  # so that the caller finds the new definition when it lists the tools
+                await self._group.refresh(server)
+            raise
 
     def _addressee(self, method: str, params: Json) -> tuple[str, Json]:
         """The server that a method of no known kind is for: the one whose resource it names, or else the only one."""
@@ -138,7 +173,7 @@ class GroupMethods:
             self._listeners[tell] = [news for key, _, news in LISTS.values() if wanted.get(key)]
             stack.callback(self._listeners.pop, tell)
             honored = {key: True for key in wanted if key != URIS} | ({URIS: uris} if uris else {})
-            tell(Listening(models.SubscriptionFilter.from_wire(honored)))
+            tell(Listening(models.SubscriptionFilter.from_wire(honored)), None)
             await self._runtime.waker().wait()
 
     async def _watch(self, uri: str, tell: Tell, stack: ExitStack) -> bool:
@@ -153,11 +188,11 @@ class GroupMethods:
             server, own = self._group.resolve(uri, "resource")
             async with self._group.client(server).listen(resource_subscriptions=[own]) as changes:
                 settle(bool(changes.honored.resource_subscriptions))
-                async for change in changes:
-                    if isinstance(change, ResourceUpdated):
-                        tell(ResourceUpdated(self._group.resource_uri(server, change.uri)))
+                while (event := await changes._next_event()) is not None:
+                    if isinstance(change := event.change, ResourceUpdated):
+                        tell(ResourceUpdated(self._group.resource_uri(server, change.uri)), event.params)
                     elif isinstance(change, Gap):
-                        tell(ResourceUpdated(uri))
+                        tell(ResourceUpdated(uri), None)
 
         stack.callback(self._runtime.call_back(follow, lambda *_: settle(False)))
         await waker.wait()
@@ -190,17 +225,17 @@ class GroupMethods:
             return block | {"uri": self._group.resource_uri(server, block["uri"])}
         return block
 
-    async def _complete(self, params: Json, asking: AskingServer) -> Json:
+    async def _complete(self, params: Json, options: Json, asking: AskingServer) -> Json:
         ref = params["ref"]
         key, kind = ("name", "prompt") if ref["type"] == "ref/prompt" else ("uri", "resource")
         if kind == "prompt":
             await self._group.list_prompts()
         server, own = self._resolve(ref[key], kind)
-        client = self._group.client(server)
-        context = (params.get("context") or {}).get("arguments")
+        client, params = self._group.client(server), without(params, "_meta") | {"ref": ref | {key: own}}
         try:
             with asking(server):
-                return (await client.complete(ref | {key: own}, params["argument"], context)).to_wire()
+                result: models.CompleteResult = await client.send_request("completion/complete", params, **options)
+            return result.to_wire()
         except ServerError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
