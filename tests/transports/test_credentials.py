@@ -262,6 +262,30 @@ def test_a_connections_token_stays_hidden_however_many_have_come_since(kind):
     assert "<hidden> may not" in str(call.error)
 
 
+class SecretiveBinding(ShopBinding):
+    """It asks for a secret of its own to be hidden, which no header has."""
+
+    def open(self, port, owner):
+        port.secrets.add([self.token[::-1]])
+        super().open(port, owner)
+
+
+@pytest.mark.parametrize("kind", ["websocket", "secretive"])
+def test_past_tokens_are_forgotten_and_those_in_use_stay_hidden(kind, monkeypatch):
+    monkeypatch.setattr("sansmcp_core.protocol.redaction.MAX_PASSING", 8)
+    monkeypatch.setitem(KINDS, "secretive", (SHOP, SecretiveBinding, ShopEnd))
+    world, step = WithFunction(kind, *(f"{number:03}" for number in range(12))), -1 if kind == "secretive" else 1
+    first, last = f"{SECRET}-000"[::step], f"{SECRET}-011"[::step]
+    world.server.tools["fail"] = [steps.Delay(2), steps.Error(-32000, f"{first} and {last}")]
+    for _ in range(12):
+        world.call(ECHO)
+    call = world.submit(requests.call_tool("fail"))
+    world.advance(1)
+    world.session._port.secrets.note_credentials(*(f"token-{number}" for number in range(8)))
+    world.advance(5)
+    assert call.error.message == f"{first} and <hidden>"
+
+
 def test_closing_while_the_person_signs_in():
     program = SigningIn("websocket", Hosted())
     program.leave_open("oauth-sign-in")

@@ -16,9 +16,9 @@ message waits for the same look at the store, whenever one is due.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 from attrs import define, field, frozen
 
@@ -29,6 +29,7 @@ from sansmcp_core.machine.io import HttpExchange, HttpHead
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.encoding import dump
 from sansmcp_core.protocol.errors import AuthError, ConnectError, ConnectionClosedError, HttpError, MCPError
+from sansmcp_core.protocol.redaction import Redactor
 from sansmcp_core.protocol.secrets import find_secrets
 from sansmcp_core.protocol.urls import server_url
 
@@ -246,6 +247,7 @@ class _TransportAttempt:
         self._connection, self._credentials, self._listener = connection, credentials, listener
         self._binding, self._owner = connection.binding, connection.owner
         self._starting = connection.port.after(0, self._start)
+        self._port = _AttemptsPort(connection.port)
         self._is_stopped = False
         self.transport: FullBinding | None = None
         self.is_accepted = False
@@ -267,7 +269,7 @@ class _TransportAttempt:
                 self.lost(error if isinstance(error, MCPError) else failure)
                 return
             self.transport, binding.latest[:] = transport, [transport]
-            transport.open(self._connection.port, self)
+            transport.open(cast(FullPort, self._port), self)
             self._connection.send_kept()
 
     def stop(self, drain: bool = False) -> None:
@@ -284,6 +286,7 @@ class _TransportAttempt:
     def _note_secrets(self) -> None:
         """Before each thing that is heard too, since only the latest tokens are remembered."""
         self._connection.port.secrets.note_request("", self._credentials.headers.items())
+        self._port.secrets.renew()
 
     def _exposed(self) -> AuthError:
         return AuthError(f"A token is never sent to {self._binding.url.authority} unencrypted: use wss://")
@@ -330,6 +333,48 @@ class _TransportAttempt:
 
     def awaited(self) -> Collection[Envelope]:
         return self._owner.awaited()
+
+
+class _AttemptsPort:
+    """The machine's port as one attempt's transport sees it. Only `secrets` is different."""
+
+    _port: FullPort
+    secrets: _AttemptsSecrets
+
+    def __init__(self, port: FullPort) -> None:
+        vars(self).update(_port=port, secrets=_AttemptsSecrets(port.secrets))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._port, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._port, name, value)
+
+
+class _AttemptsSecrets:
+    """The machine's `Redactor`, except that every secret is added as `passing`.
+
+    A transport takes its token for a fixed setting, and asks to have it hidden for good. But each new token has a new
+    transport, so the redactor would grow for as long as the client runs.
+    """
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._own: dict[str, str] = {}  # what the transport wants hidden for good, each with its label or ""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._redactor, name)
+
+    def add(self, secrets: Iterable[str], *, passing: bool = False) -> None:
+        if not isinstance(secrets, Mapping):
+            secrets = dict.fromkeys([secrets] if isinstance(secrets, str) else secrets, "")
+        self._redactor.add(secrets, passing=True)
+        if not passing:
+            self._own.update(secrets)
+
+    def renew(self) -> None:
+        """Keep the transport's secrets among the latest while it is in use."""
+        self._redactor.add(self._own, passing=True)
 
 
 def _put_off(envelope: Envelope) -> Envelope:
