@@ -259,6 +259,26 @@ async def test_lines_carry_their_servers_name_unless_the_log_is_its_own(make_gro
     assert (lines, own.getvalue()) == (["[a\\x1b] ", "[a\\x1b] one", "[a\\x1b] two é", "[b] three"], "four")
 
 
+FORGERY = "a\r[b] one\x1b[2K\x08\x9b\u202e\r\n\x1b[1;31mred\x1b[0m\té\n"
+SPELLED_OUT = ["a\\r[b] one\\x1b[2K\\x08\\x9b\\u202e", "red\té"]
+
+
+@pytest.mark.parametrize("as_descriptor", [False, True])
+async def test_a_server_cannot_overwrite_or_forge_a_label(make_group, toy, tmp_path, as_descriptor):
+    with open(path := tmp_path / "log", "wb") as log:
+        async with make_group({"a": toy(SAY=FORGERY)}, errlog=log.fileno() if as_descriptor else log):
+            await until(lambda: path.read_bytes().count(b"\n") == 2)
+    assert path.read_bytes().decode() == "".join(f"[a] {line}\n" for line in SPELLED_OUT)
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+async def test_a_log_without_labels_is_changed_only_for_a_terminal(make_group, toy, is_terminal):
+    log = type("Log", (io.StringIO,), {"isatty": lambda _: is_terminal})()
+    async with make_group({"a": toy(SAY=FORGERY)}, options_for=lambda _: {"errlog": log}):
+        await until(lambda: log.getvalue().count("\n") == 2)
+    assert log.getvalue() == ("\n".join([*SPELLED_OUT, ""]) if is_terminal else FORGERY)
+
+
 async def test_a_line_without_end_is_not_held_back_for_ever(make_group, toy):
     async with make_group({"a": toy(SAY="x" * LONGEST_LINE)}, errlog=(log := io.StringIO())):
         await until(lambda: log.getvalue() == f"[a] {'x' * LONGEST_LINE}\n")

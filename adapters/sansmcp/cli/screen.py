@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import select
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +10,13 @@ from threading import Event, RLock
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
+from sansmcp_core.protocol.errors import for_terminal
 from sansmcp_core.protocol.numbers import write_exactly
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
 
-# Controls but for tab and line ends; marks that reorder text; halves of surrogate pairs.
-UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)")
 POLL = 0.05  # seconds between looks at whether a question is withdrawn
 MOST_ROWS = 1000  # in a drawn table; rich takes milliseconds for each
 MOST_CHARACTERS = 200_000  # likewise
@@ -27,12 +25,8 @@ _bars: list[Progress] = []  # the one on show, if any
 _turn = RLock()  # a log that is written as a bar stops would draw the bar again, for good
 
 
-def safe(text: str) -> str:
-    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
 def one_line(text: str) -> str:
-    return safe(" ".join(text.split()))
+    return for_terminal(" ".join(text.split()))
 
 
 def is_interactive() -> bool:
@@ -41,7 +35,7 @@ def is_interactive() -> bool:
 
 def write(text: str) -> None:
     """A report, on standard output."""
-    print(safe(text).removesuffix("\n") + "\n", end="", flush=True)  # one write, which no log can split
+    print(for_terminal(text).removesuffix("\n") + "\n", end="", flush=True)  # one write, which no log can split
 
 
 def write_result(text: str, *, whole: bool = False) -> None:
@@ -62,7 +56,7 @@ def write_json(value: Any) -> None:
 def say(text: str, end: str = "\n") -> None:
     """Anything else, on standard error."""
     with _turn:
-        sys.stderr.write(safe(text) + end)
+        sys.stderr.write(for_terminal(text) + end)
         sys.stderr.flush()
 
 

@@ -138,7 +138,8 @@ def check_errlog(errlog: object) -> None:
 def stdio_client(server: StdioServerParameters, errlog: ErrLog = None, *, label: str | None = None) -> BuiltInTransport:
     """Start `server` as a child. Its standard error goes to `errlog`, by default to ours.
 
-    With a `label`, each line is written whole, and starts with that in brackets.
+    With a `label`, each line is written whole, and starts with that in brackets. In such lines, and on a terminal,
+    colours are removed and other control characters are spelled out.
 
     `errlog` is an open text or binary file, a descriptor, or `subprocess.DEVNULL`. A thread does the writing, so a log
     that nobody reads holds up no call. Up to 8 MiB waits for such a log; past that, output is dropped, and a line in

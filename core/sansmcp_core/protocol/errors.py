@@ -1,6 +1,7 @@
 """Every way in which a call can fail, sorted by whose fault it is."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self
@@ -295,6 +296,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def for_terminal(text: str) -> str:
+    """`text` with its lines and tabs, and with whatever else a terminal would act on spelled out."""
+    # Controls but for tab and line ends; marks that reorder text; halves of surrogate pairs.
+    unsafe = "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)"
+    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], text)
 
 
 def excerpt(text: str | bytes | bytearray, limit: int = 200) -> str:

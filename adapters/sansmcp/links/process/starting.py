@@ -3,6 +3,7 @@
 import codecs
 import errno
 import os
+import re
 import select
 import sys
 from functools import partial
@@ -12,7 +13,7 @@ from typing import IO, Any, TypeAlias
 from sansmcp.runtime.reactor import Callback, Reactor
 from sansmcp.runtime.spool import Spool
 from sansmcp_core import Process
-from sansmcp_core.protocol.errors import printable, shortage_in
+from sansmcp_core.protocol.errors import for_terminal, printable, shortage_in
 
 ErrLog: TypeAlias = IO[Any] | int | None  # None is `sys.stderr`, and `subprocess.DEVNULL` is nowhere
 TAIL_BYTES = 4096
@@ -22,6 +23,8 @@ LONGEST_LINE = 1 << 16  # bytes of a labelled line that wait for its end, before
 LINGER = 1.0  # seconds; many servers log a line for each call, which is not worth a new thread
 LAST_WORDS_WAIT = 0.5  # seconds for the log to take what a server that has ended wrote
 LAST_WORDS_POLL = 0.002
+# Ordinary logs have colours and CRLF, which would be noise if they were spelled out. A read may end between CR and LF.
+DECORATION = re.compile(r"\x1b\[[0-9;:]*m|\r(?=\n|\Z)")
 
 
 def why_not_started(target: Process, error: Exception) -> str:
@@ -43,7 +46,8 @@ def why_not_started(target: Process, error: Exception) -> str:
 class StderrTail:
     """Passes a server's standard error on, and keeps its end for the error that its death will cause.
 
-    A log that is stuck, closed, full or absent stops neither the server nor the reactor.
+    A log that is stuck, closed, full or absent stops neither the server nor the reactor. Labelled lines, and anything
+    for a terminal, have their control characters spelled out, so that a server cannot move the cursor or forge a label.
     """
 
     def __init__(self, errlog: ErrLog, label: str | None = None) -> None:
@@ -103,10 +107,13 @@ class StderrTail:
         look()
 
     def _write(self, errlog: Any, data: bytes) -> None:
+        text = self._decode(data)
+        if self._label is not None or _is_terminal(errlog):
+            text = for_terminal(DECORATION.sub("", text))
+            data = text.encode()
         if isinstance(errlog, int):
             _write_all(errlog, data)
             return
-        text = self._decode(data)
         try:
             errlog.write(text)
         except TypeError:  # a binary file, which a wrapper such as tempfile's does not show by its class
@@ -114,6 +121,10 @@ class StderrTail:
         except UnicodeEncodeError:
             errlog.write(text.encode("ascii", "backslashreplace").decode())
         errlog.flush()
+
+
+def _is_terminal(errlog: Any) -> bool:
+    return os.isatty(errlog) if isinstance(errlog, int) else hasattr(errlog, "isatty") and bool(errlog.isatty())
 
 
 def _write_all(fd: int, data: bytes) -> None:
