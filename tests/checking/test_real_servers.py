@@ -85,7 +85,8 @@ def test_a_websocket_from_a_file_that_filters_tools(tmp_path):
     assert (finding["rule"], finding["subject"]) == ("internal-error", "resources/read")
     assert [each for each in report["covered"] if each.startswith("tool ")] == ["tool add"]
     assert "crash" in [each["rule"] for each in report["warnings"]]  # it hangs up on what is not JSON-RPC, as it may
-    assert ([*report["tools"]], report["skipped"]) == (["add"], {})
+    assert [*report["tools"]] == ["add"]
+    assert set(report["skipped"].values()) == {"left out by the file's tool filter"}
 
 
 def test_the_findings_in_server_everything_are_true():

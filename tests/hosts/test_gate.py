@@ -18,15 +18,17 @@ from sansmcp import (
     ClientSession,
     FrameReactor,
     MCPError,
+    MCPServer,
     SyncClient,
     SyncClientGroup,
     SyncIdentities,
     ToolRefusedError,
+    UsageError,
     compat,
     load_config,
 )
 from sansmcp.providers import Toolbox
-from sansmcp.testing import ScriptedServer
+from sansmcp.testing import ScriptedServer, check_server
 from sansmcp_core.client.features.tool_gate import ToolGate
 from tests import referees
 from tests.cli.support import in_process
@@ -290,6 +292,17 @@ def test_the_sdks_own_listing_does_not_vouch_for_a_changed_tool():
 
     anyio.run(calls)
     assert not server.ran
+
+
+def test_check_tells_of_each_tool_that_a_rule_keeps_from_it():
+    server = MCPServer("shop")
+    for name in "look", "drop":
+        server.tool(name=name)(lambda: "done")
+    options = {"client_options": {"tool_rules": [lambda name: "deny" if name == "drop" else "allow"]}}
+    report = check_server(server, all_tools=True, max_examples=1, **options)
+    assert [*report.tools] == ["look"] and "left out by a tool rule" in report.skipped["tool drop"]
+    with pytest.raises(UsageError, match="'drop' is left out"):
+        check_server(server, tools=["drop"], **options)
 
 
 def test_a_command_keeps_its_rules(tmp_path):

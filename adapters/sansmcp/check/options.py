@@ -68,7 +68,7 @@ class Options:
             return ""
         if step.do != "tool":
             return None
-        if not self.allows(step.name):  # one that is denied is not even listed
+        if not self.allows(step.name):  # a denied tool never comes here, since the client does not list it
             return "its server file wants approval for it; name it with `tools`"
         if self.tools is not None:
             return None if step.name in self.tools else "not among the tools named"

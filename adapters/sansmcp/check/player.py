@@ -102,6 +102,7 @@ class Player:
         self._answer = ""
         self.listed: dict[str, list[Any]] = {}
         self.has_tools = False  # even if the client's rules keep them all out of `listed`
+        self.tool_names: dict[str, None] = {}  # as the server lists them, with those that the client leaves out
         self.history: list[Step] = []  # since the server was started
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)  # by tool, over all connections
 
@@ -173,7 +174,10 @@ class Player:
 
         def trace(direction: Any, message: Json) -> None:
             self._events.append(Traced(direction, message))
-            self.has_tools |= bool(members(message, "result").get("tools"))
+            if isinstance(tools := members(message, "result").get("tools"), list):
+                self.has_tools |= bool(tools)
+                names = (each.get("name") for each in tools if isinstance(each, dict))
+                self.tool_names |= {name: None for name in names if isinstance(name, str)}
             if traced is not None:
                 traced(direction, message)
 

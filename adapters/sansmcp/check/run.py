@@ -44,6 +44,8 @@ NONE_CALLED = "no tool was called; pass all_tools=True, or choose some with `too
 NONE_OFFERED = "no tool was called, since none is offered; see to the server's settings, and any filter in its file"
 DENIED = "the server wants better credentials"
 CRASHING = "the server kept crashing"
+FILTERED = "left out by the file's tool filter"
+LEFT_OUT = "left out by a tool rule, or for a flaw in the list"
 NOT_LOCAL = "they are malformed, and the server may be on another machine; malformed=True sends them"
 
 
@@ -136,7 +138,13 @@ class Run:
         for violation in played.violations:
             self._tell(violation, CONNECTING, [], played, is_confirmed=True)
         known = [tool.name for tool in player.listed.get("tools", ())]
+        left_out = {name: LEFT_OUT if options.allows(name) else FILTERED for name in player.tool_names}
+        for name in known:
+            left_out.pop(name, None)
+        plan.skipped |= {Step("tool", name).label: reason for name, reason in left_out.items()}
         for name in *(options.tools or ()), *options.properties:
+            if name in left_out:
+                raise UsageError(f"The tool {name!r} is {left_out[name]}")
             if name not in known:
                 raise UsageError(f"The server has no tool {name!r}; it has {', '.join(known) or 'none'}")
         plan.add_offers(player.listed, options.why_not)
