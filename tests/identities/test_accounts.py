@@ -3,9 +3,12 @@
 import asyncio
 import json
 from contextvars import ContextVar, copy_context
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import chain, repeat
+from threading import Thread
 from unittest.mock import patch
 
+import anyio
 import httpx2
 import pytest
 
@@ -234,11 +237,14 @@ def test_with_one_user_a_new_token_keeps_the_session_and_the_call():
     assert server.wait(call).text == f"{ANN}|" and server.methods.count("initialize") == 1
 
 
+@pytest.mark.parametrize("sets_a_variable", [False, True])
 @pytest.mark.parametrize("first_is_refused", [False, True])
-def test_a_call_that_waits_in_middleware_keeps_the_token_that_it_began_with(first_is_refused):
+def test_a_call_that_waits_in_middleware_keeps_the_token_that_it_began_with(first_is_refused, sets_a_variable):
     server, tokens = Trusting(), [ANN]
 
     async def wait(call, call_next):
+        if sets_a_variable:
+            ContextVar("span").set(1)
         await server.sleep(call.client, 2)
         return await call_next(call)
 
@@ -262,6 +268,50 @@ def test_middleware_may_choose_the_token_by_a_context_variable(default):
     entering.run(token.set, ANN)
     client = entering.run(connected, server, auth=token.get, middleware=[choose])
     assert who(server, client) == BOB
+
+
+@pytest.fixture
+def url():
+    """A `Trusting` server on a real port."""
+    server = Trusting()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            status, _, reply = server.respond("POST", {"authorization": self.headers["authorization"]}, message)
+            self.send_response_only(status)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as web:
+        Thread(target=web.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{web.server_port}/mcp"
+        web.shutdown()
+
+
+@pytest.mark.parametrize("driver", ["asyncio", "trio", "blocking"])
+@pytest.mark.parametrize(("chosen", "expected"), [(None, ANN), (GUEST, GUEST)])
+def test_a_variable_that_middleware_sets_is_told_apart_from_a_change_of_user(url, driver, chosen, expected):
+    override, tokens = ContextVar("override", default=None), [ANN]
+
+    async def switch(call, call_next):
+        override.set(chosen)
+        tokens.append(BOB)
+        return await call_next(call)
+
+    options = {"auth": lambda: override.get() or tokens[-1], "middleware": [switch]}
+
+    async def main():
+        async with Client(url, **options) as client:
+            return await client.call_tool("work", {"n": 0})
+
+    if driver == "blocking":
+        with SyncClient(url, **options) as client:
+            result = copy_context().run(client.call_tool, "work", {"n": 0})
+    else:
+        result = anyio.run(main, backend=driver)
+    assert result.text == f"{expected}|"
 
 
 # A call's own credentials

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Generator, Mapping
 from contextlib import suppress
 from contextvars import Context, copy_context
 from inspect import isawaitable, iscoroutinefunction
+from types import coroutine
 from typing import Any, TypeVar
 
 from attrs import define, evolve, field, frozen
@@ -111,17 +112,47 @@ class _Beginning:
             return cls(error=error)
         return cls()
 
-    def bind(self, request: Request[R]) -> Request[R]:
-        """The request to send now. A context variable that middleware has set may tell the function whom to choose."""
+    async def bind(self, engine: E, request: Request[R], send: Perform[E, Any]) -> Request[R]:
+        """The request to send now, tied to the account or the token that it is to be made with."""
         if self.error is not None:
             raise self.error.copy()
         if self.account is not None:
             return only_as(self.account, request)
-        if self.token is None or any(
-            self.context.get(name, self) is not value for name, value in copy_context().items()
-        ):
+        if self.token is None or "authorization" in (request.headers or {}):
             return request
-        return with_token(self.token, request)
+        return with_token(await self._chosen_by_middleware(engine, request, send) or self.token, request)
+
+    async def _chosen_by_middleware(self, engine: E, request: Request[Any], send: Perform[E, Any]) -> str | None:
+        """The token that middleware has chosen by setting a context variable, if it has.
+
+        The function may give a new token because of such a variable, or because the user has changed meanwhile. To tell
+        which, it is also asked in the context that the call began in. If the answers agree, no variable is the cause.
+        """
+        if all(self.context.get(name, self) is value for name, value in copy_context().items()):
+            return None
+        token: str = await send(engine, who_is_signed_in(request))
+        if token != self.token:
+            with suppress(AuthError):
+                if token == await _in_context(self.context.copy(), send(engine, who_is_signed_in(request))):
+                    return None
+        return token
+
+
+@coroutine
+def _in_context(context: Context, steps: Coroutine[Any, Any, R]) -> Generator[Any, Any, R]:
+    """Await `steps` with other context variables. A new task would do that too, but a blocking client has no tasks."""
+    resume: Callable[[Any], Any] = steps.send
+    value: Any = None
+    while True:
+        try:
+            pause = context.run(resume, value)
+        except StopIteration as end:
+            result: R = end.value
+            return result
+        try:
+            resume, value = steps.send, (yield pause)
+        except BaseException as error:  # such as a cancellation, which `steps` must see
+            resume, value = steps.throw, error
 
 
 async def through_middleware(
@@ -138,7 +169,7 @@ async def through_middleware(
             raise UsageError(f"call_next takes the call, or what its `replace` returns, not {type(call).__name__}")
         if index == len(engine.middleware):
             with tries.around_one():
-                return await send(engine, beginning.bind(call._request))
+                return await send(engine, await beginning.bind(engine, call._request, send_unobserved))
         layer = engine.middleware[index]
 
         def call_next(call: OutgoingCall) -> Any:
@@ -165,8 +196,8 @@ async def _definition_for(engine: E, request: Request[Any], beginning: _Beginnin
     if live is not None and (known := live.session._known_definition(request, name)):
         return str(known)
     try:
-        found: str | None = await send(engine, beginning.bind(definition_for(request, name)))
-    except MCPError:  # the call itself will meet it, where middleware sees it
+        found: str | None = await send(engine, await beginning.bind(engine, definition_for(request, name), send))
+    except MCPError:  # the call itself will meet the same error, and middleware will see it there
         return None
     return found
 

@@ -82,8 +82,9 @@ class HttpOptions:
     change with every response, so a change in them does not count as a change of user.
 
     **A token function**, plain or async, is called in the caller's context as each call begins, and once more after a
-    401 challenge. It is also asked again if middleware sets a context variable. It may take as long as the call's
-    timeout, and its failure is an `AuthError`.
+    401 challenge. Middleware may choose another token by setting a context variable that the function reads;
+    otherwise the call keeps the token that it began with. The function may take as long as the call's timeout, and its
+    failure is an `AuthError`.
 
     **A call's own `headers`** replace these by name. Its `Authorization` replaces the client's token, and any other
     header goes beside that token. A server may know its callers by any header, so such a call gets a session and
