@@ -83,7 +83,10 @@ class Cancellable(Protocol):
 
 
 class Port(Protocol):
-    """A binding's way to time and to I/O. Nothing here calls back before it has returned."""
+    """A binding's way to time and to I/O. Nothing here calls back before it has returned.
+
+    Its `now` is the machine's time in seconds, and its `limits` are the client's `Limits`.
+    """
 
     now: float  # the machine's time, in seconds
     limits: Limits

@@ -46,6 +46,8 @@ class World:
     (status, headers, body), or None to pass it on. `answer` is given each `Question` and returns the reply, or None to
     leave it open; with no `config`, all three kinds are then declared. Each hop takes `latency` seconds.
     `server_framing` makes the server's end of each connection of a `binding` that does not send a message a line.
+
+    `events` lists the events of its own session, and `questions` those that are still to be answered.
     """
 
     TRANSPORTS = TRANSPORTS
