@@ -21,15 +21,16 @@ from .source import AnyClient, Source, fingerprint_in, offered_name, unless_chan
 __all__ = ["ToolsMiddleware", "aget_tools", "get_tools"]
 
 T = TypeVar("T")
-# Where we put the fingerprints of the tools that a reply calls. They are saved with it, and so outlast an interrupt.
+# These keys name the notes that we add to a reply's `response_metadata`. LangChain saves them with the reply, so they
+# outlast an interrupt. The first has the fingerprint of each tool that the reply calls.
 _OFFERED_KEY = "sansmcp_fingerprints"
-# Where we put, by a call's id, the name of the calling tool that the model made it through.
+# For each call that the model made through `call_tool...`: the call's id, and that calling tool's name.
 _THROUGH_KEY = "sansmcp_called_through"
-# Where we put the fingerprints of the tools that a reply's searches find.
+# The fingerprints of the tools that the reply's searches find.
 _FOUND_KEY = "sansmcp_found"
-# Where we put, for each name that a reply calls, the middlewares that have such a tool, and whether each listed it.
+# For each name that the reply calls: the middlewares that have such a tool, and whether each showed it to the model.
 _OWNERS_KEY = "sansmcp_owners"
-# Where we put, for each middleware whose search was on offer, the tools that it covered. `None` is for all.
+# For each middleware that offered a search: the names of the tools that the search covered, or None for all.
 _SEARCHED_KEY = "sansmcp_searched"
 
 
@@ -114,7 +115,10 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
         return _ServerTool(self._source, toolbox, tool, self._media, self._name)
 
     def _routed(self, request: ToolCallRequest, toolbox: Toolbox) -> ToolCallRequest:
-        """With our tool, if the call is for one of ours. Another middleware may have a tool of the same name."""
+        """The request with our tool attached, if the call is for a tool of this middleware.
+
+        Another middleware may have a tool of the same name, so the reply's notes decide whose call it is.
+        """
         id, name = request.tool_call["id"], request.tool_call["name"]
         metadata = reply_metadata(request.state, id)
         if request.tool is not None:
@@ -134,11 +138,11 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
 
 
 class _Offer:
-    """One middleware's tools in one request.
+    """The tools that one middleware adds to one request to the model.
 
-    LangChain tells a middleware nothing of those that come after it, which may remove tools. Only the model's
-    `bind_tools` sees what they leave, so that is where a search takes the place of the list. If one of them chooses
-    another model, that gets the list.
+    Later middleware may remove tools, and LangChain does not tell us. Only the model's `bind_tools` sees the final
+    list, so that is where a search replaces a list that is too long. If later middleware chooses another model, that
+    model gets the whole list.
     """
 
     def __init__(
@@ -150,7 +154,7 @@ class _Offer:
         request: ModelRequest[Any],
     ) -> None:
         self._name, self._source, self._make_tool, self._given = name, source, make_tool, request
-        self._whole = self._toolbox = toolbox  # the second is of what reached the model
+        self._whole = self._toolbox = toolbox  # `_bind_tools` narrows `_toolbox` to the tools that reach the model
         self._taken = {_name_of(tool) for tool in request.tools if not getattr(tool, "is_past_budget", False)}
         self._added = {tool.name: tool for tool in whole_list(toolbox) if tool.name not in self._taken}
         self._listed = set(self._added)
@@ -176,7 +180,7 @@ class _Offer:
         self._has_search = bool(toolbox.hidden)
         own = {tool.name: tool for tool in _own_tools(toolbox) if toolbox.hidden}
         hidden = {tool.name for tool in toolbox.hidden} - {_name_of(options.get("tool_choice"))}
-        # A middleware after this one has settled its list already, and keeps any name that both have.
+        # Later middleware has settled its list already. If both of us have a tool of one name, its tool wins.
         last = {_name_of(tool): tool for tool in tools}
         self._listed = {name for name in ours if name not in hidden and name not in own and self._is_ours(last[name])}
         bound = []
@@ -191,7 +195,7 @@ class _Offer:
         return _name_of(tool) in self._added and getattr(tool, "middleware", self._name) == self._name
 
     def noted(self, response: T) -> T:
-        """With each call under its tool's own name, and what is needed to run it, even in another process."""
+        """Give each call in `response` its tool's real name, and add the notes needed to run it in any process."""
         found: dict[str, str] = {}
         for message in self._given.messages if self._has_search else ():
             found |= message.response_metadata.get(_FOUND_KEY, {})
@@ -204,7 +208,7 @@ class _Offer:
                     notes.setdefault(_OFFERED_KEY, {})[call["name"]] = fingerprint
                 if fingerprint_in(self._whole, call["name"]) is not None:
                     owners = notes.setdefault(_OWNERS_KEY, {}).setdefault(call["name"], {})
-                    if fingerprint is not None:  # or it was removed from the request
+                    if fingerprint is not None:  # otherwise later middleware removed the tool
                         owners[self._name] = call["name"] in self._listed
         return response
 
@@ -229,22 +233,26 @@ class _Injected(BaseModel):
 
 
 def _own_tools(toolbox: Toolbox) -> list[types.Tool]:
-    """Those for searching, calling and reading on."""
+    """The tools that the toolbox itself adds: for searching, for calling a hidden tool, and for reading on."""
     names = {tool.name for tool in toolbox.tools}
     return [tool for tool in toolbox.offered if tool.name not in names]
 
 
 def _name_of(tool: Any) -> str:
-    """Of a tool or a `tool_choice`, in any of the forms that LangChain takes."""
+    """The name of a tool or a `tool_choice`, in any of the forms that LangChain takes."""
     if isinstance(tool, dict):
         return str(tool.get("function", tool).get("name"))
     return str(getattr(tool, "name", tool))
 
 
 def _as_written(messages: list[AnyMessage], offered: set[str]) -> list[AnyMessage]:
-    """With the calls that `_Offer.noted` has renamed put back, if the tool that they went through is on offer."""
+    """The messages as the model wrote them.
+
+    `_Offer.noted` renames calls that were made through the calling tool. This undoes that, if the calling tool is still
+    on offer.
+    """
     written: list[AnyMessage] = []
-    through: dict[str | None, str] = {}  # of the latest reply
+    through: dict[str | None, str] = {}  # for the latest reply: each call's id, and its calling tool's name
     for message in messages:
         if isinstance(message, AIMessage):
             through = {id: n for id, n in message.response_metadata.get(_THROUGH_KEY, {}).items() if n in offered}
@@ -265,8 +273,8 @@ class _ServerTool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
     reply_metadata: Mapping[str, Any] = {}  # of the reply that asked for the call
-    middleware: str | None = None  # the name of the one that added it, and will put its media where the model takes it
-    is_past_budget: bool = False  # so it may yet give way to a search
+    middleware: str | None = None  # the name of the middleware that added this tool, and will place its media
+    is_past_budget: bool = False  # if so, a search may yet replace this tool in the request
 
     def __init__(
         self,
@@ -303,7 +311,10 @@ class _ServerTool(BaseTool):
         return await BaseTool.ainvoke(tool, input, config, **options)
 
     def _for_call(self, call: Any) -> tuple[Self, Any]:
-        """A copy that knows of the reply, and the call without the state, which no callback or trace needs."""
+        """A copy of this tool that has the reply's metadata, and the call without the graph's state.
+
+        The state is removed so that callbacks and traces do not record it.
+        """
         if not (isinstance(call, dict) and call.get("type") == "tool_call" and "sansmcp_state" in call["args"]):
             return self, call
         arguments = dict(call["args"])
@@ -314,7 +325,8 @@ class _ServerTool(BaseTool):
         name, metadata = self._offered_name, self.reply_metadata
         call = unless_changed(self._toolbox.call(name, arguments), metadata.get(_OFFERED_KEY, {}).get(name))
         if call.problem is None and call.tool is not None and (meant := offered_name(call.tool)) != name:
-            call = evolve(call, problem=f"{meant} cannot be called now.")  # no middleware has seen it under that name
+            # The call came through the calling tool, so other middleware has had no chance to judge the real tool.
+            call = evolve(call, problem=f"{meant} cannot be called now.")
         return unless_cut_off(call, *endings(metadata))
 
     def _run(self, /, **arguments: Any) -> Any:

@@ -11,7 +11,7 @@ from sansmcp.providers import Media
 
 # Where LangChain's integrations put, in `response_metadata`, the provider's word for how a reply ended.
 ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-# These always give one, so a reply of theirs that has none is a stream that broke off.
+# These providers always say how a reply ended, so a reply that does not say is a stream that broke off.
 ALWAYS_END = ("openai", "anthropic", "google_genai")
 # These speak Chat Completions or a copy of it, where a tool's message holds only text. Each name is that of a package,
 # `langchain_NAME`, and is the `model_provider` of its replies.
@@ -19,7 +19,10 @@ TEXT_ONLY = {"openai", "deepseek", "fireworks", "groq", "mistralai", "ollama", "
 
 
 def reply_metadata(state: Any, call_id: str | None) -> dict[str, Any]:
-    """That of the reply that asked for the call. A graph's state is a list of messages, or has one under any name."""
+    """The `response_metadata` of the reply that asked for the call.
+
+    A graph's state is either a list of messages, or has such a list as a member of any name.
+    """
     members = state if isinstance(state, dict) else getattr(state, "__dict__", {"messages": state})
     for messages in members.values():
         for reply in reversed(messages) if isinstance(messages, list | tuple) else ():
@@ -29,7 +32,10 @@ def reply_metadata(state: Any, call_id: str | None) -> dict[str, Any]:
 
 
 def endings(metadata: Mapping[str, Any]) -> list[object]:
-    """Each word for how a reply ended. LangChain completes JSON that was cut off, and says nothing else of it."""
+    """Each word in `metadata` that says how the reply ended.
+
+    These are the only sign of a call that was cut off, since LangChain silently completes unfinished JSON.
+    """
     found = [metadata[key] for key in ENDING_KEYS if metadata.get(key)]
     return found or (["no stated reason"] if metadata.get("model_provider") in ALWAYS_END else [])
 
@@ -51,7 +57,7 @@ def content_block(piece: str | Media) -> dict[str, Any]:
 
 
 def with_media_placed(messages: Sequence[AnyMessage], model: object) -> list[AnyMessage]:
-    """The messages for one request. Unless the model takes media from a tool, that follows in a user message."""
+    """The messages for one request. If the model takes no media from a tool, the media moves to a user message."""
     if _takes_media_from_tools(model):
         return list(messages)
     placed: list[AnyMessage] = []
@@ -68,7 +74,7 @@ def with_media_placed(messages: Sequence[AnyMessage], model: object) -> list[Any
 
 
 def _takes_media_from_tools(model: object) -> bool:
-    if not isinstance(model, BaseChatModel):  # it stands for one that is chosen later
+    if not isinstance(model, BaseChatModel):  # a placeholder for a model that is chosen later
         return False
     packages = {kind.__module__.partition(".")[0].removeprefix("langchain_") for kind in type(model).__mro__}
     return packages.isdisjoint(TEXT_ONLY) or getattr(model, "use_responses_api", None) is True

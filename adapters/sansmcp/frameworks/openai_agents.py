@@ -39,7 +39,7 @@ class _Shown(NamedTuple):
     """What the model of one run knows of the tools."""
 
     toolbox: Toolbox  # as it was last offered
-    found: dict[str, str]  # as in `ToolCall`, over all its searches
+    found: dict[str, str]  # as `ToolCall.found`, gathered over all the searches of the run
 
 
 class Server(MCPServer):
@@ -85,7 +85,8 @@ class Server(MCPServer):
         own = options.get("tool_input_guardrails") or ()
         ours = map(ToolInputGuardrail[Any], (self._refuse_cut_off, self._refuse_changed))
         options["tool_input_guardrails"] = [*ours, *own]
-        self._shown: dict[int, _Shown] = {}  # to each run, by the id of its `usage`, which all its contexts share
+        # The key is the id of a run's `usage`, an object that all the contexts of that run share.
+        self._shown: dict[int, _Shown] = {}
         self._approval: Any = options.get("require_approval")
         super().__init__(**options)  # which refuses a malformed `require_approval`
         self._pending = PendingApprovals()
@@ -147,7 +148,8 @@ class Server(MCPServer):
     ) -> bool:
         toolbox, _ = await self._shown_to(context)
         if (listed := toolbox.call(tool.name, {}).tool) is None:
-            return all(each.name != tool.name for each in toolbox.offered)  # a search or another page needs none
+            # The toolbox's own tools, for searching and for reading on, need no approval.
+            return all(each.name != tool.name for each in toolbox.offered)
         if is_needed := await self._setting_asks(context, agent, tool, listed):
             self._pending.add(context.turn_input, tool.name, listed.original.fingerprint)
         return is_needed
@@ -155,7 +157,7 @@ class Server(MCPServer):
     async def _setting_asks(
         self, context: RunContextWrapper[Any], agent: AgentBase[Any], tool: official.Tool, listed: types.Tool
     ) -> bool:
-        """`require_approval`, held against each name of the tool: the model's, its group's, and its server's own."""
+        """Whether `require_approval` covers the tool under any of its names: the model's, the group's, the server's."""
         names = list(dict.fromkeys([tool.name, listed.name, listed.original.name]))
         if isinstance(self._approval, dict):
             asks = _asks_by_name(self._approval)
@@ -172,7 +174,10 @@ class Server(MCPServer):
         return self._shown.get(id(context.usage)) or _Shown(await self._source.alast_toolbox(), {})
 
     async def _refuse_changed(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        """`call_tool` is not told whose call it makes, so it goes by the latest listing of any run."""
+        """Refuse a call if its tool has changed since this run's model saw it.
+
+        `call_tool` cannot check that: the SDK does not tell it which run is calling, so it uses the latest listing.
+        """
         name, latest = data.context.tool_name, await self._source.alast_toolbox()
         holds = self._pending.settle(data.context.turn_input, name, fingerprint_in(latest, name))
         offered, found = await self._shown_to(data.context)
@@ -186,13 +191,16 @@ class Server(MCPServer):
         return ToolGuardrailFunctionOutput.allow()
 
     async def _refuse_cut_off(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        """From Chat Completions the SDK passes on no `finish_reason`, so this goes by the other signs."""
+        """Refuse a call that may have been cut off.
+
+        For Chat Completions the SDK passes on no `finish_reason`, so this looks for other signs.
+        """
         if getattr(data.context.tool_call, "status", None) == "incomplete":
             return _cut_off("The call is incomplete")
         settings = data.agent.model_settings.resolve(getattr(data.context.run_config, "model_settings", None))
         if any(last.output_tokens == settings.max_tokens for last in data.context.usage.request_usage_entries[-1:]):
             return _cut_off("The reply used up all its tokens")
-        # The SDK reads no text at all as `{}`, but that is also what a reply leaves that ends after a tool's name.
+        # The SDK reads empty arguments as `{}`. But they are also empty if the reply broke off after the tool's name.
         if not data.context.tool_arguments:
             tools = (await self._source.alast_toolbox()).tools
             if not any(tool.name == data.context.tool_name and not tool.input_schema["properties"] for tool in tools):
@@ -224,7 +232,7 @@ class Server(MCPServer):
 
 
 def _goes_by_names(agent: AgentBase[Any], toolbox: Toolbox) -> bool:
-    """Whether an agent has a rule that a hidden tool would escape, or could not meet."""
+    """Whether the agent has a rule about tool names, which would miss a tool that is hidden behind a search."""
     if agent.mcp_config.get("tool_needs_approval") or _overrides(agent, AgentBase, "get_mcp_tools", "get_all_tools"):
         return True
     if not isinstance(agent, Agent):
@@ -234,12 +242,15 @@ def _goes_by_names(agent: AgentBase[Any], toolbox: Toolbox) -> bool:
 
 
 def _overrides(instance: object, base: type, *methods: str) -> bool:
-    """A subclass is how a program filters the tools of a server that is not the SDK's own."""
+    """Whether a subclass overrides any of `methods`, as a program does to filter a third party's server."""
     return any(getattr(type(instance), name) is not getattr(base, name) for name in methods)
 
 
 def _for_strict_conversion(tool: types.Tool) -> types.Tool:
-    """The SDK makes strict even what OpenAI then refuses. It leaves alone only a schema that is open at the top."""
+    """Keep the SDK from making a tool strict if OpenAI would then refuse it.
+
+    The SDK converts every schema except those that allow additional properties at the top level.
+    """
     as_the_sdk_would = tool.model_copy(update={"input_schema": _all_required(tool.input_schema)})
     [definition] = OpenAIChatTools(
         [as_the_sdk_would], strict=True, budget=Budget(definitions=None, result=None)

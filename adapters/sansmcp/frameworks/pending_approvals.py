@@ -14,7 +14,7 @@ MOST_CALLS = 32  # in one record
 
 
 class PendingApprovals:
-    """Those of one `Server`. `name` is the one by which the model knows the tool."""
+    """The pending approvals of one `Server`. In each method, `name` is the model's name for the tool."""
 
     def __init__(self) -> None:
         self._fingerprints: dict[bytes, list[str]] = {}
@@ -28,14 +28,14 @@ class PendingApprovals:
                 del self._fingerprints[next(iter(self._fingerprints))]
 
     def settle(self, run_input: Any, name: str, fingerprint: str | None) -> bool:
-        """Note that a call is about to be made. False if what was asked about was another definition."""
+        """Note that a call is about to be made. False if the user was asked about another definition of the tool."""
         if not self._fingerprints:
             return True
         key = _key(run_input, name)
         with self._lock:
             if not (asked := self._fingerprints.get(key)):
                 return True
-            # Only one is struck out, since one reply may have several calls of the tool.
+            # Only one fingerprint is removed, since a reply may have several calls of the tool.
             outdated = [each for each in asked if each != fingerprint]
             asked.remove((outdated or asked)[0])
             if not asked:

@@ -18,13 +18,13 @@ from .source import AnyClient, Source, fingerprint_in, unless_changed, unless_cu
 __all__ = ["Toolset"]
 
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())  # `Toolbox.call` does the checking
-# Where we put, in a reply's `metadata`, the fingerprint for each of its calls. That is saved with the conversation.
+# The key, in a reply's `metadata`, of each called tool's fingerprint. The metadata is saved with the conversation.
 _OFFERED_KEY = "sansmcp_fingerprints"
 
 
 @dataclass(kw_only=True)
 class _OfferedTool(ToolsetTool[Any]):
-    toolbox: Toolbox  # that of its own step: another run may have listed other definitions since
+    toolbox: Toolbox  # as listed for this step of the run; another run may have listed other definitions since
 
 
 class Toolset(AbstractToolset[Any]):
@@ -64,16 +64,18 @@ class Toolset(AbstractToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools: dict[str, ToolsetTool[Any]] = {}
         toolbox = await self._source.atoolbox()
-        # pydantic-ai refuses to search beside a server's tool that has the name of its own.
+        # pydantic-ai's own search tool is named "search_tools", and it refuses to search if a server uses that name.
         can_defer = all(tool.name != "search_tools" for tool in toolbox.tools)
         deferred = {tool.name for tool in toolbox.hidden if can_defer}
         for tool in whole_list(toolbox):
             definition = ToolDefinition(
                 name=tool.name,
-                description=tool.description or tool.name,  # or it sends an empty one, which some services refuse
+                # Otherwise pydantic-ai sends an empty description, which some services refuse.
+                description=tool.description or tool.name,
                 defer_loading=tool.name in deferred,
                 parameters_json_schema=tool.input_schema,
-                # Left to choose, it closes free-form objects, and makes strict what OpenAI then refuses.
+                # If left to choose, pydantic-ai closes free-form objects, and makes tools strict that OpenAI then
+                # refuses.
                 strict=False,
                 metadata={"meta": tool.meta, "annotations": tool.annotations and tool.annotations.to_wire()},
             )
@@ -103,7 +105,7 @@ class Toolset(AbstractToolset[Any]):
         call = toolbox.call(name, tool_args)
         if (reply := _reply_for(ctx)) is not None:
             call = unless_changed(call, (reply.metadata or {}).get(_OFFERED_KEY, {}).get(ctx.tool_call_id))
-            # The provider's own word for the ending counts where pydantic-ai has none for it.
+            # If pydantic-ai has no `finish_reason` for this ending, use the provider's own.
             ending = reply.finish_reason or (reply.provider_details or {}).get("finish_reason")
             call = unless_cut_off(call, reply.state, ending)
         result = await self._source.arun(call)
@@ -118,7 +120,10 @@ class Toolset(AbstractToolset[Any]):
 
 
 def _note_fingerprint(toolbox: Toolbox, name: str, ctx: RunContext[Any], /, **arguments: Any) -> None:
-    """This runs before a call can be deferred for approval. The run that resumes it lists the tools anew."""
+    """Save the tool's fingerprint with the reply, before the call can be deferred for approval.
+
+    The run that resumes the call lists the tools anew, and needs to know which definition the model saw.
+    """
     if (reply := _reply_for(ctx)) is not None:
         reply.metadata = reply.metadata or {}
         reply.metadata.setdefault(_OFFERED_KEY, {}).setdefault(ctx.tool_call_id, fingerprint_in(toolbox, name))

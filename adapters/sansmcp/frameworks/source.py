@@ -27,12 +27,12 @@ class Source:
     """Lists and calls the tools of a client that its owner has entered, and will close."""
 
     def __init__(self, client: AnyClient, budget: Budget | None = None, name: str | None = None) -> None:
-        """`name` tells this source from an agent's others."""
+        """`name` distinguishes this source from the agent's other sources."""
         if not isinstance(client, AnyClient):
             raise UsageError(f"Expected a client or a group, as in Client(server), not a {type(client).__name__}")
         self.client = client
         budget = budget or Budget()
-        # A framework runs each call in a task of its own, so what is kept cannot be left to the task.
+        # Long results are usually kept per task. A framework runs each call in a new task, so the source keeps them.
         self._budget = evolve(budget, kept=budget.kept or KeptResults())
         self._name = name
         self.suffix = ""
@@ -84,7 +84,11 @@ class Source:
         return self._toolbox
 
     def _suffix_for(self, tools: list[types.Tool]) -> str:
-        """One agent may have several sources, and refuses two tools of one name. A resumed run needs the same names."""
+        """A suffix for the names of the toolbox's own tools.
+
+        It differs between sources, since an agent refuses two tools of one name. It is not random, since a resumed run
+        needs the same names.
+        """
         client = self.client
         names = client.servers if isinstance(client, ClientGroup | SyncClientGroup) else [tool.name for tool in tools]
         return "_" + sha256(json.dumps([self._name, sorted(names)]).encode()).hexdigest()[:6]
@@ -99,7 +103,7 @@ class Source:
 
 
 def whole_list(toolbox: Toolbox) -> list[types.Tool]:
-    """Every tool under its own name, for where the framework or the program has to see them so."""
+    """Every tool, with none hidden behind a search, and the tool for reading on in long results."""
     return [*toolbox.tools, *filter(None, [toolbox.reader])]
 
 
@@ -112,7 +116,7 @@ def unless_cut_off(call: ToolCall, *endings: object) -> ToolCall:
 
 
 def unless_changed(call: ToolCall, offered: str | None) -> ToolCall:
-    """The call, with a `problem` if its model was offered another fingerprint: other runs list the tools too."""
+    """The call, with a `problem` if its tool no longer has the fingerprint that was `offered` to the model."""
     if offered is None or call.tool is None or call.tool.original.fingerprint == offered:
         return call
     return evolve(call, problem=CHANGED)
@@ -124,14 +128,17 @@ def offered_name(tool: types.Tool) -> str:
 
 
 def fingerprint_in(toolbox: Toolbox, name: str, found: Mapping[str, str] | None = None) -> str | None:
-    """That of the tool which a model knows by this name. A hidden one it knows as its searches have `found` it."""
+    """The fingerprint of the tool that a model knows by this name.
+
+    For a hidden tool, that is the fingerprint which the model's searches have `found`.
+    """
     if found and name in found and any(tool.name == name for tool in toolbox.hidden):
         return found[name]
     return next((tool.original.fingerprint for tool in toolbox.tools if tool.name == name), None)
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Cancelling the task lets it go at once, and cancels the function's calls at their servers."""
+    """Run `function` in a thread. If the task is cancelled, stop waiting and cancel the function's MCP calls."""
     canceller = Canceller()
     try:
         return await to_thread.run_sync(canceller.run, function, abandon_on_cancel=True)

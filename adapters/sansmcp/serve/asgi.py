@@ -82,13 +82,14 @@ class RunningEndpoint:
             await send({"type": "websocket.close"})
             return
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
-        path = scope["path"].removeprefix(scope.get("root_path", ""))  # the rest, after where it is mounted
+        path = scope["path"].removeprefix(scope.get("root_path", ""))  # the part of the path below the mount point
         peer = (scope.get("client") or [None])[0]
         request = self._front.command(self._responder.begin, scope["method"], path, headers, peer)
         try:
             async with anyio.create_task_group() as tasks:
                 self._scopes[request] = tasks.cancel_scope
-                if not request.ended:  # to read is to tell a client that asked that it may send its body
+                # Reading would send "100 Continue", which invites the body of a request that has been refused.
+                if not request.ended:
                     tasks.start_soon(self._read, request, receive)
                 with suppress(OSError):  # the client has left
                     await self._write(request, send)

@@ -34,7 +34,7 @@ Send = Callable[[Json, str | int | None], object]  # a message, and the client's
 
 
 class ServerConnection(Protocol):
-    """A running `Session`, or what stands for one. It reports a session's events to the function that it was given."""
+    """A running `Session`, or a substitute such as a group. It passes events to the `report` function of `connect`."""
 
     def submit(self, request: Request[Any]) -> None: ...
 
@@ -181,7 +181,7 @@ class Bridge:
             report = partial(self._running.command, self._machine.heard, output)
             try:
                 self._connections[output] = self._behind.connect(output.config, self.runtime, report)
-            except Exception as error:  # such as a target that is none, or a transport that serves only one client
+            except Exception as error:  # such as an invalid target, or a transport that serves only one client
                 self._connections[output] = Unreachable(error, report)
         elif kind is CloseSession:
             self._connections[output.session].close(partial(self._disconnected, output.session))

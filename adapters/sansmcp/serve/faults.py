@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .bridge import Bridge
 
 CHUNK = 64 * 1024
-BETWEEN_CHUNKS = 0.001  # seconds, or the system would join what `Split` has parted
+BETWEEN_CHUNKS = 0.001  # seconds; with no pause, the system would join the chunks that `Split` has made
 NO_LINGER = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)  # closing then resets the connection
 
 
@@ -64,7 +64,7 @@ class _Playing:
     async def carry(
         self, peer: str | None, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[object]]
     ) -> Ended:
-        """Until the core ends the channel. `b""` is the end of the bytes, either way."""
+        """Move one channel's bytes until the core ends the channel. `read` returns `b""` when the input ends."""
         number = next(self._numbers)
         channel = self._channels[number] = _Channel()
 
@@ -170,7 +170,7 @@ async def _accept(listener: socket.socket, playing: _Playing, connections: TaskG
 
 
 async def _serve_connection(connection: socket.socket, peer: str, playing: _Playing) -> None:
-    """On the bare socket, since anyio's streams cannot reset a connection."""
+    """Serve one connection. This uses the bare socket, since anyio's streams cannot reset a connection."""
 
     async def read() -> bytes:
         await anyio.wait_readable(connection)

@@ -31,7 +31,7 @@ def new_responder(bridge: Bridge, options: ServingOptions) -> HttpResponder:
 
 
 class RunningFront(RunningMachine):
-    """Opens a caller of the bridge for each of the machine's, and passes messages between them."""
+    """For each client that the front's machine reports, opens a `BridgeCaller` and passes messages both ways."""
 
     def __init__(self, machine: HttpResponder | LiveFaults, bridge: Bridge, on_event: Callable[[Any], object]) -> None:
         super().__init__(machine, current_reactor(), _no_channels, self._route)

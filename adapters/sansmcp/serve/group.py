@@ -38,16 +38,17 @@ from .group_methods import GroupMethods
 from .one_server import checked, lends
 from .stand_ins import OwnCall
 
-# A group runs a callback in the context of the call that it is for, if the server has said which that is.
+# The call being served. A callback sees it only if the server has said which call its question belongs to.
 _serving: ContextVar[OwnCall | None] = ContextVar("sansmcp_bridged_call", default=None)
 
 
 class ServedGroup:
-    """The arguments of a `ClientGroup`, from which one is made for each connection."""
+    """Holds the arguments of a `ClientGroup`, and makes a new group from them for each connection."""
 
     def __init__(self, servers: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         self.options = checked(options)
-        self.reactor = ClientGroup(servers, **self.options)._given_reactor  # which also refuses what is no group
+        # Making a group here also checks the arguments.
+        self.reactor = ClientGroup(servers, **self.options)._given_reactor
         self.servers = dict(servers)
         self.lends = any(lends(server, self.options_of(name)) for name, server in self.servers.items())
         self.config = Config(timeouts=self.options.get("timeouts", Config().timeouts))  # for how long closing may take
@@ -109,7 +110,7 @@ class RunningGroup:
 
     @contextmanager
     def _asking(self, call: OwnCall, server: str) -> Iterator[None]:
-        """Around a request to one server, since the bridge keeps count of what each may be working on."""
+        """Wrap a request to one server, and report its start and its answer to that server's `Ledger`."""
         id = next(self._ids)
         answered = FromMember(server, Traced("received", {"id": id}))
         self._report(FromMember(server, Traced("sent", {"id": id, "method": call.request.method}, call)))

@@ -43,7 +43,7 @@ CAPABILITIES = {
     "completions": {},
     "logging": {},
 }
-# a list of a server's status: the news when it changes
+# For each list in a `ServerStatus`, the change to announce when it differs.
 NEWS: dict[str, Change] = {
     "tools": ToolsListChanged(),
     "prompts": PromptsListChanged(),
@@ -177,7 +177,7 @@ class GroupMethods:
             await self._runtime.waker().wait()
 
     async def _watch(self, uri: str, tell: Tell, stack: ExitStack) -> bool:
-        """Follow one resource until `stack` is left. False if its server will not tell of it."""
+        """Follow one resource until `stack` is closed. False if its server refuses the subscription."""
         waker, outcome = self._runtime.waker(), list[bool]()
 
         def settle(stands: bool) -> None:
@@ -220,7 +220,7 @@ class GroupMethods:
             raise ServerError(INVALID_PARAMS, error.message, {"uri": name} if kind == "resource" else None) from None
 
     def _linked(self, server: str, block: Json) -> Json:
-        """A resource that a block names can be read only under the group's URI for it."""
+        """The block, with a resource link changed to the group's URI, since a client can read only that."""
         if block.get("type") == "resource_link" and not block["uri"].startswith(("http://", "https://")):
             return block | {"uri": self._group.resource_uri(server, block["uri"])}
         return block

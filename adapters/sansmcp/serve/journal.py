@@ -30,7 +30,10 @@ FORGOTTEN_AFTER = 900.0  # seconds
 
 
 def usual_path() -> Path:
-    """The same for each start of this command line by one host. Those of hosts that have gone quiet are removed."""
+    """The journal's path, which is the same each time that one host starts this command line.
+
+    Journals that have not been written for `FORGOTTEN_AFTER` seconds are removed.
+    """
     folder = user_cache_path("sansmcp", ensure_exists=True) / "faults"
     folder.mkdir(exist_ok=True)
     for path in folder.glob("*.jsonl"):
@@ -41,7 +44,10 @@ def usual_path() -> Path:
 
 
 def _host() -> tuple[int, float] | None:
-    """The process that started this one. A launcher such as `uv run` is passed over: it has the same arguments."""
+    """The id and start time of the host's process.
+
+    A launcher such as `uv run` is skipped. It is recognised by having the same arguments as this process.
+    """
     try:
         import psutil  # type: ignore[import-untyped, unused-ignore]
     except ImportError:
@@ -49,7 +55,7 @@ def _host() -> tuple[int, float] | None:
 
     arguments = sys.argv[1:]
     for process in psutil.Process().parents():
-        with suppress(psutil.AccessDenied):  # another user's, so it is not a launcher of ours
+        with suppress(psutil.AccessDenied):  # another user's process, which cannot be our launcher
             if process.cmdline()[-len(arguments) :] == arguments:
                 continue
         return process.pid, process.create_time()
@@ -62,7 +68,7 @@ def _digest(value: Any) -> str:
 
 
 class Journal:
-    """It holds no arguments, which may be secrets: only a digest, to tell equal calls by."""
+    """The record of calls and faults. Arguments may be secrets, so only a digest of them is stored."""
 
     def __init__(self, schedule: Sequence[Fault], path: Path | None = None) -> None:
         self.earlier: list[Counted] = []
@@ -78,7 +84,7 @@ class Journal:
         self._append(asdict(counted))
 
     def note_message(self, message: Any) -> None:
-        """A later input round is not the same call again, unless it brings the same answers."""
+        """Record a call. A later input round counts as a repeat only if it brings the same answers."""
         for each in message if type(message) is list else [message]:
             if request_id(each) is not None and each["method"] == "tools/call":
                 parts = [member(each, "params", key) or None for key in ("arguments", "requestState", "inputResponses")]

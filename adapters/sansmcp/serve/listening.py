@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 BACKLOG = 512
 LAST_WORDS_SECONDS = 2  # for clients to take the errors that end their calls
-KEEP_ALIVE_SECONDS = 120  # longer than clients keep an idle connection, so that none sends a call on one as it closes
+# Longer than clients keep an idle connection, so that no call is sent on a connection just as we close it.
+KEEP_ALIVE_SECONDS = 120
 
 
 class Address(NamedTuple):
@@ -61,7 +62,7 @@ async def serve_http(bridge: Bridge, listener: socket.socket, options: ServingOp
     class Server(uvicorn.Server):
         @contextmanager
         def capture_signals(self) -> Iterator[None]:
-            """They are the command's. uvicorn would wait for the streams to end, which only we can make them do."""
+            """Leave signals to the command. uvicorn would wait for open streams, which only the bridge can end."""
             yield
 
     async def run() -> None:
@@ -69,11 +70,15 @@ async def serve_http(bridge: Bridge, listener: socket.socket, options: ServingOp
             await server.serve([listener])
 
     async def drop(scope: AsgiMessage) -> None:
-        """Left to itself, uvicorn would report a bug, and keep the connection until the client had read everything."""
+        """Abort a request's connection.
+
+        If we only left the response unfinished, uvicorn would log an error, and keep the connection until the client
+        had read everything.
+        """
         for connection in list[Any](server.server_state.connections):
             if connection.client == scope["client"]:
                 connection.transport.abort()
-        await anyio.sleep(0)  # for uvicorn to hear of it
+        await anyio.sleep(0)  # lets uvicorn notice the lost connection
 
     endpoint = RunningEndpoint(bridge, options, drop)
     config = uvicorn.Config(

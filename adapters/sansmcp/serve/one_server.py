@@ -39,7 +39,7 @@ from sansmcp_core.bridge.questions import METHODS
 from sansmcp_core.protocol.revisions import LEGACY
 
 ANSWERED_BY_CLIENTS = ("sampling_callback", "elicitation_callback", "list_roots_callback")
-MOST_ROUNDS = 100  # of input for one call. Each client has a lower limit of its own
+MOST_ROUNDS = 100  # input rounds in one call. Each client has a lower limit of its own
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def lends(server: Any, options: Mapping[str, Any]) -> bool:
-    """Whether the server may be reached with the user's credentials. Where there is no telling, it may."""
+    """Whether the server may be reached with the user's credentials. True in case of doubt."""
     if isinstance(server, BuiltInTransport):
         return server._route(False).transport != "pipe"
     if isinstance(server, str):
@@ -66,7 +66,7 @@ def lends(server: Any, options: Mapping[str, Any]) -> bool:
 
 
 class OneServer(BaseClient[TaskRuntime]):
-    """It holds a client's options, and is never entered."""
+    """A client that is never entered. It only checks and holds the options for each session with the server."""
 
     def __init__(self, server: Any, options: Mapping[str, Any]) -> None:
         if options.get("middleware"):
@@ -88,7 +88,7 @@ class OneServer(BaseClient[TaskRuntime]):
 
 
 class RunningSession:
-    """Its events go to `report`, and also to the application's handlers."""
+    """A session with the server. Its events go to `report`, and also to the application's handlers."""
 
     def __init__(
         self, server: OneServer, route: Route, config: Config, runtime: Runtime, report: Callable[[Any], None]
@@ -150,7 +150,7 @@ class RunningSession:
 
 
 class _PassingQuestionsOn(RunningMachine):
-    """Questions of the kinds in `passed_on` are events like any other. The rest, such as a sign-in, are not."""
+    """Reports questions of the kinds in `passed_on` as events. Others, such as a sign-in, are answered here."""
 
     passed_on: list[str]
 

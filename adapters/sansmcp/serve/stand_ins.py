@@ -8,7 +8,7 @@ from sansmcp_core import Call, ConnectError, Finished, Question, Request
 
 
 class OwnCall(Call[Any]):
-    """A call that no session has made."""
+    """A call that the adapter finishes itself, with no `Session` behind it."""
 
     def __init__(self, request: Request[Any]) -> None:
         self.request, self.done, self.error = request, False, None
@@ -32,7 +32,7 @@ class Unreachable:
         """Each call has finished already."""
 
     def answer(self, question: Question, reply: Any) -> None:
-        """It asks nothing."""
+        """This connection asks no questions, so there is nothing to answer."""
 
     def close(self, then: Callback) -> None:
         then()

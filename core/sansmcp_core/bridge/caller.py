@@ -35,12 +35,12 @@ from .translation import client_capabilities, fitted, introduction, without, wit
 from .upstream import Asking, Submission, Upstream
 from .watches import ListenRequest, StandingWatch
 
-UNASKED_WAIT = 10.0  # seconds that a question waits for a way to its client
+UNASKED_WAIT = 10.0  # seconds that a question waits for a call in which the client can be asked
 ABOUT_THE_CALLER = (PROTOCOL_VERSION_KEY, CLIENT_INFO_KEY, CLIENT_CAPABILITIES_KEY, LOG_LEVEL_KEY, "progressToken")
 
 
 class _AllButTasks:
-    """Methods that nobody here knows are passed on. Those of tasks are not: they could reach another caller's."""
+    """The unknown methods that are passed on. Task methods are not, since they could reach another caller's task."""
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(name) and not name.startswith(("tasks/", "notifications/"))
@@ -55,7 +55,7 @@ class _Introduction(ForwardedCall):
 
 
 class Caller(Answering):
-    """`upstream_for` gives its connection to the server: one of its own, or else the shared one."""
+    """One client of the bridge. `upstream_for` gives its connection to the server, which may be shared."""
 
     _revisions = REVISIONS
     _served = _AllButTasks()
@@ -66,7 +66,8 @@ class Caller(Answering):
         self._around, self._port, self._shared, self._callers = around, around.port, shared, callers
         self._upstream = upstream_for(self)
         self._open: dict[RequestId, ForwardedCall | ListenRequest | StandingWatch] = {}
-        self._unasked: dict[Asking, Timer] = {}  # questions of no request, until there is a way to put them
+        # Questions that belong to no request, and wait for a call that can carry them.
+        self._unasked: dict[Asking, Timer] = {}
         self._owes_roots = False  # the server asked for roots when no call could carry the question
         self._finish_timer: Timer | None = None
         self.is_closed = False
@@ -81,10 +82,10 @@ class Caller(Answering):
 
     @property
     def revision(self) -> str | None:
-        """What its handshake agreed, if it has had one."""
+        """The revision that the client's handshake agreed, or None if there has been no handshake."""
         return self._agreed and self._agreed.revision
 
-    # What the machine asks of it
+    # Called by `BridgeMachine`
 
     def receive(self, message: Any) -> None:
         self._take(message)
@@ -140,7 +141,7 @@ class Caller(Answering):
             self._start(request, Request("", procedure=procedures.introduce), _Introduction)
             return
         if not is_modern:
-            self._note_initialized()  # some clients never say so
+            self._note_initialized()  # some clients never send `notifications/initialized`
         if name == "subscriptions/listen":
             (watch := ListenRequest(self._upstream, self, request)).start()
             self._open[request.id] = watch
@@ -171,7 +172,7 @@ class Caller(Answering):
         return request.meta.get(CLIENT_INFO_KEY) if request.revision in MODERN else self._client_info
 
     def _level_in(self, request: OpenRequest | None) -> str | None:
-        """The least that is logged. In the handshake era that is everything, until the client says otherwise."""
+        """The lowest log level that the client wants. In the handshake era that is every level, until it sets one."""
         if request is None or request.revision not in MODERN:
             return self._level or LOG_LEVELS[0]
         return level if (level := request.meta.get(LOG_LEVEL_KEY)) in LOG_LEVELS else None
@@ -207,7 +208,7 @@ class Caller(Answering):
     def _subscribe(self, request: OpenRequest) -> None:
         uri, is_wanted = request.params.uri, request.method.name == "resources/subscribe"
         earlier = self._watches.get(uri)
-        if is_wanted:  # first, so that the server's own subscription stands throughout
+        if is_wanted:  # start the new watch before ending the old, so that the server's subscription has no gap
             (watch := StandingWatch(self._upstream, self, request)).start()
             self._watches[uri] = self._open[request.id] = watch
         else:
@@ -295,7 +296,11 @@ class Caller(Answering):
     # Questions
 
     def ask_untied(self, asking: Asking) -> None:
-        """It is this client's, so any of its calls may carry it. A modern client can be asked only in one."""
+        """Put a question that the server has tied to no request.
+
+        The client has the connection to itself, so any of its calls may carry the question. A modern client can be
+        asked only during a call.
+        """
         if self.is_closed:
             raise MCPError(INTERNAL_ERROR, "The client has gone")
         calls = [call for call in [*self._upstream.held.values(), *self._calls()] if call.can_carry_questions]
@@ -312,7 +317,7 @@ class Caller(Answering):
             self._unasked.pop(asking).cancel()
 
     def _refuse_unasked(self, asking: Asking) -> None:
-        """The server may need the answer for something else, such as a listing, which must not wait for ever."""
+        """Give up on a question that no call has carried. The server may be holding up other work for the answer."""
         del self._unasked[asking]
         self._owes_roots |= asking.question.kind == "roots" and "roots" in self._upstream.capabilities
         self._upstream.answer(asking, MCPError(INTERNAL_ERROR, "This client can be asked only during a call"))
@@ -327,7 +332,7 @@ class Caller(Answering):
                 self._upstream.answer(asking, refusal)
 
     def ask(self, asking: Asking, request: OpenRequest | None) -> None:
-        """Put a question as a request of the handshake era."""
+        """Put a question to a client of the handshake era, as a request."""
         assert self._agreed is not None
         revision, capabilities = self._agreed
         wire = request_for(asking.question, capabilities, revision, self._around.new_token)

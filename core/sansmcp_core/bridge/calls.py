@@ -25,7 +25,7 @@ from .questions import request_for
 from .translation import error_for, result_for, without
 from .upstream import Asking, Submission, Upstream
 
-GATHERING = 0.001  # seconds that a round waits for the questions that come together with its first
+GATHERING = 0.001  # seconds that an input round waits after its first question, for others that come with it
 UNKNOWN_STATE = "This requestState has been used, has expired, or was not given for this request"
 
 
@@ -49,7 +49,11 @@ class Requester(Protocol):
 
 
 class ForwardedCall(Submission):
-    """`request` is the latest in which a caller has made it. `client` is None while it is held, and once it is over."""
+    """One call that is passed on to the server.
+
+    A modern client makes a new request for each input round, and `request` is the latest. Between rounds the call is
+    "held". `client` is None while the call is held, and once it is over.
+    """
 
     def __init__(
         self, around: Surroundings, upstream: Upstream, sent: Request[Any], client: Requester, request: OpenRequest
@@ -57,7 +61,8 @@ class ForwardedCall(Submission):
         self._around, self._upstream, self._sent = around, upstream, sent
         self.client: Requester | None = client
         self.request = request
-        self._questions: dict[str, tuple[Asking, Json]] = {}  # by key, each with the request that puts it
+        # By the key in `inputRequests`: each question, and its wire form.
+        self._questions: dict[str, tuple[Asking, Json]] = {}
         self._asked = 0
         self._state: str | None = None
         self._ended: Call[Any] | None = None  # if the call finished while it was held
@@ -69,7 +74,8 @@ class ForwardedCall(Submission):
         return self.request.method.takes_input and not is_over
 
     def cancel(self) -> None:
-        self._upstream.cancel(self._sent)  # first, or the tool would go on from the refusal of its questions
+        # Cancel before refusing the questions, or the tool would carry on after that refusal.
+        self._upstream.cancel(self._sent)
         self._let_go()
 
     def finished(self, call: Call[Any]) -> None:
@@ -112,7 +118,7 @@ class ForwardedCall(Submission):
             self._timer = self._around.port.after(GATHERING, self._hold)
 
     def resume(self, client: Requester, request: OpenRequest) -> None:
-        """Go on as a new request, which has brought this call's state. Raises `MCPError` if it is another call."""
+        """Continue under a new request with this call's `requestState`. Raises `MCPError` if its params differ."""
         if _subject(request) != _subject(self.request):
             raise MCPError(INVALID_PARAMS, UNKNOWN_STATE)
         self._release()
@@ -133,7 +139,7 @@ class ForwardedCall(Submission):
         client, held, limits = self.client, self._upstream.held, self._around.limits
         if client is None or not self._questions:
             return
-        if len(held) >= limits.max_held_calls:  # others were held while this round was gathered
+        if len(held) >= limits.max_held_calls:  # other calls took the room while this round was gathered
             while self._questions:
                 self._upstream.answer(self._questions.popitem()[1][0], self._no_room())
             return

@@ -22,7 +22,7 @@ class Arrived:
 
 
 class OneClientFront(Machine[Arrived | Warned | Closed], OneClientOwner):
-    """It closes when its channel ends."""
+    """Carries one client's messages over a binding, and closes when the binding's channel ends."""
 
     def __init__(self, binding: Binding, config: Config | None = None) -> None:
         super().__init__(config or Config())

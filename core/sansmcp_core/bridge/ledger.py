@@ -16,7 +16,7 @@ from sansmcp_core.protocol.errors import INTERNAL_ERROR, MCPError
 from sansmcp_core.protocol.jsonrpc import as_number
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS
 
-MOST_GIVEN_UP = 1000  # that are remembered. If one more is never answered, neither will all of these be
+MOST_GIVEN_UP = 1000  # abandoned requests whose ids are kept. With more, the server counts as busy until it is replaced
 UNTIED = "The bridge cannot tell which of its clients this request is for, so it asks none"
 OTHER_CALLS = "Try again when the server has no other call in progress"
 GIVEN_UP = "The server has not answered a call that was given up, and may still be working on it. Restart the bridge"
@@ -29,11 +29,14 @@ class _Sent(NamedTuple):
 
 
 class Ledger:
-    """It reads the session's trace, which alone shows the answer to a request that nobody waits for any more."""
+    """The requests that one server has yet to answer.
+
+    This reads the session's trace, since no other event shows the answer to a request that was abandoned.
+    """
 
     def __init__(self) -> None:
         self._sent: dict[Any, _Sent] = {}  # by the id on the wire
-        self._ids: dict[Request[Any], list[Any]] = {}  # of each call that has not finished
+        self._ids: dict[Request[Any], list[Any]] = {}  # the wire ids of each unfinished call
         self._given_up: set[Any] = set()
         self._asks_in_the_background = False
 
@@ -55,7 +58,8 @@ class Ledger:
         never_ran = isinstance(call.error, MCPError) and call.error.may_have_run is False
         for id in self._ids.pop(call.request, ()):
             if (sent := self._sent.pop(id, None)) is not None and sent.may_ask and not never_ran:
-                self._given_up.add(id if len(self._given_up) < MOST_GIVEN_UP else None)  # nothing answers None
+                # No answer has the id None, so that entry stays until the server is replaced.
+                self._given_up.add(id if len(self._given_up) < MOST_GIVEN_UP else None)
 
     def server_lost(self) -> None:
         self._sent.clear()
@@ -64,12 +68,12 @@ class Ledger:
         self._given_up.clear()
 
     def logger(self) -> Request[Any] | None:
-        """The only request that a log message can belong to."""
+        """The request that a log message must belong to, or None if that is in doubt."""
         requests = {sent.request for sent in self._sent.values()}
         return requests.pop() if len(requests) == 1 and not self._given_up else None
 
     def asker(self) -> Request[Any]:
-        """The only request that the question which has just come can belong to. Raises `MCPError` if there is none."""
+        """The request that a new question must belong to. Raises `MCPError` if that is in doubt."""
         requests = {sent.request for sent in self._sent.values() if sent.may_ask}
         self._asks_in_the_background |= not self._sent and not self._given_up
         if self._asks_in_the_background or self._given_up or len(requests) != 1:

@@ -30,7 +30,7 @@ class CallerClosed:
 
 @define(eq=False)
 class OpenSession:
-    """Make a `Session` with this config, and pass each of its events to `heard`. This object is the session's name."""
+    """Make a `Session` with this config, and pass its events to `heard`. This object identifies that session."""
 
     config: Config = field(repr=False)
 
@@ -69,7 +69,7 @@ class CloseSession:
 
 @define
 class FromMember:
-    """The one input here: a group that stands for a session says which of its servers an event came from."""
+    """An input, unlike the rest of this module: an event of a group, with the name of the server that it came from."""
 
     server: str
     event: Any

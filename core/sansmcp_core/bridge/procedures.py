@@ -24,12 +24,12 @@ from sansmcp_core.protocol.tool_rules import without_denied
 
 @define(eq=False, kw_only=True)
 class Forwarded(Request[Json]):
-    """A caller's request, with what a modern server is told of that caller on each one."""
+    """A caller's request, with the facts about that caller which a modern server is told in each request."""
 
-    capabilities: Json | None = None  # this and the next are None if they are the connection's own
+    capabilities: Json | None = None  # this and `client_info` are None if they equal the connection's
     client_info: Json | None = field(default=None, repr=False)
-    log_level: str | None = None  # the least that the caller wants
-    asks_for_logs: bool = False  # it has said so, and a server of the handshake era must be told
+    log_level: str | None = None  # the lowest level that the caller wants
+    asks_for_logs: bool = False  # if so, a server of the handshake era must be sent `logging/setLevel` first
 
 
 @BuiltIn
@@ -66,7 +66,8 @@ def forward(run: Runner[Json], shared: Shared) -> Steps[Json]:
     if connection.modern and (meta := _caller_meta(run, request)):
         params = {**(params or {}), "_meta": (params or {}).get("_meta", {}) | meta}
     elif params and not connection.modern:
-        params.pop("inputResponses", None)  # answers that came before any question, which this server will ask itself
+        # An older server takes no answers in advance, and will send its own requests for them.
+        params.pop("inputResponses", None)
     if method.name == "tools/call":
         assert params is not None
         if catalogue.lacks_marks(params["name"]):
@@ -93,7 +94,7 @@ def _caller_meta(run: Runner[Any], request: Forwarded) -> Json:
 
 
 def _lower_level(run: Runner[Any], level: str) -> Steps[None]:
-    """The server has one level for all who share it, so that is the lowest that any has asked for."""
+    """Lower the server's log level if need be. Its callers share one level, so the lowest that any wants applies."""
     connection = run.connection
     if connection.offers("logging") and connection.log_level not in LOG_LEVELS[: LOG_LEVELS.index(level) + 1]:
         connection.note_log_level(level)

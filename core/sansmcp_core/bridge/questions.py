@@ -15,7 +15,7 @@ from sansmcp_core.protocol.revisions import ONLY_2025_11, RELATED_TASK_KEY, SINC
 
 from .translation import block_for, fitted, without, without_meta
 
-# the kind of question: the method that puts it. A tool call that needs approval is put to the user as a form.
+# The method for each kind of question. A tool call that needs approval is put to the user as a form.
 METHODS = {
     "elicitation": "elicitation/create",
     "sampling": "sampling/createMessage",
@@ -70,13 +70,13 @@ def _lacking(kind: str, params: Json, capabilities: Json) -> str | None:
         return kind
     if kind == "elicitation":
         mode = params.get("mode") or "form"
-        return None if mode in (declared or {"form": {}}) else f"{kind}.{mode}"  # an empty one means forms alone
+        return None if mode in (declared or {"form": {}}) else f"{kind}.{mode}"  # an empty capability means forms alone
     needs_tools = kind == "sampling" and (params.get("tools") or params.get("toolChoice"))
     return "sampling.tools" if needs_tools and "tools" not in declared else None
 
 
 def _approval_form(approval: Any) -> Json:
-    """The arguments are shown whole, since what is cut off could be what matters."""
+    """A form that asks the user to approve a call. It shows the arguments whole, since any part could matter."""
     arguments = write_exactly(approval.arguments)
     message = f"Allow the tool {excerpt(approval.tool.name)} to run with the arguments {arguments}?"
     return {"message": message, "requestedSchema": {"type": "object", "properties": {}}}

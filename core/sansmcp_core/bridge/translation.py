@@ -105,7 +105,7 @@ def introduction(said: Json, server_info: Json, revision: str) -> Json:
 
 
 def result_for(method: Method, result: Json, source: str | None, revision: str) -> Json:
-    """A result that came in the revision `source`, as `revision` has it."""
+    """Translate a result from the revision `source` to `revision`."""
     result = without_meta(result, RELATED_TASK_KEY, *(() if revision in MODERN else (SERVER_INFO_KEY,)))
     if method.name == "tools/list":
         result = _each(result, "tools", _tool, revision)
@@ -159,7 +159,7 @@ def _message(message: Json, revision: str) -> Json:
 
 
 def block_for(block: Json, revision: str) -> Json:
-    """The block or, if the revision has none of its kind, a text that tells of it."""
+    """The block or, if the revision lacks its kind, a text block that describes it."""
     kind = block.get("type")
     if kind == "audio" and revision not in SINCE_2025_03:
         text = f"[Audio ({block.get('mimeType')}) was left out: protocol revision {revision} cannot carry it]"
@@ -195,7 +195,7 @@ def error_for(
     """What a caller is told of the error that its call ended with. `source` is the server's revision, if known."""
     method, revision = request.method.name, request.revision
     if not isinstance(error, ServerError):
-        # Ours, in words that name the cause and say whether the call may have run.
+        # The bridge's own errors are sent in words that name the cause and say whether the call may have run.
         if isinstance(error, ToolRefusedError):
             return MCPError(INVALID_PARAMS, str(error))
         is_unknown = isinstance(error, UnsupportedError) and error.message.startswith("Method not found")
@@ -203,7 +203,7 @@ def error_for(
         return MCPError(METHOD_NOT_FOUND if is_unknown and is_refused else INTERNAL_ERROR, describe(error))
     code, message, data = error.code, error.message, error.data
     if code in (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION):
-        # These are about our own request. A caller would take them to mean that its call did not run, and repeat it.
+        # These codes are about the bridge's own request. A caller would think that its call had not run, and repeat it.
         return MCPError(INTERNAL_ERROR, f"The server answered the bridge with error {code}: {message}")
     if revision in MODERN and source not in MODERN:
         code = _meant_by_older_sdk(method, code, message)

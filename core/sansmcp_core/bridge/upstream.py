@@ -25,7 +25,7 @@ from .questions import answer_for
 from .translation import without, without_meta
 
 QUESTION_KINDS = {"elicitation", "sampling"}
-# The session acts on these. Changes reach the bridge through its subscriptions.
+# Notifications that are not passed on. The session handles them, and reports changes through subscriptions.
 FOR_THE_SESSION = (
     *LISTS,
     "notifications/resources/updated",
@@ -45,29 +45,29 @@ class Asking:
     """A question of the server's that has had no answer."""
 
     question: Question
-    revision: str = LATEST_LEGACY  # that it was put in
-    withdraw: Callable[[], object] = lambda: None  # takes it back from whoever has it now
+    revision: str = LATEST_LEGACY  # the revision of the client that was asked
+    withdraw: Callable[[], object] = lambda: None  # withdraws the question from the caller or call that has it
 
 
 class Submission:
-    """Something that the bridge has submitted to a session. By itself, one whose outcome nobody needs."""
+    """A request that the bridge has submitted to a session. This base class ignores the outcome."""
 
     def finished(self, call: Call[Any]) -> None:
-        """Its call has ended."""
+        """The request's call has ended."""
 
     def changed(self, event: Changed) -> None:
         """News for a subscription."""
 
     def ask(self, asking: Asking) -> None:
-        """Raises `MCPError` if it cannot be put."""
+        """Put a question to the caller. Raises `MCPError` if the caller cannot be asked."""
         raise MCPError(INTERNAL_ERROR, "No client can be asked during this request")
 
     def tell(self, name: str, params: Json) -> None:
-        """A notification about it."""
+        """Pass on a notification that belongs to this request."""
 
 
 class SoleCaller(Protocol):
-    """The caller that has a connection to itself, and so is given what the server ties to no request."""
+    """A caller with a connection to itself. It gets the questions and notifications that belong to no request."""
 
     def ask_untied(self, asking: Asking) -> None: ...
 
@@ -75,7 +75,10 @@ class SoleCaller(Protocol):
 
 
 class Upstream:
-    """The first request opens it. `owner` is None for the one that all requests without a session share."""
+    """A connection to the server, which the first request opens.
+
+    `owner` is None for the connection that all requests without a session share.
+    """
 
     def __init__(
         self, port: FullPort, limits: BridgeLimits, sessions: dict[OpenSession, Upstream], owner: SoleCaller | None
@@ -86,7 +89,7 @@ class Upstream:
         self._questions: dict[Question, Asking] = {}
         self._ledgers: defaultdict[str | None, Ledger] = defaultdict(Ledger)  # by the server's name, in a group
         self._has_state = False  # a tool has been called
-        self.capabilities: Json = {}  # these two are what the connection was opened with
+        self.capabilities: Json = {}  # the session was opened with these, and with `client_info`
         self.client_info: Json | None = None
         self.revision: str | None = None  # None until it is known, and for a group, whose servers each have their own
         self.server_info: Json = {"name": "sansmcp", "version": __version__}
@@ -94,12 +97,13 @@ class Upstream:
         self.held: dict[str, Any] = {}  # the calls that wait for their callers, by `requestState`
 
     def use_for(self, capabilities: Json, client_info: Json | None) -> None:
-        """See that there is a session, and that it suits a client with these capabilities as far as it can.
+        """Open a session if there is none, and declare these capabilities to the server if possible.
 
-        A server of the handshake era is told them only once. If a later client can answer more, the server is told
-        so in a new session, unless that would lose something.
+        A server of the handshake era is told capabilities only once. If a later client can answer more, a new session
+        is opened to say so, unless that would lose state or calls.
         """
-        if self._owner is None:  # see NO_ROOTS. A modern server keeps none, and is told with each request
+        # See NO_ROOTS. A modern server remembers no capabilities, and is told them with each request.
+        if self._owner is None:
             capabilities = without(capabilities, "roots")
         if self._session is not None:
             if self.revision in MODERN or capabilities == self.capabilities:
@@ -124,7 +128,7 @@ class Upstream:
                 sampling=models.SamplingCapability.from_wire({"tools": {}, "context": {}}),
                 elicitation=True,
                 roots=True,
-                cache=False,  # callers have their own, and a result may depend on who asks
+                cache=False,  # callers have their own caches, and a result may depend on who asks
                 trace=config.trace or self._owner is None,
             )
         )
@@ -132,7 +136,7 @@ class Upstream:
         self._port.emit(self._session)
 
     def submit(self, request: Request[Any], job: Submission) -> None:
-        """Raises `MCPError` if there is no room for it."""
+        """Submit a request, whose events go to `job`. Raises `MCPError` if too many requests are open."""
         assert self._session is not None
         if len(self._jobs) + len(self.held) >= (limit := self._limits.max_open_requests):
             raise MCPError(INTERNAL_ERROR, f"The bridge has {limit} requests open (max_open_requests) (not sent)")
@@ -141,7 +145,7 @@ class Upstream:
         self._port.emit(Submit(self._session, request))
 
     def cancel(self, request: Request[Any]) -> None:
-        """Its job hears no more."""
+        """Cancel a request. Its job gets no more events."""
         if request in self._jobs and self._session is not None:
             self._jobs[request] = Submission()
             self._port.emit(CancelRequest(self._session, request))
@@ -155,7 +159,7 @@ class Upstream:
         self._port.emit(AnswerQuestion(self._session, question, reply))
 
     def take_back(self, asking: Asking) -> None:
-        """The call that carried the question has ended. If it was chosen at will, another may carry it."""
+        """The call that carried a question has ended. If the question belongs to no call, another call may carry it."""
         try:
             if self._owner is None or asking.question.call is not None:
                 raise MCPError(INTERNAL_ERROR, "The client's call has ended")
@@ -226,12 +230,12 @@ class Upstream:
             else:
                 self._owner.ask_untied(asking)
         except MCPError as refusal:
-            if question.kind != "roots":  # many servers ask for those as they start
+            if question.kind != "roots":  # many servers ask for roots as they start, which is not worth a warning
                 self._port.warn("question", f"The server's request for {question.kind} was refused. {refusal}")
             self.answer(asking, refusal)
 
     def _sharer_for(self, question: Question, ledger: Ledger) -> Submission:
-        """Raises `MCPError` if the question may be put to none."""
+        """On the shared connection, the job that a question belongs to. Raises `MCPError` if no caller may be asked."""
         if question.kind == "roots" and self.revision not in MODERN:
             raise MCPError(METHOD_NOT_FOUND, NO_ROOTS)
         if question.call is None and RELATED_TASK_KEY in (question.params.meta or {}):

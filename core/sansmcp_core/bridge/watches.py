@@ -20,7 +20,8 @@ from .calls import Requester
 from .translation import error_for, without_meta
 from .upstream import Submission, Upstream
 
-# Seconds. A revival tells the caller to list again, so with no pause a server that ends each one would make a loop.
+# Seconds between restarts of a subscription. Each restart makes the caller list again, which causes the next restart.
+# So with no pause, a server that ends every subscription would cause an endless loop.
 REVIVAL_PAUSE = 60.0
 ALL_LISTS = {key: True for key, _, _ in LISTS.values()}
 
@@ -38,7 +39,10 @@ class _Watch(Submission):
         self._upstream.cancel(self._sent)
 
     def _notices(self, change: Change, params: Json | None) -> Iterator[tuple[str, Json]]:
-        """The protocol has no word for a gap, so after one everything that is watched is said to have changed."""
+        """The notifications for a change.
+
+        The protocol cannot express a `Gap`, so that becomes a change of everything.
+        """
         honored, params = self._honored or {}, without_meta(params or {}, SUBSCRIPTION_ID_KEY)
         for name, (key, _, news) in LISTS.items():
             if change == news or (isinstance(change, Gap) and honored.get(key)):
@@ -76,14 +80,15 @@ class ListenRequest(_Watch):
 
 
 class StandingWatch(_Watch):
-    """For a caller of the handshake era: the lists, of which it hears unasked, or a `resources/subscribe`.
+    """A subscription for a caller of the handshake era: to the lists, or to one resource.
 
-    That caller cannot be told that a subscription has ended, so `revive` starts it again.
+    Such a caller hears of list changes without asking. It cannot be told that a subscription has ended, so `revive`
+    starts the subscription again.
     """
 
     def __init__(self, upstream: Upstream, client: Requester, request: OpenRequest | None) -> None:
         super().__init__(upstream, client, ALL_LISTS if request is None else {URIS: [request.raw["uri"]]})
-        self.request = request  # until it has been answered
+        self.request = request  # the `resources/subscribe`, until it has been answered
         self._has_lapsed = False
         self._revived_at = -inf
 
@@ -106,7 +111,7 @@ class StandingWatch(_Watch):
             self._has_lapsed = self._honored is not None or not isinstance(call.error, ServerError)
 
     def revive(self, now: float) -> None:
-        """The server has just served a call, so it is there to listen to."""
+        """Restart a subscription that has lapsed. Called after a call succeeds, which shows that the server is up."""
         if self._has_lapsed and now >= self._revived_at + REVIVAL_PAUSE:
             self._revived_at = now
             with suppress(MCPError):  # there is no room now, but there may be after the next call

@@ -18,7 +18,7 @@ from .rules import Violation, broke
 
 _WORD = re.compile(r"[\w+.:-]+")
 _DIGIT = re.compile(r"\d")
-# These may rightly show that a call was made.
+# A tool or resource with such a name may rightly change after any call, since it records calls.
 KEEPS_RECORDS = re.compile(r"(?i)(?<![a-z])(logs?|history|audit|stat(s|istics)|metrics|usage|recent|last)(?![a-z])")
 IS_NEEDED = re.compile(r"(?i)required|missing|must (be )?(provide|specif|give|suppl)|KeyError")
 DEPENDS = re.compile(r"(?i)\b(when|if|unless|either|or|one of)\b")
@@ -26,13 +26,13 @@ HINTS = {"read-only": "It is marked read-only, and a call", "idempotent": "It is
 
 
 def substance(result: Json) -> list[str]:
-    """A result's words, sorted. Those with a digit are all alike, since clocks, counters and ids have one."""
+    """A result's words, sorted. A word with a digit becomes "0", so that clocks, counters and ids compare equal."""
     text = json.dumps({key: value for key, value in result.items() if key != "_meta"}, ensure_ascii=False)
     return sorted("0" if _DIGIT.search(word) else word for word in _WORD.findall(re.sub(r"\\[nrt]", " ", text)))
 
 
 def has_changed(before: Sequence[Json | None], after: Sequence[Json | None]) -> bool:
-    """Whether a reader kept to one result before a call, and to another after it. None is a read that failed."""
+    """Whether the reads before a call all agree, those after it all agree, and the two differ. None is a failure."""
     if None in (*before, *after):
         return False
     (old, *olds), (new, *news) = ([substance(each or {}) for each in results] for results in (before, after))
@@ -47,14 +47,15 @@ def broken_hint(hint: str, tool: str, reader: str, before: Json, after: Json) ->
 
 
 def weigh_hint(violation: Violation, is_confirmed: bool) -> Violation:
-    """A change that was seen just once may be the work of another user of the server."""
+    """Make an unconfirmed change a warning, since another user of the server may have caused it."""
     return evolve(violation, is_warning=True) if violation.rule in HINTS and not is_confirmed else violation
 
 
 def judge_omission(tool: str, omitted: str, absent: Collection[str], refusal: str) -> Iterator[Violation]:
-    """`omitted` is optional, was in every call that succeeded, and has now been taken out of one of those.
+    """Judge the refusal of a call that had succeeded until the optional argument `omitted` was taken out.
 
-    A refusal that names another of the `absent` arguments too, or a condition, does not show that this one is needed.
+    The refusal does not prove that `omitted` is required if it also names another `absent` argument, or states a
+    condition.
     """
 
     def names(argument: str) -> bool:
@@ -70,7 +71,10 @@ def judge_omission(tool: str, omitted: str, absent: Collection[str], refusal: st
 def judge_walks(
     method: str, walks: Sequence[Sequence[str]], declared: Json, notices: Collection[str], revision: str
 ) -> Iterator[Violation]:
-    """The names in one list: twice in a row, and once more after some calls. `notices` are the methods that came."""
+    """Compare three walks through one list: two in a row, and a third after some calls.
+
+    Each walk is the names of the items. `notices` are the methods of the notifications that came meanwhile.
+    """
     first, second, last = walks
     kind = method.partition("/")[0]
     if f"notifications/{kind}/list_changed" in notices:
@@ -89,7 +93,7 @@ def announces_changes(declared: Mapping[str, Json], kind: str) -> bool:
 
 
 def judge_last_output(output: bytes) -> Iterator[Violation]:
-    """What a process wrote after its input was closed. Most languages hold a `print` to a pipe back until then."""
+    """Judge what a process wrote after its input was closed. Most languages buffer a `print` to a pipe until exit."""
     for line in output.decode(errors="replace").splitlines():
         if line.strip() and not (line.startswith(("{", "[")) and '"jsonrpc"' in line):
             yield broke("noise", "", f"As it exited, the server wrote output that is no message: {excerpt(line)}")

@@ -19,7 +19,7 @@ UNMARKED_FAILURE = re.compile(
     r"(?i)\W{0,4}((\w+ )?\w*(error|exception):|error \w+ing\b|failed to |traceback \(most)"
     r'|\s*\{\s*("error":\s*("[^"]|\{\s*"|true)|"(success|ok)":\s*false|"status":\s*"error")'
 )
-# An SDK checked the result against the output schema or the protocol's, and sent this in its place.
+# The errors that SDKs send when a tool's result breaks its output schema or the protocol's schema.
 BAD_OUTPUT = re.compile(
     r"Output validation error|Invalid structured content for tool|has an output schema but no structured content"
     r"|validation errors? for \w+Output\b|validating tool output|Invalid tools/call result"
@@ -44,7 +44,7 @@ BUG = re.compile(
 EXCEPTION = re.compile(r"\b(?!\w*(Validation|Tool|Mcp|MCP|Zod))[A-Z]\w{1,60}(Error|Exception)\b")
 # All that the official Python SDK 2 and FastMCP say of an exception that the tool did not mean to raise.
 MASKED = re.compile(r"Error (executing|calling) tool [^\s:]+")
-# What an author says of an exception that was caught only to be logged.
+# Words that servers use for an exception which they caught only to log it.
 UNEXPECTED = re.compile(r"(?i)\b(unexpected|internal( server)?|unhandled) (error|exception)\b")
 # A tool that runs its caller's code rightly answers with that code's exception.
 TAKES_CODE = re.compile(r"(?i)(code|script|expression|command)$")

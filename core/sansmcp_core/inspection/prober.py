@@ -43,12 +43,12 @@ from .rules import Violation, broke
 from .shapes import members
 
 T = TypeVar("T")
-# It yields the seconds that it will wait, and goes on earlier if what it waits for comes.
+# A generator that yields the longest time to wait, in seconds. It is resumed sooner if what it awaits arrives.
 Procedure: TypeAlias = Generator[float, None, T]
 NUDGE = 0.5  # seconds between pings. A Python server whose loop has died exits only once it has read another line
 GET_WAIT = 1.0  # seconds; a server may hold its headers back until it has an event
-FIRST_ID = 100  # above the ids that are probes themselves
-MOST_ANSWERS = 100  # that are kept
+FIRST_ID = 100  # higher than any id that a probe sends as its test
+MOST_ANSWERS = 100  # answers that are kept
 ABOUT_US = {"name": "sansmcp-check", "version": __version__}
 
 
@@ -80,9 +80,10 @@ def _in_use(binding: Any) -> Any:
 
 
 class Prober(Relay):
-    """Call `begin`, and then `probe` for each, every time after the last `Probed`. A crash or a hang is its end.
+    """Sends probes to a server. Call `begin`, and then `probe` after each `Probed` event.
 
-    Streamable HTTP is spoken here, since its statuses and headers are under test. Any other binding is used as it is.
+    After a crash or a hang, make a new prober. This class speaks Streamable HTTP itself, since the statuses and headers
+    are under test. Any other binding is used as it is.
     """
 
     def __init__(self, binding: Binding, config: Config, conduct: Conduct) -> None:
@@ -107,7 +108,7 @@ class Prober(Relay):
         self._run(self._begin(), now)
 
     def probe(self, probe: Probe, tool: str, now: float) -> None:
-        """`tool` is one that may be called."""
+        """Send a probe. If it needs a tool's name, it uses `tool`, which must be safe to call."""
         self._run(self._probe(probe, tool), now)
 
     def _begin(self) -> Procedure[Probed]:
@@ -118,7 +119,10 @@ class Prober(Relay):
         return Probed([*judge_session_id(self._session or "")])
 
     def _shake_hands(self) -> Procedure[None]:
-        """The modern era has no handshake, but its process too must have started before a probe's time runs."""
+        """Open a session.
+
+        In the modern era send one request, so that start-up does not count against a probe's time.
+        """
         params = {"protocolVersion": self._conduct.revision, "capabilities": {}, "clientInfo": ABOUT_US}
         self._session = None
         first = self._message({} if self._is_modern else {"method": "initialize", "params": params})
@@ -145,12 +149,12 @@ class Prober(Relay):
             # A socket's server may hang up on what is not JSON-RPC, and still serve its other clients.
             may_hang_up = probe.subject == NOT_JSON_RPC and self._carrier == "messages" and not self._conduct.is_process
             return Probed([broke(rule, probe.subject, f"It was sent {probe.name}. {words}", in_doubt=may_hang_up)])
-        except MCPError:  # of credentials, redirects or limits, which tells nothing of the probe
+        except MCPError:  # an error about credentials, redirects or limits tells nothing of the probe
             return Probed([])
         return Probed([] if reply is None else [*judge_reply(probe, sent, reply, is_local=self._conduct.is_local)])
 
     def _over_http(self, probe: Probe, sent: Json) -> Procedure[ProbeReply | None]:
-        """None if there is nothing to judge."""
+        """Send a probe, then check that the server still answers. None if the probe does not apply to this server."""
         timeout = self._conduct.timeout
         if probe.rule == "session" and self._session is None:
             return None
@@ -168,7 +172,7 @@ class Prober(Relay):
             yield from self._shake_hands()
         try:
             pulse = yield from self._ask(self._message({}), timeout)
-        except ConnectionClosedError:  # some close the connection after an error, and do not say that they will
+        except ConnectionClosedError:  # some servers close the connection after an error, without `Connection: close`
             pulse = yield from self._ask(self._message({}), timeout)
         if not pulse.answers and pulse.status is None:
             raise RequestTimeoutError(f"The next ordinary request had no answer in {timeout:g} s")
@@ -187,7 +191,7 @@ class Prober(Relay):
         pings: list[int] = []
 
         def is_its(answer: Json) -> bool:
-            """One that has no id, or a wrong one, is taken for this probe's too."""
+            """Whether an answer is to the probe. Any answer that matches none of our other requests counts."""
             return not any(is_same_id(answer.get("id"), id) for id in (*others, *pings))
 
         self._send(sent)
@@ -205,7 +209,7 @@ class Prober(Relay):
         return ProbeReply([*filter(is_its, self._answers)])
 
     def _message(self, changes: Json, meta: Json | None = None) -> Json:
-        """An ordinary request, but for `changes`."""
+        """An ordinary request, with `changes` applied."""
         method = "server/discover" if self._is_modern else "ping"
         message = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, **changes}
         if self._is_modern and isinstance(params := message.get("params", {}), dict):
@@ -330,7 +334,7 @@ class Prober(Relay):
 
 
 class _Response:
-    """Hears an exchange up to its first answer, and then calls `done`."""
+    """Collects an HTTP response up to its first JSON-RPC answer, and then calls `done`."""
 
     def __init__(self, limit: int, done: Callable[[], None], *, wants_body: bool) -> None:
         self._limit, self._done, self._wants_body = limit, done, wants_body

@@ -44,34 +44,39 @@ NOT_JSON_RPC = "messages that are not JSON-RPC"
 FOREIGN = {"origin": "http://sansmcp-check.invalid"}
 ANY_REFUSAL = range(400, 500)
 BEFORE_2025_11 = Span(last="2025-06-18")
-# These speak of credentials, load or a gateway, so they tell nothing of the rule that is being tried.
+# These statuses are about credentials, load or a gateway, so they tell nothing of the rule under test.
 INCONCLUSIVE = (401, 407, 408, 429, 502, 503, 504)
-# The first is advised. But a server may lack the method, and no header can match a name that is a number.
+# The specification advises INVALID_PARAMS. But a server may lack the method, and a name that is a number can match no
+# `Mcp-Name` header.
 WRONG_SHAPE = (INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, HEADER_MISMATCH)
 CANCEL_NOTHING = {"method": "notifications/cancelled", "params": {"requestId": NO_SUCH_NAME}}
 
 
 @frozen(kw_only=True)
 class Probe:
-    """`name` completes "It was sent ...". In `message`, `meta` and `headers`, None leaves a member out."""
+    """One odd request, and what must come back.
+
+    `name` completes the sentence "It was sent ...". In `message`, `meta` and `headers`, None leaves a member out.
+    """
 
     name: str
-    subject: str  # probes that are likely to fail for one cause share it
+    subject: str  # probes that are likely to fail for the same cause have the same subject
     is_legal: bool = False  # a sound client may send it, and it is known to harm no server
     span: Span = ALWAYS
     carriers: tuple[Carrier, ...] = ("streamable", "sse", "messages")
-    # What is sent. A `tools/call` that names no tool is given one that may be called.
+    # What is sent. The prober fills in a safe tool's name if a `tools/call` has none.
     message: Json = Factory(dict)
     meta: Json = Factory(dict)
     verb: str = "POST"
     headers: Mapping[str, str | None] = Factory(dict)
-    body: bytes | None = None  # in the message's place
-    ends_session: bool = False  # first
+    body: bytes | None = None  # sent instead of the message
+    ends_session: bool = False  # end the session before sending
     # What must come back
     needs_answer: bool = False
-    codes: tuple[int, ...] = ()  # of the error. They are demanded where `statuses` are, and otherwise only advised
+    # The error codes that are allowed. They are required if `statuses` is given, and otherwise only advised.
+    codes: tuple[int, ...] = ()
     statuses: range | tuple[int, ...] = ()
-    rule: str = "http-status"  # that another status breaks
+    rule: str = "http-status"  # the rule that any other status breaks
     is_advised: bool = False  # the specification says SHOULD of the statuses
 
     @property
@@ -89,7 +94,7 @@ def _params(name: str, method: str, params: Json) -> Probe:
 
 
 def _envelope(name: str, **sent: Any) -> Probe:
-    """A server may be unable to read the id of such a message, so it need only survive."""
+    """A probe that is not valid JSON-RPC. The server may be unable to read its id, so it need only survive."""
     return Probe(name=name, subject=NOT_JSON_RPC, **sent)
 
 
@@ -101,7 +106,7 @@ def _modern(name: str, subject: str, *codes: int, **sent: Any) -> Probe:
     return _http(name, subject, MODERN_ERA, (400,), codes=codes, **sent)
 
 
-# check: its probes. Those that have been known to stop a server for good come last.
+# The probes of each check. Those that have been known to stop a server for good come last.
 PROBES = {
     # spec: Base protocol, "Requests MUST include a string or integer ID", and the answer MUST have the same.
     "request ids": [
@@ -209,7 +214,7 @@ def probes_for(check: str, revision: str, carrier: Carrier) -> list[Probe]:
 
 @define
 class ProbeReply:
-    """What came back. All but `answers` are of HTTP."""
+    """What came back for a probe. Every field but `answers` is for HTTP only."""
 
     answers: list[Json] = Factory(list)
     status: int | None = None
@@ -219,7 +224,7 @@ class ProbeReply:
 
 
 def judge_reply(probe: Probe, sent: Json, reply: ProbeReply, *, is_local: bool) -> Iterator[Violation]:
-    """Only of a server on this machine is it certain that it has no reason to serve every origin."""
+    """Judge a probe's reply. Serving a foreign origin is surely a fault only if the server `is_local`."""
     if reply.status in INCONCLUSIVE:
         return
     answer, status = next(iter(reply.answers), None), reply.status

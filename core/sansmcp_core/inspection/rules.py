@@ -30,8 +30,8 @@ DEMANDED = {
     "http-status",  # a status, or what goes with it, is not the one that the transport demands
     "origin",  # a request from a foreign web page is not refused
     "session",  # the rules of HTTP's sessions
-    "read-only",  # a tool that is so marked changes what others give
-    "idempotent",  # the same, at a second call with the same arguments
+    "read-only",  # a tool that is marked read-only changes what other tools or resources return
+    "idempotent",  # a tool that is marked idempotent does so when a call is repeated
 }
 ADVISED = {
     "error-code",  # a refusal has another code than the one advised
