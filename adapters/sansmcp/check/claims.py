@@ -16,9 +16,9 @@ from .hints import words_of
 from .steps import Step
 from .values import Json, Values
 
-MOST_READERS = 6  # that watch one tool
-READS_BEFORE, READS_AFTER = 3, 8  # the second only if there seems to be a change
-QUICK = 1.0  # seconds. A slower step is never one of many in a case, which would overrun the time
+MOST_READERS = 6  # reading steps that are used to look for one tool's effects
+READS_BEFORE, READS_AFTER = 3, 8  # the reads after the call are repeated only if there seems to be a change
+QUICK = 1.0  # seconds. A slower step is not combined with many others, since the case would overrun the time
 NOTICE_WAIT = 1.0  # seconds, for the notice of a change that has been seen
 MakeCall = Callable[[Step], Awaitable[Json | None]]  # it gives the result, or None for a failure
 # The name of a list: its method, and the member that names its items
@@ -31,17 +31,17 @@ WALKED = {
 
 
 class Claims:
-    """Learns from each success, and then gives the cases."""
+    """Remembers the steps that have succeeded, and builds from them the cases that test a server's claims."""
 
     def __init__(self, values_of: Callable[[Step], Values | None], may_write: Callable[[Step], bool]) -> None:
         self._values_of, self._may_write = values_of, may_write
         self._first: dict[str, Step] = {}  # by label
-        self._always_given: dict[str, set[str]] = {}  # by label: the arguments that no success has lacked
-        self._quick: set[str] = set()  # labels
+        self._always_given: dict[str, set[str]] = {}  # by label: the arguments that every success has had
+        self._quick: set[str] = set()  # the labels of the steps that took less than `QUICK`
 
     @property
     def successes(self) -> list[Step]:
-        """One of each tool, prompt, template and resource."""
+        """One successful step for each tool, prompt, template and resource."""
         return [*self._first.values()]
 
     @property
@@ -49,7 +49,7 @@ class Claims:
         return [each for each in self.successes if each.label in self._quick]
 
     def note(self, results: list[tuple[Step, Json]], seconds: float) -> None:
-        """`seconds` is what they took together."""
+        """Remember the steps that succeeded. `seconds` is the time that they took together."""
         for step, _ in results:
             values = self._values_of(step)
             if step.do == "resource" or (values is not None and values.fits(step.arguments)):
@@ -59,7 +59,11 @@ class Claims:
                     self._quick.add(step.label)
 
     def of_hints(self, tools: Mapping[str, Any]) -> Iterator[list[Step]]:
-        """The readers are the steps that do not write and stay at home, and those whose names are nearest go first."""
+        """A case for each tool that is marked read-only or idempotent.
+
+        Its effects are looked for with "readers": quick steps that neither write nor are marked open-world. Readers
+        whose names share most words with the tool's go first.
+        """
         hints = {name: tool.annotations for name, tool in tools.items() if tool.annotations}
         outward = [f"tool {name}" for name, each in hints.items() if each.open_world_hint]
         steps = [each for each in self.successes if each.do != "prompt" and each.label not in outward]
@@ -77,7 +81,8 @@ class Claims:
     def of_optional_arguments(self) -> Iterator[list[Step]]:
         for step in self.successes:
             if step.do == "tool" and (values := self._values_of(step)) is not None:
-                for name in sorted(self._always_given[step.label] - {*values.fixed}):  # such as a user's `dry_run`
+                # A value that the user has fixed, such as `dry_run`, is never left out.
+                for name in sorted(self._always_given[step.label] - {*values.fixed}):
                     if values.fits(rest := {key: value for key, value in step.arguments.items() if key != name}):
                         yield [evolve(step, arguments=rest, omits=name)]
 
@@ -99,7 +104,8 @@ async def try_hint(step: Step, call: MakeCall) -> list[Violation]:
     for reader, *before in zip(step.using, *rounds, strict=True):
         after = [await call(reader)]
         if has_changed(before, after):
-            await anyio.sleep(time.monotonic() - began + took)  # if time alone changed it, it will do so again
+            # If the result changed only with time, it will change again in this pause.
+            await anyio.sleep(time.monotonic() - began + took)
             after += [await call(reader) for _ in range(READS_AFTER)]
             if has_changed(before, after):
                 return [broken_hint(step.claim, step.name, reader.label, before[0] or {}, after[0] or {})]
@@ -109,7 +115,10 @@ async def try_hint(step: Step, call: MakeCall) -> list[Violation]:
 async def try_lists(
     step: Step, call: MakeCall, client: Client, listed: Mapping[str, list[Any]], notices: Callable[[], set[str]]
 ) -> list[Violation]:
-    """Walk each list twice, play the steps, and walk again. A walk renews `listed`; `notices` are those so far."""
+    """Walk each list twice, play the steps, and walk again.
+
+    Each walk updates `listed`. `notices` returns the methods of the messages seen so far.
+    """
     declared, revision = client.server_capabilities.to_wire(), client.protocol_version
 
     async def walk() -> dict[str, list[str]]:
@@ -128,7 +137,7 @@ async def try_lists(
         try:
             changes = client.listen(tools_list_changed=True, prompts_list_changed=True, resources_list_changed=True)
             await stack.enter_async_context(changes)
-        except MCPError:  # the check of subscriptions tells of that, and without one no notice is due
+        except MCPError:  # another check reports this failure, and with no subscription no notice is due
             declared = {}
         walks = [await walk(), await walk()]
         for each in step.using:

@@ -21,7 +21,10 @@ def without_credentials(step: Step, supplied: Mapping[str, Supplied]) -> Step:
 
 
 def with_credentials(step: Step, supplied: Mapping[str, Supplied]) -> Step:
-    """Raises `UsageError` for one that is missing: the server would refuse the case, and it would seem to pass."""
+    """Put the user's credentials back into a step.
+
+    Raises `UsageError` if a credential is missing, since the server would refuse the case, and it would seem to pass.
+    """
     arguments = dict(step.arguments)
     for name, value in step.arguments.items():
         if HIDDEN in json.dumps(value):

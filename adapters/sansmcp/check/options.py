@@ -33,7 +33,8 @@ class Options:
     properties: Mapping[str, ResultCheck] = Factory(dict)
     replay: str | None = None
     client_options: Mapping[str, Any] = Factory(dict)
-    allows: Callable[[str], bool] = lambda tool: True  # a server file's rules, since probes pass by the client's gate
+    # A server file's rules, which are needed here because probes bypass the client's gate.
+    allows: Callable[[str], bool] = lambda tool: True
     only_tool: str | None = None  # check only this one; others are called only if it needs what they give
     on_progress: Callable[[float, float | None, str | None], None] | None = None
     reword: Callable[[str], str] = str  # a finding's text, as for the command line

@@ -94,7 +94,10 @@ class Plan:
         """For a first success of each, in the order that best keeps the data for the others."""
 
         def left(risk: int) -> list[str]:
-            """A whole, such as a file, takes fewer arguments to name than its parts do, and comes before them."""
+            """The offers of this risk that have yet to succeed, those with the fewest required arguments first.
+
+            That puts a whole, such as a file, before its parts, which take more arguments to name.
+            """
             chosen = (label for label in labels if self._risks[label] == risk and label not in self._accepted)
             return sorted(chosen, key=lambda label: self._values[label].count_required())
 

@@ -37,7 +37,7 @@ LISTS = {
 FATAL = ("crash", "hang", "slow")  # after these, the server is started again
 LINGER = 0.1  # seconds for what a server sends late, when a case is played to confirm a finding
 STDERR_KEPT = 4000  # characters
-PROBERS_OPTIONS = ("limits", "timeouts", "secrets")  # of the client's
+PROBERS_OPTIONS = ("limits", "timeouts", "secrets")  # the client's options that the prober uses too
 
 
 @define
@@ -90,7 +90,7 @@ class Player:
         server = stdio_client(server, errlog) if isinstance(server, StdioServerParameters) else server
         self.tap = tap(server, self._options)
         self._server = server if self.tap is None else self.tap.transport
-        self.probing: Probing | None = None  # once it has started, if its transport allows
+        self.probing: Probing | None = None  # set once the server has started, if its transport can be probed
         self._timeout = timeout
         self._properties = properties
         self._values_of = values_of
@@ -147,7 +147,7 @@ class Player:
     async def play(
         self, steps: Sequence[Step], *, afresh: bool = False, has_time: Callable[[], bool] = _always
     ) -> Played:
-        """It goes on from one call to the next while it `has_time`.
+        """Play the steps, but begin no more calls once `has_time` is false.
 
         Raises `MCPError` only if the server cannot be started again.
         """
@@ -160,7 +160,7 @@ class Player:
         return await self._play(steps, linger=LINGER if afresh else 0, has_time=has_time)
 
     async def _probe(self, steps: list[Step], afresh: bool) -> Played:
-        """The client leaves first, since two of a server's processes may get in each other's way."""
+        """Play probes. The client is closed first, since two processes of one server may get in each other's way."""
         if self.probing is None:
             raise UsageError("This server cannot be probed")
         await self._close_client()
@@ -233,7 +233,7 @@ class Player:
         return self._played.is_cut_short
 
     async def _take_step(self, step: Step, failures: list[Violation]) -> list[Violation]:
-        """The rules that it shows to be broken, where no one message does."""
+        """Play one step. Returns the broken rules that the judge cannot see in any single message."""
         played = self._played
 
         async def call(each: Step) -> Json | None:

@@ -20,7 +20,7 @@ from .tapping import Tap
 
 
 class Probing:
-    """For the server that `tap`'s client has reached. It connects again whenever it must."""
+    """Plays probes on the server that `tap`'s client has reached, and connects again after a crash or a hang."""
 
     def __init__(self, tap: Tap, config: Config, conduct: Conduct) -> None:
         self._tap, self._config, self._conduct = tap, config, conduct
@@ -28,7 +28,7 @@ class Probing:
         self._connection: _Connection | None = None
         self._last_fatal: tuple[list[Step], Violation] | None = None
         self.checks = {check: probes_for(check, conduct.revision, self._carrier) for check in PROBES}
-        self.history: list[Step] = []  # on this connection
+        self.history: list[Step] = []  # the steps played on this connection
 
     async def play(self, steps: list[Step], *, afresh: bool) -> list[Violation]:
         """Raises `MCPError` if the server cannot be reached, unless these very steps have stopped it."""
@@ -75,7 +75,7 @@ class Probing:
 
 
 def probe_step(probe: Probe, tools: list[str]) -> Step:
-    """A malformed call names one of the `tools` that may be called, if it names any."""
+    """The step for a probe. If the probe needs a tool's name, it gets the first of `tools`."""
     takes_one = tools and probe.message.get("method") == "tools/call" and "name" not in probe.message["params"]
     return Step("probe", probe.name, {"tool": tools[0]} if takes_one else {})
 

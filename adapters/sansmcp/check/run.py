@@ -34,7 +34,7 @@ MOST_CRASHES = 3  # in one check, before it gives way to the others
 MOST_HISTORY = 200  # earlier steps that are searched for the cause of a finding
 MOST_ROUNDS = 7  # of searches for a first success
 LAST_SHARE = 0.15  # of the run's time, for the checks that come last
-LAST_STARTS = 2  # they get the time to start the server this often too, up to a third of the run's time
+LAST_STARTS = 2  # the last checks also get the time for this many starts of the server, up to a third of the run's time
 SHRINKING_SHARE = 0.25  # of the run's time, for one finding
 # Why a check ends early or never begins, and what the user can do about it.
 OUT_OF_TIME = "the time ran out; raise `max_time`, or lower `max_examples`"
@@ -197,9 +197,9 @@ class Run:
                 (report.cut_short if name in report.covered else report.skipped).setdefault(name, reason)
 
     async def _play_last_checks(self, unfinished: dict[str, float]) -> None:
-        """One after another, each with half of the time that is left. One that this cuts short stays `unfinished`.
+        """Play the last checks in turn, each with half of the time that is left.
 
-        Half of their time is kept for the probes.
+        Half of their whole time is kept for the probes. A check that runs out of time stays in `unfinished`.
         """
         checks, max_time = self._last_checks(), self._options.max_time
         unfinished |= dict.fromkeys(checks, 0.0)
@@ -213,7 +213,7 @@ class Run:
                 del unfinished[name]
 
     def _last_checks(self) -> dict[str, Cases]:
-        """Those that need each tool's success, or end the connection. The probes may even end the server."""
+        """The checks that need each tool's success, or that end the connection. The probes may even end the server."""
         player, claims = self._player, self._claims
         tools = {tool.name: tool for tool in player.listed.get("tools", ())}
         is_process = player.tap is not None and player.tap.is_process
@@ -222,7 +222,8 @@ class Run:
             "annotations": claims.of_hints(tools),
             "list changes": claims.of_lists(),
         }
-        if is_process:  # an effect that comes only once has come already, and only a new process may show it again
+        # A side effect of a tool's first call has happened by now, and shows again only in a new process.
+        if is_process:
             checks["output at exit"] = iter([[*claims.quick_successes, Step("exit")]])
             checks["a new process"] = chain(claims.of_hints(tools), claims.of_lists())
         if player.tap is not None and player.probing is not None:
@@ -236,7 +237,7 @@ class Run:
         return {name: each_of(cases) for name, cases in checks.items()}
 
     def _probe_cases(self, probes: list[Probe]) -> Iterator[list[Step]]:
-        """Once one has stopped the server, the others of its subject would only do so again."""
+        """A case for each probe. Once a probe has stopped the server, the others with its subject are skipped."""
         # A lax server may run the tool with its defaults, and so without the user's values, such as a `dry_run`.
         harmless = [name for name in self._chosen if not self._plan.may_write(Step("tool", name))]
         tools = [name for name in harmless if self._player.tallies[name].succeeded and name not in self._plan.supplied]

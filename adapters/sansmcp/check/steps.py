@@ -43,9 +43,10 @@ class Step:
     overlap: bool = False  # the next step does not wait for it
     cancel_after: float | None = field(default=None, validator=validators.optional(validators.instance_of(int | float)))
     answer: str = field(default=ANSWERS[0], validator=validators.in_(ANSWERS))
-    claim: str = field(default="", validator=validators.in_(CLAIMS))  # of the tool's, which is to be tested
-    using: tuple["Step", ...] = ()  # the steps that it plays to test that
-    omits: str = field(default="", validator=validators.instance_of(str))  # an argument that every success has had
+    claim: str = field(default="", validator=validators.in_(CLAIMS))  # the tool's hint that this step tests
+    using: tuple["Step", ...] = ()  # the other steps that are played for that test
+    # The argument left out, which every success so far has had.
+    omits: str = field(default="", validator=validators.instance_of(str))
 
     @property
     def label(self) -> str:
@@ -62,7 +63,7 @@ class Step:
         return evolve(step, using=tuple(map(cls.from_json, given.get("using", ()))))
 
     def tools(self) -> list[str]:
-        """The names of those that it may call."""
+        """The names of the tools that this step may call."""
         own = [self.name] if self.do == "tool" else [*self.arguments.values()] if self.do == "probe" else []
         return own + [name for each in self.using for name in each.tools()]
 

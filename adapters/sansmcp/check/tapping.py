@@ -15,7 +15,10 @@ OUTPUT_KEPT = 65536  # bytes
 
 
 class Tap:
-    """Give a client `transport` in place of `inner`. All else is about that client's latest connection."""
+    """Watches a transport. Give a client `transport` in place of `inner`.
+
+    The other attributes describe that client's latest connection.
+    """
 
     def __init__(self, inner: BuiltInTransport) -> None:
         self.inner = inner
@@ -30,7 +33,7 @@ class Tap:
 
     @property
     def is_local(self) -> bool:
-        """It is a process of ours, or listens on this machine alone."""
+        """Whether the server is a process that we started, or listens on this machine alone."""
         if (url := self.route.url) is not None:
             return self.route.transport == "unix" or is_loopback(parse_url(url, websocket=True).host)
         return all(is_loopback(each) if isinstance(each, str) else each in (Process, Unix) for each in self._targets)
@@ -59,7 +62,7 @@ class Tap:
 
 
 def tap(server: Any, options: dict[str, Any]) -> Tap | None:
-    """None unless its transport is built in. Any `http_client` or `auth` moves from `options` to the transport."""
+    """A `Tap`, if the server's transport is built in. Any `http_client` or `auth` moves from `options` to it."""
     if isinstance(server, str) and not _has_both(options):
         auth, settings = options.pop("auth", None), options.pop("http_client", None)
         server = with_settings(server, settings if auth is None else HttpOptions(auth=auth))
@@ -67,5 +70,5 @@ def tap(server: Any, options: dict[str, Any]) -> Tap | None:
 
 
 def _has_both(options: Mapping[str, Any]) -> bool:
-    """The client refuses that, and says why."""
+    """Whether both `auth` and `http_client` are given. They are then left for the client to refuse."""
     return options.get("auth") is not None and options.get("http_client") is not None

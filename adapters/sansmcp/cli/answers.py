@@ -12,7 +12,7 @@ from .arguments import read_words, typed
 
 
 class ScriptedAnswers:
-    """Those of one command, whose call may bring several forms. Each form takes the values that it has fields for."""
+    """The answers given for one command, which may meet several forms. Each form takes those that fit its fields."""
 
     def __init__(self, words: Sequence[str], action: str | None) -> None:
         """Files are read here, so that a wrong path stops the command before any tool runs."""

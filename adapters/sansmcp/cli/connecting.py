@@ -111,7 +111,7 @@ class ChosenServer:
             self._answers.warn_of_unused()
 
     def _raise_if_unanswered(self) -> None:
-        """That is the cause of whatever the server then did."""
+        """Raise if a form could not be answered, since that is the cause of whatever the server did next."""
         if self._answers is not None and self._answers.problem is not None:
             raise Failure(self.hide(self._answers.problem), REFUSED)
 

@@ -60,7 +60,8 @@ def doctor(target: str | None, settings: ConnectOptions, as_json: bool) -> int:
 
 
 def _examine(connection: ChosenServer, mode: str) -> DoctorReport:
-    # It runs no tool, so the file's rules would only hide tools from the count, and stop its call of an absent one.
+    # The doctor runs no tool, so it needs no rules. They would hide tools from its count, and block its test call of a
+    # tool that does not exist.
     connection.server = evolve(connection.server, include_tools=None, exclude_tools=(), tool_rules=())
     server, hide = connection.server, connection.hide
     diagnosis = Diagnosis(Config(mode=mode), is_process=server.command is not None, describe=words_for)

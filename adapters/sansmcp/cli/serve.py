@@ -78,10 +78,10 @@ def _group(settings: ConnectOptions, stack: ExitStack) -> Bridge:
 
 
 def _options(chosen: ChosenServer, stack: ExitStack) -> dict[str, Any]:
-    """Those of any command, but that questions go to the client, and a server's standard error always comes through."""
+    """The usual client options, except that questions go to the bridge's client, and standard error is shown."""
     _, given = stack.enter_context(chosen.parts())
     for name in "elicitation_callback", "elicitation_capabilities", "event_handler", "errlog", "tool_rules":
-        given.pop(name, None)  # the last comes with the server's entry
+        given.pop(name, None)  # `tool_rules` come with the server's entry instead
     return given
 
 

@@ -137,7 +137,7 @@ def _with_faults(given: FrontOptions, text: str, bridge: Bridge, stack: ExitStac
 
 
 def _status_for(reason: int | str | None) -> int:
-    """That of a process which a fault has ended. A negative one stands for a signal."""
+    """The exit status of a process that a fault has ended. A negative `reason` stands for a signal."""
     if isinstance(reason, int):
         return reason if reason >= 0 else SIGNALLED - reason
     return REPORTED

@@ -73,7 +73,8 @@ class CatalogueFolder:
             os.replace(temporary, path)
         finally:
             Path(temporary).unlink(missing_ok=True)
-        for old in self._path.iterdir():  # of entries that have changed, and accounts that have gone
+        # Remove old files, such as those of changed entries and of accounts that have gone.
+        for old in self._path.iterdir():
             with suppress(OSError):
                 if _OURS.fullmatch(old.name) and time.time() - old.stat().st_mtime >= MAX_AGE:
                     old.unlink()

@@ -95,7 +95,7 @@ class Member(Generic[C]):
         self.name = name
         self.settings = settings_of(server)
         self.was_added = False  # by `add`, and not among the servers that the group was given
-        self.own_options: Mapping[str, Any] = {}  # those that `add` was given, which outlast a reload
+        self.own_options: Mapping[str, Any] = {}  # the options that `add` was given, which outlast a reload
         self.status = ServerStatus(name, "connecting")
         self.originals: dict[str, str] = {}  # the group's name: the server's own. It outlasts a failure
         self.prompt_originals: dict[str, str] = {}  # the same for prompts
@@ -128,13 +128,14 @@ class Member(Generic[C]):
         self.client = make_client(target, **options)
         self.client._name_in_group = name
         self._active = self.status.state == "connecting"
-        self._until_start: list[Callback] | None = []  # who waits for it while it has yet to be started
+        # The callers who wait for the server to be started; None once it has been.
+        self._until_start: list[Callback] | None = []
         self._is_supervised = False
         self._followed: list[Followed] = []
         self._cancel_retry: Cancel = lambda: None
 
     def _verdict(self, tool: str) -> Verdict:
-        """That of the group's filters. A user may well have copied a name to exclude from the group's `tools`."""
+        """The verdict of the group's filters. `exclude_tools` may use the server's name for a tool, or the group's."""
         return "deny" if exposed_name(self.name, tool) in self._filter.exclude_tools else self._filter.verdict(tool)
 
     def join(self, runtime: Runtime, on_news: Callable[[Member[C]], None]) -> None:
@@ -142,7 +143,7 @@ class Member(Generic[C]):
         on_news(self)
 
     def start(self) -> None:
-        """After `join`. It does nothing the second time."""
+        """Start the server. Call this after `join`; a second call does nothing."""
         waiting, self._until_start = self._until_start, None
         if waiting is not None:
             self.refresh()

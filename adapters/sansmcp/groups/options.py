@@ -14,7 +14,7 @@ from sansmcp_core.protocol.checks import check_positive
 
 
 def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Checks those that no client will. Returns a copy whose filters can be read once for each server."""
+    """Check the options that are the group's own. Returns a copy whose filters can be read for each server."""
     checked = dict(options)
     if not isinstance(options.get("lazy", False), bool):
         raise UsageError("lazy must be True or False; to say where catalogues are stored, give catalogue_folder")

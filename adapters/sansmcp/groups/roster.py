@@ -78,7 +78,7 @@ class Roster(Generic[C, RT]):
         self._start_if_alone(member.name)
 
     def _start_if_alone(self, name: str) -> None:
-        """A server waits for the last of its name to end, which may hold a port or a lock that it needs."""
+        """Start a server once the previous server of that name has ended, which may hold a port or a lock."""
         namesakes = [member for member in self._known if member.name == name]
         if namesakes == [self.members.get(name)] and not self.closing:
             namesakes[0].start()

@@ -18,7 +18,7 @@ from .content import Media
 from .pages import KeptResults, Page
 
 DEFINED = 5  # matches of a search that the model is given in full
-NAMED = 20  # further ones that it is given by name
+NAMED = 20  # further matches, of which the model is given only the names
 
 
 def _at_least(least: int) -> Callable[[Any, "Attribute[Any]", Any], None]:
@@ -100,7 +100,7 @@ def _tool(name: str, description: str, /, **properties: Any) -> types.Tool:
 
 
 def is_exceeded(budget: Budget, tools: Sequence[types.Tool]) -> bool:
-    """There must be room for one more, the tool for reading on."""
+    """Whether the tools exceed the budget, which must also have room for the tool for reading on."""
     if budget.tools is not None and len(tools) + (budget.result is not None) > budget.tools:
         return True
     return budget.definitions is not None and sum(len(_definition(tool)) for tool in tools) > budget.definitions

@@ -17,7 +17,8 @@ OF_ONE_TYPE = {
 OF_ONE_TYPE["integer"] = OF_ONE_TYPE["number"]
 TYPED_KEYWORDS = {keyword for keywords in OF_ONE_TYPE.values() for keyword in keywords}
 KEYWORDS = TYPED_KEYWORDS - {"prefixItems", "patternProperties"} | {"type", "title", "description", "enum", "default"}
-# A copy for each reference can double the schema at every level. Then they are followed only down to the next of these.
+# Copying what each reference points to can double the schema at every level. If the copies grow too large, references
+# are followed only to the next of these depths.
 LEVELS = (32, 16, 8, 4, 2)
 MOST_COPIED = 200_000  # characters
 

@@ -18,10 +18,10 @@ from sansmcp import types
 TABLE = "CREATE VIRTUAL TABLE tools USING fts5(name, description, arguments, content='', tokenize='porter')"
 INSERT = "INSERT INTO tools(rowid, name, description, arguments) VALUES (?, ?, ?, ?)"
 SELECT = "SELECT rowid, -bm25(tools, 3, 2, 1) FROM tools(?)"  # with a weight for each column
-MOST_WORDS = 64  # of a query. Each one costs a pass over the tools that have it
-PART_WEIGHT = 0.5  # of a match on a part of a word, against one on the whole
+MOST_WORDS = 64  # words of a query. Each word costs a pass over the tools that have it
+PART_WEIGHT = 0.5  # the weight of a match on part of a word, where a whole word has 1
 PART_LENGTHS = range(4, 13)
-# Words of grammar. Descriptions are terse, so these are rare enough in them to pass for telling words.
+# Words such as "the" are ignored. They are rare in terse descriptions, so the ranking would overrate them.
 STOP_WORD = re.compile(
     "a|an|the|of|to|in|on|at|for|from|by|with|into|as|and|or|is|are|was|be|it|its|this|that|these|there|some"
     "|what|which|who|how|why|when|do|does|did|have|has|can|i|my|me|we|you|your"

@@ -83,7 +83,7 @@ class Notifications:
 
 
 def _report_progress(run: Runner[Any] | None, notification: Any) -> Any:
-    """Report it to its call, and return it with the token that the caller knows."""
+    """Report progress to its call, and return the notification with the token that the caller knows."""
     params = notification.params
     if run is None or (token := run.report_progress(params.progress, params.total, params.message)) is None:
         return notification

@@ -30,7 +30,8 @@ class SessionTotals:
         self.alarm = SharedAlarm(port)
         # For each question of the server's that names no call: how many calls had begun when it came.
         self.calls_before: dict[Question, int] = {}
-        # By name, the tools that were on offer while the server was not running, and that it may no longer define so.
+        # The tools that were offered from a stored catalogue, by name. The server has yet to confirm that it still
+        # defines them in the same way.
         self.unconfirmed_tools: dict[str, Tool] = {}
 
 

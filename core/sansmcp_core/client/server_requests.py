@@ -53,7 +53,7 @@ class ServerRequests:
 
     @property
     def are_open(self) -> bool:
-        """Whether the server waits for a reply to any."""
+        """Whether any request of the server's still waits for a reply."""
         return bool(self._open)
 
     def forget(self) -> None:

@@ -73,7 +73,7 @@ class Attempts:
         return self._attempting or self._asked
 
     def stop_listening(self) -> None:
-        """Until the next attempt that finds the server running."""
+        """Stop listening for changes, until the next attempt that finds the server running."""
         self._watch.stop()
 
     # Those who wait for it

@@ -51,7 +51,7 @@ class LazySupervisor(Supervisor):
 
 
 class LazySupervision(Supervision):
-    """Each attempt first asks whether the server can stay as it is: not running."""
+    """Supervises a server that starts only when needed. Each attempt first checks whether it can stay stopped."""
 
     def __init__(self, run: Runner[None], accounts: Accounts, entry: str | None, idle_seconds: float) -> None:
         super().__init__(run, accounts)
@@ -59,13 +59,13 @@ class LazySupervision(Supervision):
         self._idle_seconds = idle_seconds
         self._idle_timer = self.port.timer(self._stop_if_unused)
         self._catalogue: StoredCatalogue | None = None  # the latest, whether loaded or listed
-        self._listed_for = run.connection.account  # whose that is
+        self._listed_for = run.connection.account  # the account that `_catalogue` belongs to
         self._saved: StoredCatalogue | None = None  # the latest that the store was asked to save
         self._is_saving = False
         self._to_delete: list[str] = []  # the keys of accounts that have signed out
         self._must_start = False
         self._unlisted: set[str] = set()  # the lists that are followed, and have never been fetched
-        self._tasks: set[str] = set()  # those that the application holds, which would end with the server
+        self._tasks: set[str] = set()  # the tasks that the application holds, which would end with the server
         self._unconfirmed = self._shared.runners.totals.unconfirmed_tools
 
     def steps(self) -> Steps[None]:
@@ -162,7 +162,7 @@ class LazySupervision(Supervision):
             self.port.withdraw(question)
 
     def _save(self) -> None:
-        """One at a time, so that an older catalogue cannot overwrite a newer."""
+        """Save the catalogue. Only one save runs at a time, so that an older catalogue cannot overwrite a newer."""
         catalogue = self._catalogue
         if self._entry is None or self._is_saving:
             return
@@ -170,7 +170,7 @@ class LazySupervision(Supervision):
             self._ask_to_save(self._to_delete.pop(), None)
         elif catalogue is not None and catalogue != self._saved:
             self._saved, text = catalogue, catalogue.write()
-            # Hiding it would not do: the model would be shown a definition that the gate then finds to have changed.
+            # A catalogue with a secret is not stored. With the secret hidden, the gate would find the tool changed.
             if has_secret := self.port.secrets.hide(text) != text:
                 self.port.warn("catalogue", "The server's catalogue holds a secret, so it is not stored")
             self._ask_to_save(catalogue.key, None if has_secret else text)
@@ -210,7 +210,7 @@ class LazySupervision(Supervision):
             self._idle_timer.set(self.port.now + self._idle_seconds)
 
     def _stop_if_unused(self) -> None:
-        """Whatever keeps it running here sets the timer again as it ends: a call, or an attempt that succeeds."""
+        """Stop the server if nothing uses it. Otherwise the timer is set again when the call or the attempt ends."""
         connection, followers = self._run.connection, self._followers.values()
         if self._state != "ready" or not connection.ready or not connection.binding.reopens:
             return
@@ -233,7 +233,7 @@ class LazySupervision(Supervision):
 
 
 def _uses_server(call: Call[object]) -> bool:
-    """The supervisor's own calls do not, or a host that often asks `catch_up` would keep every server running."""
+    """Whether a call counts as use. The supervisor's own do not, or frequent `catch_up`s would keep the server up."""
     return type(call.request.procedure) is not ForAnyAccount
 
 

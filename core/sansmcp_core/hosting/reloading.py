@@ -9,13 +9,14 @@ class ReloadPlan(NamedTuple):
 
     stop: list[str]
     start: list[str]
-    order: list[str]  # of all that the group has afterwards
+    order: list[str]  # all the servers that the group has afterwards
 
 
 def plan_reload(present: Mapping[str, object], wanted: Mapping[str, object], added: Container[str]) -> ReloadPlan:
-    """Each mapping gives a server's settings, in order. Servers that were `added` one by one were never in the list.
+    """Compare the `present` servers with the `wanted` ones. Both map names to settings, in order.
 
-    So their absence from it says nothing, and they stay, after the others.
+    Servers that were `added` one by one were never in a list, so their absence from `wanted` means nothing. They stay,
+    after the others.
     """
     untouched = {name for name in wanted if name in present and present[name] == wanted[name]}
     beside = [name for name in present if name in added and name not in wanted]

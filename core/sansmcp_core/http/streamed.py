@@ -76,7 +76,7 @@ class _FirstTry:
 
 
 class _AfterAListing:
-    """A call that waits for a listing to make the first try. However that ends, the call then goes."""
+    """A call that waits while a listing is sent first. The call is sent however the listing ends."""
 
     def __init__(self, calls: StreamedCalls, port: FullPort, exchange: HttpExchange, listener: Listener) -> None:
         self._calls, self._port, self._exchange, self._listener = calls, port, exchange, listener
@@ -86,7 +86,7 @@ class _AfterAListing:
         self._running.stop(drain)
 
     def on_sent(self) -> None:
-        """Only the listing has left."""
+        """Not passed on: the listing has been sent, but the call has not."""
 
     def on_head(self, head: HttpHead) -> None:
         self.on_end(None)

@@ -60,7 +60,7 @@ def credentials_among(headers: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def may_name_the_caller(headers: Mapping[str, str] | None) -> dict[str, str]:
-    """Those of a call's own headers that make it another account's. A server may know its users by any header."""
+    """The headers of a call that may make it another account's, since a server may know its users by any header."""
     return {
         name: value
         for name, value in sorted((headers or {}).items())

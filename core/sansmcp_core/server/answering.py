@@ -29,11 +29,11 @@ class Answering:
 
     _port: FullPort
     _revisions: Sequence[str]
-    _served: Container[str]  # the methods
-    _agreed: Terms | None = None  # by the handshake
+    _served: Container[str]  # the methods that are served
+    _agreed: Terms | None = None  # what the handshake agreed
 
     def _serve(self, request: OpenRequest) -> None:
-        """Answer it, now or later. Raise `MCPError` to refuse it."""
+        """Answer the request, now or later. Raise `MCPError` to refuse it."""
         raise NotImplementedError
 
     def _is_open(self, id: RequestId) -> bool:
@@ -105,12 +105,12 @@ class Answering:
 
 
 class OneClientOwner:
-    """What a binding reports that a server need not act on."""
+    """Handlers that do nothing, for the reports of a binding that a server need not act on."""
 
     _port: FullPort
 
     def broke_rule(self, kind: str, text: str, id: Any = None) -> None:
-        """No reply: it could name no request, and what can be saved from the line is still delivered."""
+        """No reply is sent, since there is no request to name. Any usable part of the line is still delivered."""
         self._port.warn(kind, "The client sent a line that is not one plain JSON-RPC message within the limits")
 
     def connected(self) -> None:

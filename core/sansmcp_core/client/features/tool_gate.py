@@ -31,7 +31,7 @@ from .catalogue import read_tool
 
 
 class ToolGate:
-    """That of one call."""
+    """The gate of one call. It remembers what has been approved for that call."""
 
     def __init__(self, run: Runner[Any], shared: Shared) -> None:
         self._call_run = run
@@ -95,7 +95,7 @@ class ToolGate:
         if self._hears_of_changes(run) and (known := self._known(name, expected)) is not None:
             return known
         listed = yield from self._shared.catalogue.list_named(run, name)
-        # Either the stored definition holds, or the caller now hears that it does not.
+        # The server has now listed the tool, so the stored definition is either confirmed or refused below.
         self._shared.runners.totals.unconfirmed_tools.pop(name, None)
         for tool in reversed(listed):  # of two with one name, the last is the one that is remembered
             if _fits(tool, expected):

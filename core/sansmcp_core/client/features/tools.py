@@ -33,7 +33,11 @@ def list_tools(run: Runner[Any], shared: Shared) -> Steps[Any]:
     page, config = shared.catalogue.take(page, changes), run.port.config
 
     def is_stored(tool: Json) -> bool:
-        """A supervisor stores denied tools too, for a later run with other rules, but none that would fail this run."""
+        """Whether a denied tool stays in the page, for a supervisor to store.
+
+        A later run may have other rules. But under `strict`, a malformed tool is left out, since it would fail this
+        run.
+        """
         return run.internal and not (
             config.strict and any(codec.departures(tool, models.Tool, run.connection.revision))
         )

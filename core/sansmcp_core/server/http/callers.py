@@ -28,7 +28,7 @@ class AnyCaller(Protocol):
 
 @frozen
 class Delivered:
-    """A caller has sent a message. The first one for a caller is what opens it."""
+    """A caller has sent a message. A caller's first message also announces the caller."""
 
     caller: AnyCaller
     message: Json
@@ -42,11 +42,11 @@ class HungUp:
 
 
 class HttpCaller:
-    """Puts each message for its client on one response, and never on two. `session_id` is None outside a session."""
+    """One client. Each message for it goes on exactly one response. `session_id` is None outside a session."""
 
     def __init__(self, port: FullPort, session_id: str | None, on_end: Callable[[HttpCaller], None]) -> None:
         self.session_id = session_id
-        self.revision: str | None = None  # that the handshake agreed
+        self.revision: str | None = None  # the revision that the handshake agreed
         self.requests: list[IncomingRequest] = []  # whose responses are open, oldest first
         self.running: dict[str | int, IncomingRequest] = {}  # by id; the client may have left the response
         self.ended = False
@@ -93,7 +93,7 @@ class HttpCaller:
             self._say_anywhere(dump(message))  # a question must find some way, or its call would never end
 
     def end(self, reason: str) -> None:
-        """A request that is still running gets an error, and not a status that says that it never ran."""
+        """End the caller. A running request gets a JSON-RPC error, since an HTTP error would say that it never ran."""
         if self.ended:
             return
         self.ended = True

@@ -45,7 +45,7 @@ class IncomingRequest:
         self.can_stream = accepts(headers, EVENTS)
         self.awaited: set[str | int] = set()  # the ids of its requests that have had no reply
         self._port, self._on_gone = port, on_gone
-        self._replies: list[bytes] = []  # of a batch, kept for one body
+        self._replies: list[bytes] = []  # the replies to a batch, kept to be sent as one body
         self._unread = bytearray()
         self._unread_since: float | None = None
         self.quiet = port.after(STALL_SECONDS, self._after_quiet)
@@ -81,7 +81,7 @@ class IncomingRequest:
         self._write(_event(data))
 
     def settle(self, id: str | int, reply: bytes | None, status: int = 200) -> None:
-        """One of its requests is over: with a reply, or with None because it was cancelled."""
+        """End one JSON-RPC request of this POST. `reply` is None if the request was cancelled."""
         self.awaited.discard(id)
         if reply is not None and self.status is None:
             self._replies.append(reply)

@@ -78,7 +78,7 @@ def member(value: Any, *path: str) -> Any:
 
 
 def needs_no_session(message: Any, headers: Mapping[str, str]) -> bool:
-    """Whether a POST is of the era that has no handshake. A session's id on one of those is ignored."""
+    """Whether a POST is of the era that has no handshake. Any session id on such a POST is ignored."""
     stated = member(message, "params", "_meta", PROTOCOL_VERSION_KEY)
     if member(message, "method") == "initialize" and stated not in MODERN:
         return False

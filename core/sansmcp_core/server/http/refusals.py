@@ -13,7 +13,7 @@ from sansmcp_core.protocol.errors import (
 )
 from sansmcp_core.protocol.jsonrpc import Json
 
-# The errors that have a status of their own outside a session. In one, a 404 would say that the session has ended.
+# The HTTP status of these errors outside a session. In a session, a 404 would mean that the session has ended.
 STATUS_OF_ERROR = {
     METHOD_NOT_FOUND: 404,
     INVALID_REQUEST: 400,
@@ -33,5 +33,5 @@ class HttpRefusal(Exception):
 
 
 def error_reply(id: Any, code: int, text: str) -> Json:
-    """With None for `id` it has none, as the specification writes an error that answers no request."""
+    """An error response. If `id` is None it is left out, as the specification has it for an error of no request."""
     return {"jsonrpc": "2.0", **({} if id is None else {"id": id}), "error": {"code": code, "message": text}}

@@ -29,7 +29,7 @@ from .reading import EVENTS, JSON, SESSION, VERSION, SchemaOf
 from .refusals import HttpRefusal
 from .settings import ServingOptions
 
-BODIES_AT_ONCE = 4  # all unfinished bodies together may be as large as so many of the largest
+BODIES_AT_ONCE = 4  # unfinished bodies may together be this many times the size limit for one body
 TRY_AGAIN = {"retry-after": "1"}
 
 
@@ -232,7 +232,8 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
         self._take_body(request)
         if (caller := self._requests.pop(request, None)) is not None:
             caller.requests.remove(request)
-            if caller.revision is None:  # outside a session this is how to cancel; a handshake is of no more use
+            # Outside a session, leaving the response is how a client cancels; and an abandoned handshake is of no use.
+            if caller.revision is None:
                 caller.end("The client has left")
             self._renew(caller)
 
