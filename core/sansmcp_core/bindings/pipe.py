@@ -1,5 +1,6 @@
 """One connection on a channel of bytes: how it opens, why it was lost, and shutting its process down."""
 
+import re
 from typing import Protocol
 
 from sansmcp_core.machine.binding import FullOwner
@@ -26,6 +27,17 @@ from .outbox import Outbox
 
 EXIT_WAIT = 1.0  # seconds from the end of a process's output to its exit code, which explains more
 STDERR_QUOTED = 600  # characters
+STACK_FRAME = re.compile(r"\s+at \S")  # as Node, Java and .NET write one
+
+
+def _quotable(stderr: str) -> str:
+    """The end of a server's standard error, on one line."""
+    lines = [line for line in stderr.splitlines() if line.strip()]
+    if len(" | ".join(lines)) > STDERR_QUOTED:
+        # These frames come after the error's message, and would push it out.
+        lines = [line for line in lines if not STACK_FRAME.match(line)] or lines
+    tail = " | ".join(line.strip() for line in lines)
+    return tail if len(tail) <= STDERR_QUOTED else "..." + tail[-STDERR_QUOTED:]
 
 
 class Splitter(Protocol):
@@ -139,8 +151,7 @@ class Pipe:
         if isinstance(target, Process):
             stderr = self._port.secrets.hide(stderr, cut=True)  # the driver keeps only its end
         if isinstance(reason, int):
-            tail = " | ".join(line.strip() for line in stderr.splitlines() if line.strip())
-            tail = tail if len(tail) <= STDERR_QUOTED else "..." + tail[-STDERR_QUOTED:]
+            tail = _quotable(stderr)
             said = f"; its stderr ends: {printable(tail)}" if tail else ""
             return ProcessError(f"The server {name} {describe_exit(reason)}{said}", reason, stderr)
         if self._connected:

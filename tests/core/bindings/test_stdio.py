@@ -140,6 +140,19 @@ def test_the_tail_of_stderr_is_quoted_on_one_line_without_the_environments_secre
 
 
 @pytest.mark.parametrize(
+    "frame", ["    at Module._load (node:internal/loader:1216:25)", "\tat shop.Main.run(Main.java:7)"]
+)
+@pytest.mark.parametrize("depth", [1, 30])
+def test_a_long_stack_trace_does_not_push_its_message_out_of_the_error(frame, depth):
+    rig = StdioRig().modern()
+    call = rig.call()
+    rig.exit(1, "\n".join(["Error: no module 'shop'", *[frame] * depth, "", "Goodbye"]))
+    between = f" | {frame.strip()} | " if depth == 1 else " | "
+    assert failure(call, ProcessError, ran=True).endswith(f"its stderr ends: Error: no module 'shop'{between}Goodbye")
+    assert call.error.stderr.count(frame) == depth
+
+
+@pytest.mark.parametrize(
     ("argv", "env", "shown"),
     [
         (["--token=hunter2-x"], {}, "<token>"),
