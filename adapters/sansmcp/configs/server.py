@@ -84,7 +84,8 @@ class ServerConfig:
     `load_config` reads these keys in every dialect:
 
     - `command`, `args`, `env` and `cwd`. Numbers and booleans become text, and a null in `env` sets nothing. `~/`
-      starts from home in `command` and `cwd`. A relative `cwd` is from the workspace, which is also the default.
+      starts from home in `command` and `cwd`, but stays as text in `args` and `env`. A relative `cwd` is from the
+      workspace, which is also the default.
     - `envFile`, a file of `NAME=value` lines; and `env_vars`, the names to pass on from the environment, bare or as
       `{name = ...}`. `env` goes on top of both.
     - `url`, `serverUrl`, or `httpUrl`, which means Streamable HTTP.
@@ -103,7 +104,7 @@ class ServerConfig:
     """
 
     name: str
-    dialect: str | None = None  # None: the rules that the dialects share
+    dialect: str | None = None  # None if the file has no dialect
     transport: TransportName | None = None
     command: str | None = None
     args: tuple[str, ...] = ()
@@ -111,8 +112,8 @@ class ServerConfig:
     cwd: str | None = None
     url: str | None = None
     headers: Mapping[str, str] = field(factory=dict)
-    timeout: float | None = None  # seconds, as is the next
-    startup_timeout: float | None = None
+    timeout: float | None = None  # in seconds
+    startup_timeout: float | None = None  # in seconds
     include_tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()
     disabled: bool = False

@@ -68,7 +68,7 @@ class RequestContext:
 class ProposedCall:
     """What `approve` is shown: a tool call as it will be sent, and the tool as its server lists it.
 
-    - `tool` has its server's own name, so for a group's tool it is `tool.original`.
+    - `tool` has the server's own name for it, even in a group: `read_file`, and not `files__read_file`.
     - `server` is the server's name in its group or file, and `user` the name given to `for_user`; otherwise None.
     - `must_ask` is true if a rule says "ask". To trouble the user only for those tools, return True for the rest.
     - `withdrawn` is set when the answer is no longer wanted.

@@ -69,9 +69,9 @@ class ServingOptions:
     allowed_origins: frozenset[str] = field(default=frozenset(), converter=_origins)
     path: str = "/mcp"
     max_body_bytes: int = field(default=16 * MIB, validator=_positive)
-    max_requests: int = field(default=1024, validator=_positive)  # that are open at once, streams included
+    max_requests: int = field(default=1024, validator=_positive)  # open at once, streams included
     max_sessions: int = field(default=32, validator=_positive)  # each may have a server's process to itself
-    idle_seconds: float = field(default=1800.0, validator=_positive)  # after which a session ends
+    idle_seconds: float = field(default=1800.0, validator=_positive)
 
     def __attrs_post_init__(self) -> None:
         if self.allowed_hosts and self.token is None:
