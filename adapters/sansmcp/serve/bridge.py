@@ -104,7 +104,7 @@ class Bridge:
         """Serves a whole group as one server. The arguments are those of `ClientGroup`.
 
         A method that sansmcp does not know goes to the server whose resource its `uri` names, or to the only one.
-        Unknown members of a request or a change notice do not cross a group.
+        Lists come from the group, so unknown members of a request for a list reach no server.
         """
         from .group import ServedGroup
 
