@@ -65,6 +65,16 @@ async def callback(request: Request, user: User):
     return {"signed_in_to": await auth.for_user(user).finish_sign_in(str(request.url))}
 
 
+@app.post("/sign-out")
+async def sign_out(user: User):
+    await users.for_user(user).aclose()  # first, as ending their session takes their token
+    try:
+        return {"revoked": await auth.for_user(user).revoke(MCP_URL)}
+    except AuthError:  # the provider is down, or cannot revoke
+        await auth.for_user(user).forget(MCP_URL)
+        return {"revoked": False}
+
+
 @app.post("/tools/{name}")
 async def call_tool(name: str, arguments: dict[str, Any], user: User):
     return await call(user, {"name": name, "arguments": arguments})

@@ -132,6 +132,16 @@ def test_the_worker_is_killed_after_every_step_and_nothing_is_lost(site):
     assert site.provider.events()[before:] == ["authorization_code", "refresh_token", "refresh_token"]
 
 
+def test_signing_out_revokes_the_tokens_of_that_user_alone(site):
+    ada, bob = Browser(site).sign_in("ada"), Browser(site).sign_in("bob")
+    assert ada.whoami() == "ada"
+    before = len(site.provider.events())
+    assert ada.send("/sign-out", {}).json() == {"revoked": True}
+    assert "revoked" in site.provider.events()[before:]
+    ada.send("/tools/whoami", {}, status=401)
+    assert bob.whoami() == "bob"
+
+
 def test_redis_goes_down_and_comes_back(site):
     ada, bob = Browser(site).sign_in("ada"), Browser(site)
     redirected = bob.begin("bob")

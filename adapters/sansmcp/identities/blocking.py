@@ -25,7 +25,11 @@ class SyncUserClient(User[BlockingRuntime], SyncClient):
         pass
 
     def close(self) -> None:
-        """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
+        """Fail this user's pending calls, end their session and drop what is kept for them in memory.
+
+        Their stored OAuth tokens stay, and serve their next call. To sign them out, also call `revoke` or `forget` on
+        `auth.for_user(name)`.
+        """
         if (hub := self._hub_for_closing()) is None:
             return
         gone, runtime = Event(), hub.runtime

@@ -27,7 +27,11 @@ class CallbackUserClient(User[SteppedRuntime], CallbackClient):
         return self._begin(enter)
 
     def close(self) -> Future[None]:
-        """Fail this user's pending calls, end their session and forget what is theirs, as when they sign out."""
+        """Fail this user's pending calls, end their session and drop what is kept for them in memory.
+
+        Their stored OAuth tokens stay, and serve their next call. To sign them out, also call `revoke` or `forget` on
+        `auth.for_user(name)`.
+        """
         if (hub := self._hub_for_closing()) is None:
             return already_done()
         return self._begin(lambda: hub.runtime.shielded(partial(hub.remove, self.name)))
