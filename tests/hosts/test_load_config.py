@@ -220,6 +220,12 @@ def test_where_the_dialects_disagree_the_message_asks(entry, raw):
     assert "give the dialect, one of claude-desktop, claude-code," in str(entry({"command": "x", **raw}).error)
 
 
+@pytest.mark.parametrize("written", ["${KEY}", "$KEY"])
+def test_the_message_offers_a_spelling_that_needs_no_dialect(entry, written):
+    assert "write ${env:KEY} to expand it" in str(entry({"command": "x", "args": [written]}).error)
+    assert entry({"command": "x", "args": ["${env:KEY}"]}).error is None
+
+
 @pytest.mark.parametrize(
     ("dialect", "written", "value"),
     [

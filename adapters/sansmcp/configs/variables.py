@@ -96,7 +96,8 @@ class Variables:
             form = BARE if found[2] else BRACED if default is None else DEFAULTED
             unset = name not in self.environ
             if form in self.dialect.disputed and not (unset and (form == BARE or name in childs_own)):
-                raise ConfigError(f"{where} has {written}, which some hosts expand and some do not: {ASK}")
+                advice = f"write ${{env:{name}}} to expand it, or {ASK}"
+                raise ConfigError(f"{where} has {written}, which some hosts expand and some do not: {advice}")
             if form not in forms or (form == BARE and unset and not name.isupper()):  # as in pa$word
                 return written
             if default is not None and not self.environ.get(name):
