@@ -38,10 +38,12 @@ class ScriptedServer(testing.ScriptedServer):
       the next message) or "hang".
     - Each start reads nothing for `startup` seconds. `ttl_ms` is how long a client may cache.
 
-    `received` and `ran` list the messages and the tool calls that reached it. After a `Crash` or a `HangUp`, the
-    client's next call starts it again. Given straight to a client it has no process, so a `Crash` is a
-    `ConnectionClosedError` and not its subclass `ProcessError`. `Delay` waits on the client's clock, so under trio's
-    `MockClock(autojump_threshold=0)` it takes no time.
+    `received` and `ran` list the messages and the tool calls that reached it. Each call has `name`, `arguments` and
+    `cancelled`. After a `Crash` or a `HangUp`, the client's next call starts it again.
+
+    Given straight to a client it has no process, so a `Crash` is a `ConnectionClosedError` and not its subclass
+    `ProcessError`. `Delay` waits on the client's clock, so under trio's `MockClock(autojump_threshold=0)` it takes no
+    time.
     """
 
     @cached_property

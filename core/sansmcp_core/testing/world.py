@@ -411,7 +411,7 @@ def _binding(transport: str, http: Http | None) -> Binding:
     if transport == "messages":
         return Messages(reopens=True, one_user=True)
     if transport == "stdio":
-        return Stdio(Process(["scripted-server"], env={}))
+        return Stdio(Process(["simulated-server"], env={}))
     if transport == "sse":
         return Sse(World.URL, http)
     return Streamable(World.URL, http or (Exchanges(one_user=True) if transport.startswith("exchanges") else None))

@@ -41,9 +41,12 @@ class World(testing.World):
     """A server, a network and a virtual clock. Pass it to a client or a group in place of a server.
 
     `server` is a `ScriptedServer`, an `MCPServer` or a `Replay`. To test against any other, record it first.
-    `world.server.received` and `world.server.ran` list the messages and the tool calls that reached it. `faults` is a
-    schedule. `Kill` ends the server's connections and cancels its handlers, but what it keeps in Python objects stays,
-    as a database would. A `Replay` then starts from its beginning.
+    `world.server.received` and `world.server.ran` list the messages and the tool calls that reached it. Each call has
+    `name`, `arguments` and `cancelled`. `check` knows a repeat by its equal arguments, so if each of your tries has a
+    new id among them, count the calls yourself.
+
+    `faults` is a schedule. `Kill` ends the server's connections and cancels its handlers, but what it keeps in Python
+    objects stays, as a database would. A `Replay` then starts from its beginning.
 
     | `transport` | What is between the client and the server |
     |---|---|
