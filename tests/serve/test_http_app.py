@@ -85,6 +85,9 @@ async def test_it_can_be_mounted():
         async with Client(asgi_client(site, "/shop/mcp")):
             pass
     assert refused.value.status == 401
+    with pytest.raises(MCPError, match="The endpoint is at /shop/mcp"):
+        async with Client(asgi_client(site, "/shop/", http_client=known)):
+            pass
 
 
 def test_it_lends_credentials_only_behind_a_token():

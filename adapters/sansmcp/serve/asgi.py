@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import anyio
@@ -82,9 +83,10 @@ class RunningEndpoint:
             await send({"type": "websocket.close"})
             return
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
-        path = scope["path"].removeprefix(scope.get("root_path", ""))  # the part of the path below the mount point
+        mount = scope.get("root_path", "")
+        path = scope["path"].removeprefix(mount)
         peer = (scope.get("client") or [None])[0]
-        request = self._front.command(self._responder.begin, scope["method"], path, headers, peer)
+        request = self._front.command(partial(self._responder.begin, mount=mount), scope["method"], path, headers, peer)
         try:
             async with anyio.create_task_group() as tasks:
                 self._scopes[request] = tasks.cancel_scope

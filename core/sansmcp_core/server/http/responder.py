@@ -48,9 +48,12 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
     # What the web server reports
 
     def begin(
-        self, method: str, path: str, headers: Iterable[tuple[str, str]], peer: str | None, now: float
+        self, method: str, path: str, headers: Iterable[tuple[str, str]], peer: str | None, now: float, mount: str = ""
     ) -> IncomingRequest:
-        """The head of a request has come. `peer` is the client's address, or None if it came by no network."""
+        """The head of a request has come. `peer` is the client's address, or None if it came by no network.
+
+        `mount` is where a larger app has mounted this one, and `path` is the rest.
+        """
         self._settle(now)
         joined: dict[str, str] = {}
         for name, value in headers:  # a repeated header is one list, which matches neither of its values
@@ -59,7 +62,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
         request = IncomingRequest(self._port, method, joined, self._forget)
         self._requests[request] = None
         try:
-            self._admit(request, path, peer)
+            self._admit(request, path, peer, mount)
         except HttpRefusal as refusal:
             request.refuse(refusal)
         if request.ended:
@@ -120,7 +123,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
 
     # Requests
 
-    def _admit(self, request: IncomingRequest, path: str, peer: str | None) -> None:
+    def _admit(self, request: IncomingRequest, path: str, peer: str | None, mount: str) -> None:
         options, headers = self.options, request.headers
         access.check_source(options, headers, peer)
         request.response_headers |= (cors := access.cors_headers(options, request.method, headers))
@@ -128,7 +131,7 @@ class HttpResponder(Machine[Sendable | Delivered | HungUp | Closed]):
             request.whole(204)
             return
         if path.rstrip("/") != options.path.rstrip("/"):
-            raise HttpRefusal(404, f"The endpoint is at {options.path}")
+            raise HttpRefusal(404, f"The endpoint is at {mount}{options.path}")
         access.check_token(options, headers)
         if self._closing:
             raise HttpRefusal(503, "The server is shutting down", INTERNAL_ERROR)
