@@ -11,6 +11,7 @@ import sys
 from functools import cache
 from pkgutil import resolve_name
 
+import attrs
 import click
 import pytest
 from sphinx.util.inventory import InventoryFile
@@ -75,9 +76,12 @@ def test_every_signature_has_the_parameters_that_python_sees(site):
         value, (shown, _) = resolve_name(name), site.entry(name)
         if value is types.Model or shown.startswith("type "):  # an alias, which links to its class
             continue
+        fields = attrs.fields(value) if isinstance(value, type) and attrs.has(value) else ()
+        private = {each.alias for each in fields if each.kw_only and each.name[0] == "_"}
         for each in inspect.signature(value).parameters.values():
             is_named = each.name != "self" and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            if is_named and each.name[0] != "_" and not re.search(rf"[( ]{each.name}\b", shown):
+            is_public = each.name[0] != "_" and each.name not in private
+            if is_named and is_public != bool(re.search(rf"[( ]{each.name}\b", shown)):
                 wrong.append((name, each.name))
     assert wrong == []
 

@@ -152,7 +152,9 @@ def of_class(cls: griffe.Class, live: type) -> Signature | None:
     fields = {each.alias: each for each in attrs.fields(live)} if attrs.has(live) else {}
     parameters = []
     for name, each in inspect.signature(live).parameters.items():
-        if name.startswith("_"):
+        # attrs drops the underscore from a private field's parameter. One that has a position must still be shown.
+        declared = fields[name].name if name in fields and each.kind is each.KEYWORD_ONLY else name
+        if declared.startswith("_"):
             continue
         kind = Kind.keyword_only if each.kind is each.KEYWORD_ONLY else Kind.positional_or_keyword
         default = "" if each.default is each.empty else value_text(fields.get(name, each).default)
