@@ -88,6 +88,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.sessions.add(session := "a b" * self.has("has a space in its session ids") + uuid.uuid4().hex)
             about = {"protocolVersion": LEGACY, "capabilities": {}, "serverInfo": {"name": "web", "version": "1"}}
             return self.reply(200, {"result": about}, [("Mcp-Session-Id", session)])
+        if "no-such" in method and self.server.turns_away:
+            raise Refusal(self.server.turns_away, -32000)
         self.check_headers(method, params) if is_modern else self.check_session()
         if self.id is None or (self.id == 0 and self.has("takes the id 0 for none")):
             is_after_the_handshake = method != "notifications/initialized"
@@ -123,10 +125,14 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def web_server(bug="", revision=LEGACY):
-    """It has a `url`, the headers and body of each request that it `received`, and its open `sessions`."""
+def web_server(bug="", revision=LEGACY, turns_away=None):
+    """It has a `url`, the headers and body of each request that it `received`, and its open `sessions`.
+
+    `turns_away` is the status with which a gateway before it meets an unknown method.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.bug, server.revision, server.is_broken = bug, revision, False
+        server.turns_away = turns_away
         server.url, server.received, server.sessions = f"http://127.0.0.1:{server.server_port}/mcp", [], set()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

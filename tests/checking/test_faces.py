@@ -147,6 +147,10 @@ def test_mistakes(option, words):
     assert words in in_process("check", command_line("", LEGACY), option, "x", code=2).stderr
 
 
+def test_the_help_offers_record_only_where_it_works():
+    assert ["--record" in in_process(name, "--help").stdout for name in ("check", "call")] == [False, True]
+
+
 def test_one_test_for_each_tool_of_a_server_in_memory(tmp_path, monkeypatch, pytestconfig):
     (tmp_path / "test_sums.py").write_text(SUITE)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # these two only make it start sooner

@@ -1,13 +1,15 @@
 """The rules of HTTP, and who is sent malformed requests. The probes of stdio have their bugs in bugs.py."""
 
 import json
+import shlex
 from math import inf
+from types import SimpleNamespace
 
 import pytest
 
 from sansmcp import UsageError
-from sansmcp.check import tapping
-from sansmcp.testing import check_server
+from sansmcp.check import reasons, run, tapping
+from sansmcp.testing import check_server, server_tests
 from sansmcp_core.inspection.probes import PROBES
 from tests.checking.bugs import notebook
 from tests.checking.planted_http import HTTP_BUGS, LEGACY, MODERN, web_server
@@ -75,6 +77,44 @@ def test_malformed_requests_can_be_asked_for_and_a_public_server_may_serve_any_o
     report = json.loads(done.stdout)
     assert ([each["rule"] for each in report["warnings"]], report["skipped"]) == (["origin"], {})
     assert {headers["X-Team"] for headers, _ in server.received} == {"blue"}
+
+
+def test_a_replay_sends_another_machine_a_malformed_request_only_if_asked(far_away):
+    with web_server("ignores Mcp-Method", MODERN) as server:
+        done = in_process("check", server.url, "--malformed", "--max-examples", 1, "--json", code=1)
+        _, *words = shlex.split(json.loads(done.stdout)["findings"][0]["command"])
+        in_process(*words, code=1)
+        server.received.clear()
+        words.remove("--malformed")
+        assert "--malformed sends it" in in_process(*words, code=2).stderr
+        assert all("Mcp-Method" in headers for headers, _ in server.received)
+        assert check_server(server.url, replay='[{"do": "probe", "name": "the id 0"}]', **QUICK).passed  # it is legal
+
+
+@pytest.mark.parametrize("status", [401, 429])
+def test_a_probe_that_is_turned_away_is_not_covered(status):
+    with web_server(turns_away=status) as server:
+        report = check_server(server.url, **QUICK)
+        again = check_server(server.url, replay='[{"do": "probe", "name": "an unknown method"}]', **QUICK)
+    assert {*PROBES} - {*report.covered} == {*PROBES} & {*report.incomplete} == {"unknown methods"}
+    assert f"HTTP {status}" in report.incomplete["unknown methods"] and not report.findings
+    assert [*again.incomplete] == ["replay"]
+
+
+def test_probes_that_the_time_did_not_reach_or_finish_are_no_pass(monkeypatch):
+    now, play = [0], run.Player.play
+
+    async def play_slowly(self, steps, **options):
+        now[0] += 1000 * (steps[0].do == "probe")
+        return await play(self, steps, **options)
+
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(run.Player, "play", play_slowly)
+    options = {**QUICK, "max_time": 60, "tools": ["picture"]}
+    with pytest.raises(pytest.fail.Exception, match=r"INCOMPLETE.*: request ids, malformed requests, unknown methods"):
+        server_tests(notebook("", LEGACY), **options)(None)
+    report = check_server(notebook("", LEGACY), **options)
+    assert {*report.incomplete.values()} == {reasons.OUT_OF_TIME} and not report.findings
 
 
 def test_a_malformed_call_names_only_a_tool_that_may_be_called():

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from sansmcp import MCPServer
-from sansmcp.check import run
+from sansmcp.check import reasons, run
 from sansmcp.testing import check_server, server_tests
 from sansmcp_core import Violation
 from sansmcp_core.inspection.verdicts import Tally, weigh_hang
@@ -70,7 +70,7 @@ def test_a_tool_that_reaches_the_world_is_left_out_and_then_nothing_is_tested():
 
 def test_a_server_without_tools_passes_only_if_something_else_was_tested():
     server = MCPServer("empty")
-    assert check_server(server, **SHORT).incomplete == {"tools": run.NONE_OFFERED}
+    assert check_server(server, **SHORT).incomplete == {"tools": reasons.NONE_OFFERED}
     server.resource("shop://hours")(lambda: "9 to 5")
     assert check_server(server, **SHORT).passed
 
@@ -94,7 +94,7 @@ def test_a_run_that_is_interrupted_or_never_starts_leaves_no_pass(tmp_path, monk
     monkeypatch.setattr(run.Run, "_reach", interrupt)
     options = "--tool", "picture", "--json", "--junit", (junit := tmp_path / "j.xml")
     report = json.loads(in_process("check", command_line("", LEGACY), *options, code=130).stdout)
-    assert (report["passed"], report["incomplete"]) == (False, {"tool picture": run.INTERRUPTED})
+    assert (report["passed"], report["incomplete"]) == (False, {"tool picture": reasons.INTERRUPTED})
     assert ElementTree.parse(junit).getroot().get("errors") == "1"
     in_process("check", tmp_path / "no such server", *options, code=3)
     assert junit.read_text() == ""
@@ -106,7 +106,7 @@ def test_a_tool_that_the_time_did_not_reach_makes_the_run_incomplete(monkeypatch
         server.add_tool(lambda: calls.append(1), name, annotations=READS)
     monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: 100 * len(calls)))
     report = check_server(server)
-    assert (report.not_tested, report.incomplete["tool b"]) == (["b"], run.OUT_OF_TIME)
+    assert (report.not_tested, report.incomplete["tool b"]) == (["b"], reasons.OUT_OF_TIME)
 
 
 def test_the_first_draw_is_not_charged_to_a_tool(monkeypatch):

@@ -43,7 +43,7 @@ def check_server(
       under way may overrun them. A *check* is the set of cases for one subject, such as a tool. It has its edge cases,
       and then up to `max_examples` random ones, as far as the time allows. The same `seed` draws the same arguments.
     - A call may be silent for `timeout` seconds. One that reports progress gets twice that in all.
-    - `replay` plays one case of a `Finding`, even if it is malformed or calls tools that are not read-only.
+    - `replay` plays one case of a `Finding`, even if it calls tools that are not read-only.
     - `client_options` go to `Client`.
 
     First it looks for one call of each tool, prompt and template that succeeds, reading before it writes, and removing

@@ -51,6 +51,7 @@ class Played:
     refusal: str | None = None  # or else what the server said to that step
     was_asked: bool = False  # the server had a question
     denial: MCPError | None = None  # the server wants better credentials
+    obstacle: str | None = None  # what kept a probe from testing its rule, such as "HTTP 429"
     is_cut_short: bool = False  # the time ran out between two of its calls
     stderr: str = ""
 
@@ -167,7 +168,7 @@ class Player:
         self._stderr.text = ""
         violations = await self.probing.play(steps, afresh=afresh)
         self.history = [*self.probing.history]
-        return Played(violations, stderr=self._stderr.text)
+        return Played(violations, obstacle=self.probing.obstacle, stderr=self._stderr.text)
 
     def _client_options(self) -> dict[str, Any]:
         traced, handler = self._options.get("trace"), self._events.append

@@ -29,10 +29,12 @@ class Probing:
         self._last_fatal: tuple[list[Step], Violation] | None = None
         self.checks = {check: probes_for(check, conduct.revision, self._carrier) for check in PROBES}
         self.history: list[Step] = []  # the steps played on this connection
+        self.obstacle: str | None = None  # what kept the latest `play` from testing its rules
 
     async def play(self, steps: list[Step], *, afresh: bool) -> list[Violation]:
         """Raises `MCPError` if the server cannot be reached, unless these very steps have stopped it."""
         probes, violations = [self._named(step.name) for step in steps], []
+        self.obstacle = None
         if afresh:
             await self.close()
         if self._connection is None:
@@ -48,7 +50,9 @@ class Probing:
         self.history += steps
         for step, probe in zip(steps, probes, strict=True):
             tool = step.arguments.get("tool", NO_SUCH_NAME)
-            violations += (await self._connection.do(self._connection.prober.probe, probe, tool)).violations
+            probed = await self._connection.do(self._connection.prober.probe, probe, tool)
+            violations += probed.violations
+            self.obstacle = self.obstacle or probed.obstacle
             if violations and violations[-1].rule in ("crash", "hang"):
                 self._last_fatal = steps, violations[-1]
                 await self.close()
@@ -59,6 +63,10 @@ class Probing:
         connection, self._connection = self._connection, None
         if connection is not None:
             await connection.close()
+
+    def are_legal(self, steps: list[Step]) -> bool:
+        """Whether a sound client might send each probe among them."""
+        return all(self._named(step.name).is_legal for step in steps if step.do == "probe")
 
     def _named(self, name: str) -> Probe:
         for probes in self.checks.values():

@@ -92,7 +92,10 @@ class Finding:
 
 @frozen
 class ToolReport:
-    """`succeeded` counts the valid calls that were not refused, and `refusal` is the commonest answer to the rest."""
+    """How the calls of one tool went.
+
+    `succeeded` counts the valid calls that were not refused, and `refusal` is the commonest answer to the rest.
+    """
 
     calls: int
     succeeded: int
@@ -101,13 +104,16 @@ class ToolReport:
 
 @define
 class CheckReport:
-    """`covered` has the number of cases that each check played, and `skipped` the reason for each that was left out.
+    """What `check_server` found, and what it did and did not test. Its `str` is the report that the command prints.
 
+    `covered` has the number of cases that each check played, and `skipped` the reason for each that was left out.
     `tools` has each tool that was to be called. `incomplete` has the checks that keep the run from being a pass even
     with no finding, and says of each what to do.
 
     A run is incomplete if no tool succeeded (unless the server has none, and a prompt or resource worked), if a tool
-    that you named never succeeded, or if one was never reached or was cut short before its random cases.
+    that you named never succeeded, or if one was never reached or was cut short before its random cases. It is
+    also incomplete if the time ran out before any other check began or before the last malformed request, if such a
+    request met only a status like 401 or 429, or if the server could not be reached again.
     """
 
     seed: int

@@ -17,6 +17,7 @@ from sansmcp_core.inspection.claims import weigh_hint
 from sansmcp_core.inspection.probes import PROBES, Probe
 from sansmcp_core.inspection.verdicts import weigh_hang
 
+from . import reasons
 from .claims import Claims
 from .hiding import with_credentials, without_credentials
 from .options import Options
@@ -36,17 +37,6 @@ MOST_ROUNDS = 7  # of searches for a first success
 LAST_SHARE = 0.15  # of the run's time, for the checks that come last
 LAST_STARTS = 2  # the last checks also get the time for this many starts of the server, up to a third of the run's time
 SHRINKING_SHARE = 0.25  # of the run's time, for one finding
-# Why a check ends early or never begins, and what the user can do about it.
-OUT_OF_TIME = "the time ran out; raise `max_time`, or lower `max_examples`"
-UNENDING = "a call did not end; raise `timeout`, or pass `values` that ask for less work"
-INTERRUPTED = "the run was interrupted"
-NONE_CALLED = "no tool was called; pass all_tools=True, or choose some with `tools`"
-NONE_OFFERED = "no tool was called, since none is offered; see to the server's settings, and any filter in its file"
-DENIED = "the server wants better credentials"
-CRASHING = "the server kept crashing"
-FILTERED = "left out by the file's tool filter"
-LEFT_OUT = "left out by a tool rule, or for a flaw in the list"
-NOT_LOCAL = "they are malformed, and the server may be on another machine; malformed=True sends them"
 
 
 class Run:
@@ -65,6 +55,7 @@ class Run:
         self._told: set[tuple[str, str, bool]] = set()
         self._chosen: list[str] = []  # the tools to be called
         self._crashes: Counter[str] = Counter()  # by check
+        self._untested: dict[str, str] = {}  # why, for each check that did not get to test what it is for
         self._latest: dict[Cases, Played] = {}  # what came of each one's last case
         self._began = time.monotonic()
         self._starting = 0.0  # seconds that the server and Hypothesis first took to start, which `max_time` leaves out
@@ -86,14 +77,15 @@ class Run:
         report, named = self._report, self._options.tools
         if not self._has_ended:
             checks = [Step("tool", name).label for name in report.tools]
-            yield from ((check, INTERRUPTED) for check in checks or ["tools"])
+            yield from ((check, reasons.INTERRUPTED) for check in checks or ["tools"])
             return
+        yield from self._untested.items()
         if self._replayed is not None:
             return
         has_success = any(each.succeeded for each in report.tools.values())
         # A server may have only prompts or resources.
         if not self._chosen and named is None and (self._player.has_tools or not self._claims.successes):
-            yield "tools", NONE_CALLED if self._player.listed.get("tools") else NONE_OFFERED
+            yield "tools", reasons.NONE_CALLED if self._player.listed.get("tools") else reasons.NONE_OFFERED
         for name, tool in report.tools.items():
             check = Step("tool", name).label
             if reason := report.cut_short.get(check) or report.skipped.get(check):
@@ -138,7 +130,7 @@ class Run:
         for violation in played.violations:
             self._tell(violation, CONNECTING, [], played, is_confirmed=True)
         known = [tool.name for tool in player.listed.get("tools", ())]
-        left_out = {name: LEFT_OUT if options.allows(name) else FILTERED for name in player.tool_names}
+        left_out = {name: reasons.LEFT_OUT if options.allows(name) else reasons.FILTERED for name in player.tool_names}
         for name in known:
             left_out.pop(name, None)
         plan.skipped |= {Step("tool", name).label: reason for name, reason in left_out.items()}
@@ -158,13 +150,26 @@ class Run:
     async def _replay(self, case: list[Step]) -> None:
         if refused := [name for step in case for name in step.tools() if not self._options.allows(name)]:
             raise UsageError(f"The server's file forbids {refused[0]}, or wants it approved by name with `tools`")
+        if (probing := self._player.probing) and not (probing.are_legal(case) or self._may_send_malformed()):
+            raise UsageError(reasons.NOT_REPLAYED)
         case = [with_credentials(step, self._plan.supplied) for step in case]
         # The report shows what became of each, since a case that is refused finds nothing.
         self._chosen = [*dict.fromkeys(step.name for step in case if step.do == "tool" and step.name != MISSING)]
         played = await self._player.play(case, afresh=True)
-        self._report.covered["replay"] = 1
+        self._count("replay", played)
+        if played.denial is not None:
+            self._untested["replay"] = reasons.DENIED
         for violation in played.violations:
             self._tell(violation, "replay", case, played, is_confirmed=True)
+
+    def _may_send_malformed(self) -> bool:
+        return self._options.malformed or (self._player.tap is not None and self._player.tap.is_local)
+
+    def _count(self, check: str, played: Played) -> None:
+        if played.obstacle is None:
+            self._report.covered[check] = self._report.covered.get(check, 0) + 1
+        else:
+            self._untested[check] = reasons.OBSTRUCTED.format(self._options.reword(played.obstacle))
 
     async def _explore(self) -> None:
         """First a success of each tool, while the server's data is whole. Then all the checks, which build on those."""
@@ -176,7 +181,7 @@ class Run:
         checks = {name: cases for name, cases in (plan.singles | plan.combined).items() if self._is_reported(name)}
         head_start = max_time / (3 * len(checks) or 1)  # in which the singles find steps that are worth combining
         spent = {name: head_start if name in plan.combined else 0.0 for name in checks}
-        reason = OUT_OF_TIME
+        reason = reasons.OUT_OF_TIME
         try:
             if self._options.only_tool is not None:
                 await self._reach(max_time / 2, among=[*checks])
@@ -192,9 +197,12 @@ class Run:
                 await self._play_last_checks(spent)
         except MCPError as error:
             reason = self._options.reword(f"the server could not be reached again: {error}")
+            self._untested[CONNECTING] = reason
         for name in spent:
-            if reason != OUT_OF_TIME or name not in plan.drawing:  # random cases take what time there is
+            if reason != reasons.OUT_OF_TIME or name not in plan.drawing:  # random cases take what time there is
                 (report.cut_short if name in report.covered else report.skipped).setdefault(name, reason)
+                if name in PROBES or name not in report.covered:  # each probe has a rule of its own
+                    self._untested.setdefault(name, reason)
 
     async def _play_last_checks(self, unfinished: dict[str, float]) -> None:
         """Play the last checks in turn, each with half of the time that is left.
@@ -227,13 +235,12 @@ class Run:
             checks["output at exit"] = iter([[*claims.quick_successes, Step("exit")]])
             checks["a new process"] = chain(claims.of_hints(tools), claims.of_lists())
         if player.tap is not None and player.probing is not None:
-            may_break = player.tap.is_local or self._options.malformed
             for check, probes in player.probing.checks.items():
-                chosen = [each for each in probes if each.is_legal or may_break]
+                chosen = [each for each in probes if each.is_legal or self._may_send_malformed()]
                 if chosen:
                     checks[check] = self._probe_cases(chosen)
                 if chosen != probes:
-                    self._report.skipped[f"the rest of {check}" if chosen else check] = NOT_LOCAL
+                    self._report.skipped[f"the rest of {check}" if chosen else check] = reasons.NOT_LOCAL
         return {name: each_of(cases) for name, cases in checks.items()}
 
     def _probe_cases(self, probes: list[Probe]) -> Iterator[list[Step]]:
@@ -288,21 +295,21 @@ class Run:
         except StopIteration:
             return False
         except CannotDrawError as error:
-            reasons = report.cut_short if name in report.covered else report.skipped
-            reasons[name] = f"no arguments can be drawn: {error}; pass `values`"
+            unfinished = report.cut_short if name in report.covered else report.skipped
+            unfinished[name] = f"no arguments can be drawn: {error}; pass `values`"
             return False
         began = self._elapsed()
         played = self._latest[cases] = await self._player.play(case, has_time=lambda: self._elapsed() < end)
         self._claims.note(played.results, self._elapsed() - began)
-        report.covered[name] = report.covered.get(name, 0) + 1
+        self._count(name, played)
         rules = {each.rule for each in played.violations}
         self._crashes[name] += "crash" in rules
         if self._crashes[name] == MOST_CRASHES or rules & {"hang", "slow"}:
-            report.cut_short[name] = CRASHING if "crash" in rules else UNENDING
+            report.cut_short[name] = reasons.CRASHING if "crash" in rules else reasons.UNENDING
         elif played.denial is not None:
-            report.cut_short[name] = DENIED
+            report.cut_short[name] = reasons.DENIED
         elif played.is_cut_short:
-            report.cut_short[name] = OUT_OF_TIME
+            report.cut_short[name] = reasons.OUT_OF_TIME
         self._plan.remember(name, case, played)
         history = self._player.history[-MOST_HISTORY:]
         for violation in played.violations:

@@ -39,7 +39,8 @@ def make_test(server: Any, options: dict[str, Any]) -> Callable[..., None]:
                 warnings.warn(str(each), stacklevel=1)
         if found := [each for each in own if not each.is_warning]:
             pytest.fail("\n\n".join(map(str, found)), pytrace=False)
-        if ("tools" if tool is None else f"tool {tool}") in report.incomplete:  # each tool has a test of its own
+        the_rest = [check for check in report.incomplete if not check.startswith("tool ")]  # a tool has its own test
+        if the_rest if tool is None else f"tool {tool}" in report.incomplete:
             pytest.fail(str(evolve(report, findings=[], warnings=[])), pytrace=False)
         if tool is not None and tool not in report.tools:
             if (reason := report.skipped.get(f"tool {tool}")) is not None:

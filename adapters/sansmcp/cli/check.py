@@ -34,7 +34,7 @@ OPTIONS = {
 
 
 @click.command()
-@options.target()
+@options.target(can_record=False)
 @click.option("--all-tools", is_flag=True, help="Call every tool, even if it may write or is marked open-world.")
 @click.option(
     "--tool",
@@ -92,7 +92,7 @@ def check(
 
     It looks for crashes, hangs, internal errors, results that break a schema, and broken rules of the protocol. It
     calls only the tools marked read-only and not open-world, unless told otherwise. Here a call may be silent for 10 s
-    by default. The exit code is 1 with a finding, and 9 if too little could be tested. It cannot --record.
+    by default. The exit code is 1 with a finding, and 9 if too little could be tested.
     """
     if settings.record is not None:
         raise UsageError("--record takes one connection, and check makes many: use --trace")
@@ -107,7 +107,7 @@ def check(
     connection = ChosenServer(target, evolve(settings, timeout=None), tools)  # --timeout is for calls, not for starting
     for name, text in pairs:  # the server's log may repeat a `password`
         connection.secrets.note_message({name.rpartition(".")[2]: text})
-    command = _command(connection, target, settings, read_pairs(values, None), values_file)
+    command = _command(connection, target, settings, read_pairs(values, None), values_file) + " --malformed" * malformed
     with screen.progress_bar(connection.server.name) as on_progress, connection.parts() as (server, client_options):
         chosen = Options(
             all_tools=all_tools,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +67,8 @@ SHARED = [
                       "progress, a call ends after an hour, or after this time if that is longer."),
     click.option("--trace", is_flag=True, help="Show each message on standard error, with no secrets or headers."),
     click.option("-v", "--verbose", is_flag=True, help="Show the server's standard error and its logs."),
-    click.option("--record", type=FILE, help="Write the messages to this file, to replay in tests."),
 ]
+record = partial(click.option, "--record", type=FILE, help="Write the messages to this file, to replay in tests.")
 as_json = click.option("--json", "as_json", is_flag=True,
                        help="Write JSON as the server sent it, with no number rounded. A list is one array of all its "
                             "pages. NaN and Infinity become strings.")
@@ -94,8 +94,11 @@ def answers(command: CommandFunction) -> CommandFunction:
     return ANSWERS[0](ANSWERS[1](with_answers))
 
 
-def target(*, required: bool = True) -> Callable[[CommandFunction], CommandFunction]:
-    """Adds the argument TARGET and the shared options, which arrive as `settings`."""
+def target(*, required: bool = True, can_record: bool = True) -> Callable[[CommandFunction], CommandFunction]:
+    """Adds the argument TARGET and the shared options, which arrive as `settings`.
+
+    A command that cannot record leaves --record out of its help, but still takes it, so that it can say why not.
+    """
 
     def decorate(command: CommandFunction) -> CommandFunction:
         @wraps(command)
@@ -104,7 +107,7 @@ def target(*, required: bool = True) -> Callable[[CommandFunction], CommandFunct
             return command(settings=settings, **given)
 
         decorated: CommandFunction = with_settings
-        for option in reversed(SHARED):
+        for option in reversed([*SHARED, record(hidden=not can_record)]):
             decorated = option(decorated)
         return click.argument("target", required=required, shell_complete=_complete_target)(decorated)
 

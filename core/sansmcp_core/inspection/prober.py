@@ -54,10 +54,14 @@ ABOUT_US = {"name": "sansmcp-check", "version": __version__}
 
 @define
 class Probed:
-    """The event that ends `begin` or `probe`. `error` says why the connection could not be made."""
+    """The event that ends `begin` or `probe`. `error` says why the connection could not be made.
+
+    `obstacle` is what kept the probe from testing its rule, such as "HTTP 429".
+    """
 
     violations: list[Violation]
     error: MCPError | None = None
+    obstacle: str | None = None
 
 
 @frozen
@@ -101,6 +105,7 @@ class Prober(Relay):
         self._is_awaited: Callable[[Json], bool] = lambda answer: False
         self._loss: MCPError | None = None
         self._failure: MCPError | None = None  # of one request, after which another may be sent
+        self._obstacle: str | None = None  # that the latest probe met
 
     def begin(self, now: float) -> None:
         if self._carrier != "streamable":
@@ -135,7 +140,7 @@ class Prober(Relay):
             yield from self._ask({"jsonrpc": "2.0", "method": "notifications/initialized"}, self._conduct.timeout)
 
     def _probe(self, probe: Probe, tool: str) -> Procedure[Probed]:
-        sent = self._message(probe.message, probe.meta)
+        sent, self._obstacle = self._message(probe.message, probe.meta), None
         if sent["method"] == "tools/call":
             sent["params"] = {"name": tool, **sent["params"]}
         if probe.is_notification:
@@ -149,9 +154,12 @@ class Prober(Relay):
             # A socket's server may hang up on what is not JSON-RPC, and still serve its other clients.
             may_hang_up = probe.subject == NOT_JSON_RPC and self._carrier == "messages" and not self._conduct.is_process
             return Probed([broke(rule, probe.subject, f"It was sent {probe.name}. {words}", in_doubt=may_hang_up)])
-        except MCPError:  # an error about credentials, redirects or limits tells nothing of the probe
-            return Probed([])
-        return Probed([] if reply is None else [*judge_reply(probe, sent, reply, is_local=self._conduct.is_local)])
+        except MCPError as error:
+            # An error about credentials, redirects or limits tells nothing of the probe. HTTP 500 is an answer to it.
+            is_answer = isinstance(error, HttpError) and error.status not in INCONCLUSIVE
+            return Probed([], obstacle=None if is_answer else self._port.secrets.hide(error.message))
+        violations = [] if reply is None else [*judge_reply(probe, sent, reply, is_local=self._conduct.is_local)]
+        return Probed(violations, obstacle=self._obstacle)
 
     def _over_http(self, probe: Probe, sent: Json) -> Procedure[ProbeReply | None]:
         """Send a probe, then check that the server still answers. None if the probe does not apply to this server."""
@@ -267,6 +275,8 @@ class Prober(Relay):
         self._exchange.stop(drain=verb != "GET")
         if response.error is not None and response.reply.status is None:
             raise response.error
+        if response.reply.status in INCONCLUSIVE:
+            self._obstacle = f"HTTP {response.reply.status}"
         return response.reply
 
     def _endpoint(self) -> Endpoint:
@@ -320,7 +330,7 @@ class Prober(Relay):
 
     def failed(self, id: Any, error: MCPError) -> None:
         """Over HTTP+SSE, a refusal of the POST is the answer."""
-        if isinstance(error, HttpError) and error.status < 500:
+        if isinstance(error, HttpError) and error.status < 500 and error.status not in INCONCLUSIVE:
             self.deliver({"id": id, "error": {"code": error.code, "message": error.message}})
         else:
             self._failure = error
