@@ -11,6 +11,7 @@ import pydantic
 
 import sansmcp
 from sansmcp import Client, RequestContext, StdioServerParameters, SyncClient, types
+from sansmcp.testing import ScriptedServer, World, faults, steps
 from sansmcp_core import Binding, Framed, Framing, Session, Sse, Stdio, Streamable, Tcp
 
 URL = "http://localhost/mcp"
@@ -109,6 +110,16 @@ def callbacks() -> None:
     group.add("library", URL, elicitation_callback=sample)  # refused
     sansmcp.ClientGroup({"shop": URL}, log_level="verbose")  # refused
     SyncClient(URL).call_tool("slow", progress_callback=takes_text)  # refused
+
+
+def mixed_lists_in_variables() -> None:
+    script = [steps.Delay(1), steps.Reply("late"), steps.Crash()]
+    schedule = [faults.Wait(1), faults.Cut(), faults.When("started", faults.Kill())]
+    World(ScriptedServer(script=script), faults=schedule).inject(*schedule)
+    ScriptedServer(tools={"slow": script}, script={"ping": [script]})
+    faults.When("started", schedule)
+    ScriptedServer(script=schedule)  # refused
+    World(faults=script)  # refused
 
 
 def built_in_bindings(target: Tcp) -> list[Binding]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 from attrs import field, frozen
 
 from sansmcp.links.stream_types import Streams, Transport
-from sansmcp.runtime.reactor import Link, Reactor, Report
+from sansmcp.runtime.reactor import Link, Report
 from sansmcp.runtime.route import FileEntry, Route
 from sansmcp_core import UsageError
 from sansmcp_core.machine.binding import Binding
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from sansmcp.links.options import HttpOptions
     from sansmcp.links.process.starting import ErrLog
+    from sansmcp.runtime.runtime import Runtime
 
     from .relayed import RelayedStreams
 
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
 
 
 class ServerInMemory(Protocol):
-    def open_peer(self, reactor: Reactor, channel: int, target: Any, report: Report, /) -> Link: ...
+    """A server that a client reaches with no transport, such as an `MCPServer`, a `ScriptedServer` or a `Replay`."""
+
+    def open_peer(self, runtime: Runtime, channel: int, target: Any, report: Report, /) -> Link: ...
 
 
 class ForeignServer(Protocol):

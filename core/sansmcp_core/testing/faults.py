@@ -5,7 +5,6 @@
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 from attrs import field, fields, frozen
 
@@ -20,7 +19,9 @@ __all__ = [
 EVENTS = ("written", "started", "finished", "half-sent", "asked", "waiting")
 
 
-class _Brief:
+class Fault:
+    """The base of every fault, for annotations. A schedule is a list of its subclasses' instances."""
+
     __slots__ = ()
 
     def __repr__(self) -> str:
@@ -36,7 +37,7 @@ _SIZES = must_be(
 
 
 @frozen(repr=False)
-class Wait(_Brief):
+class Wait(Fault):
     """The rest of the schedule comes this much later."""
 
     seconds: float = field(validator=DURATION)
@@ -49,7 +50,7 @@ _SCHEDULE = must_be(
 
 
 @frozen(repr=False)
-class When(_Brief):
+class When(Fault):
     """`then`, a fault or a schedule, comes when the event has happened `nth` more times. The rest does not wait for it.
 
     A request is "written" before the server reads it, "started" once the server is at work on it, "finished" when its
@@ -77,19 +78,19 @@ class When(_Brief):
 
 
 @frozen(repr=False)
-class Cancel(_Brief):
+class Cancel(Fault):
     """The host is cancelled where it waits. It applies once, and only to code inside `with world.host()`."""
 
 
 @frozen(repr=False)
-class Split(_Brief):
+class Split(Fault):
     """From now on bytes reach the client in chunks of these sizes, in turn. With no sizes they come whole again."""
 
     sizes: Sequence[int] = field(default=(1,), validator=_SIZES)
 
 
 @frozen(repr=False)
-class Lag(_Brief):
+class Lag(Fault):
     """Nothing reaches the client for a while: on one channel, which the others then overtake, or with None on any."""
 
     seconds: float = field(validator=DURATION)
@@ -97,7 +98,7 @@ class Lag(_Brief):
 
 
 @frozen(repr=False)
-class Stall(_Brief):
+class Stall(Fault):
     """The server reads nothing for a while, so that writes pile up: on one channel, or with None on any."""
 
     seconds: float = field(validator=DURATION)
@@ -105,7 +106,7 @@ class Stall(_Brief):
 
 
 @frozen(repr=False)
-class Cut(_Brief):
+class Cut(Fault):
     """Break a channel once `after` more bytes have reached the client. What is in flight either way is lost.
 
     A connection is reset, or with `clean` closed in good order. A process loses its pipes and lives on.
@@ -117,7 +118,7 @@ class Cut(_Brief):
 
 
 @frozen(repr=False)
-class Kill(_Brief):
+class Kill(Fault):
     """The server's process ends. An HTTP server comes back at once, with no sessions.
 
     With `orphan`, a child of the process lives on and holds its pipes.
@@ -129,24 +130,24 @@ class Kill(_Brief):
 
 
 @frozen(repr=False)
-class Linger(_Brief):
+class Linger(Fault):
     """From now on a process or peer ignores the end of its input and any signal but KILL."""
 
 
 @frozen(repr=False)
-class Refuse(_Brief):
+class Refuse(Fault):
     """For a while no channel can be opened."""
 
     seconds: float = field(validator=DURATION)
 
 
 @frozen(repr=False)
-class Expire(_Brief):
+class Expire(Fault):
     """The HTTP server forgets its sessions, and ends their streams."""
 
 
 @frozen(repr=False)
-class Redirect(_Brief):
+class Redirect(Fault):
     """The next HTTP request is redirected. The default `location` is its own URL with a trailing slash, which works."""
 
     status: int = field(default=307, validator=HTTP_STATUS)
@@ -154,7 +155,7 @@ class Redirect(_Brief):
 
 
 @frozen(repr=False)
-class Status(_Brief):
+class Status(Fault):
     """A proxy answers the next HTTP request. With `forwarded`, the server gets the request all the same."""
 
     status: int = field(default=503, validator=HTTP_STATUS)
@@ -164,14 +165,14 @@ class Status(_Brief):
 
 
 @frozen(repr=False)
-class Hang(_Brief):
+class Hang(Fault):
     """For a while the server does nothing, though its system still accepts connections and bytes. `Kill` ends that."""
 
     seconds: float = field(validator=DURATION)
 
 
 @frozen(repr=False)
-class Suspend(_Brief):
+class Suspend(Fault):
     """The client's host stalls, as when its loop is blocked. What arrives meanwhile waits, and so do its timers.
 
     It wakes after `seconds`, or at the next command, and is told the time before it is given what has arrived, so
@@ -182,14 +183,8 @@ class Suspend(_Brief):
 
 
 @frozen(repr=False)
-class BreakStore(_Brief):
+class BreakStore(Fault):
     """For a while each write to the token store fails, and with `reads` each read too. `answer` is not asked."""
 
     seconds: float = field(validator=DURATION)
     reads: bool = False
-
-
-Fault: TypeAlias = (
-    Wait | When | Cancel | Split | Lag | Stall | Cut | Kill | Linger | Refuse | Expire | Redirect | Status | Hang
-    | Suspend | BreakStore
-)  # fmt: skip

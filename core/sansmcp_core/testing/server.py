@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any
 
 from sansmcp_core.machine.io import Message
 from sansmcp_core.protocol.checks import check_choice
@@ -61,7 +61,7 @@ class ScriptedServer:
         self._script: dict[str, deque[tuple[ScriptStep, ...]]] = {}
         self._suspended: dict[str, ScriptedJob] = {}  # by request state, which outlives a process as a signed one would
         for tool in self.tools.values():
-            if not callable(tool) or tool in get_args(ScriptStep):  # a step that lacks its parentheses is callable
+            if not callable(tool) or tool in ScriptStep.__subclasses__():  # a step without parentheses is callable
                 _steps(tool)  # type: ignore[arg-type]
         for method, behaviours in (script if isinstance(script, Mapping) else {"tools/call": script}).items():
             if not isinstance(behaviours, list | tuple):

@@ -18,8 +18,14 @@ __all__ = [
 ]  # fmt: skip
 
 
+class ScriptStep:
+    """The base of every step. A type checker needs one, to give a list of different steps a type."""
+
+    __slots__ = ()
+
+
 @frozen
-class Reply:
+class Reply(ScriptStep):
     """Answer with this result. A string stands for a tool result with that text, and None for the usual reply."""
 
     result: Mapping[str, Any] | str | None = field(
@@ -28,7 +34,7 @@ class Reply:
 
 
 @frozen
-class Error:
+class Error(ScriptStep):
     """Answer with a JSON-RPC error."""
 
     code: int = field(default=-32603, validator=WHOLE)
@@ -37,14 +43,14 @@ class Error:
 
 
 @frozen
-class Raw:
+class Raw(ScriptStep):
     """Answer with exactly this message, however wrong. An `id` of `...` becomes the request's."""
 
     message: Mapping[str, Any] = field(validator=must_be("a dict", lambda value: isinstance(value, Mapping)))
 
 
 @frozen
-class Respond:
+class Respond(ScriptStep):
     """Answer with this HTTP status and body, as a web framework does for a handler that raises.
 
     A dict is sent as JSON, and its `id` of `...` becomes the request's. Where it is too late for a status, or there is
@@ -58,17 +64,17 @@ class Respond:
 
 
 @frozen
-class Silence:
+class Silence(ScriptStep):
     """Never answer."""
 
 
 @frozen
-class HangUp:
+class HangUp(ScriptStep):
     """Close what would have carried the answer: the HTTP response, or else the server's whole output."""
 
 
 @frozen
-class Crash:
+class Crash(ScriptStep):
     """The server's process ends. A negative `code` is a signal."""
 
     code: int = field(default=1, validator=WHOLE)
@@ -76,14 +82,14 @@ class Crash:
 
 
 @frozen
-class Delay:
+class Delay(ScriptStep):
     """Wait this long before the next step."""
 
     seconds: float = field(validator=DURATION)
 
 
 @frozen
-class Progress:
+class Progress(ScriptStep):
     """Sent only if the request has a progress token."""
 
     progress: float
@@ -92,7 +98,7 @@ class Progress:
 
 
 @frozen
-class Notify:
+class Notify(ScriptStep):
     """Send a notification. Changes go to whoever listens for them, and any other kind goes with this request."""
 
     method: str
@@ -100,7 +106,7 @@ class Notify:
 
 
 @frozen
-class Ask:
+class Ask(ScriptStep):
     """Ask for input in the way of the era, and go on once all of it has come.
 
     A question is "elicitation", "sampling", "roots" or a request, {"method": ..., "params": ...}. An empty list makes
@@ -122,7 +128,7 @@ class Ask:
 
 
 @frozen
-class Task:
+class Task(ScriptStep):
     """The rest of a tool call runs as a task, if the client and the revision have tasks.
 
     Put it in the tool's own behaviour, so that the server declares tasks and lists the tool as needing one.
@@ -132,13 +138,10 @@ class Task:
 
 
 @frozen
-class Garbage:
+class Garbage(ScriptStep):
     """Output that is no message: a line on stdio, or an event in a stream."""
 
     text: str | bytes = "Listening on stdio..."
 
 
-ScriptStep: TypeAlias = (
-    Reply | Error | Raw | Respond | Silence | HangUp | Crash | Delay | Progress | Notify | Ask | Task | Garbage
-)
 Behaviour: TypeAlias = ScriptStep | Sequence[ScriptStep]
