@@ -45,14 +45,14 @@ Arguments: TypeAlias = "Mapping[str, Any] | _Dataclass | _AttrsClass | _Pydantic
 
 
 class CallOptions(TypedDict, total=False):
-    headers: Mapping[str, str] | None  # for this call's HTTP requests alone
-    read_timeout_seconds: float | None  # of silence; None is the client's, and math.inf is none
+    headers: Mapping[str, str] | None  # HTTP headers for this call alone
+    read_timeout_seconds: float | None  # seconds of silence allowed; None is the client's, math.inf is no limit
     progress_callback: ProgressCallback | None
     meta: Mapping[str, Any] | None
 
 
 class CacheOptions(CallOptions, total=False):
-    cache_mode: CacheMode  # "refresh" fetches and stores; "bypass" neither reads nor stores
+    cache_mode: CacheMode  # "refresh" fetches anew and caches the result; "bypass" leaves the cache alone
 
 
 class _RoundOptions(TypedDict, total=False):
@@ -73,7 +73,7 @@ class ToolOptions(_RoundOptions, total=False):
     headers: Mapping[str, str] | None
     meta: Mapping[str, Any] | None
     idempotent: bool  # running twice does no harm, so it may be sent again after a broken connection
-    built_for: models.Tool | None  # the call is refused if the server no longer defines the tool so
+    built_for: models.Tool | None  # the call is refused if the server's definition differs from this one
 
 
 def _texts(name: str, values: Mapping[str, str]) -> dict[str, str]:
@@ -171,7 +171,10 @@ def read_resource(uri: str, **options: Unpack[ReadOptions]) -> Request[models.Re
 
 
 def subscribe_resource(uri: str, **options: Unpack[CallOptions]) -> Request[models.EmptyResult]:
-    """Ask for updates, which go to `message_handler`. Handshake era only; `listen` works in both."""
+    """Ask to be told when a resource changes. The updates go to `message_handler`.
+
+    Up to revision 2025-11-25 only; `listen` works in every revision.
+    """
     return Request("resources/subscribe", {"uri": check_text("uri", uri)}, listening.subscribe, **options)
 
 
@@ -240,25 +243,31 @@ def iter_prompts(*, allow_partial: bool = False, **options: Unpack[CacheOptions]
 
 
 def send_ping(**options: Unpack[CallOptions]) -> Request[models.EmptyResult]:
-    """Handshake era only."""
+    """Check that the server still answers. Up to revision 2025-11-25 only."""
     return Request("ping", **options)
 
 
 def set_logging_level(level: models.LoggingLevel, **options: Unpack[CallOptions]) -> Request[models.EmptyResult]:
-    """Handshake era only; the setting `log_level` works in both."""
+    """Set the lowest level of log message that the server should send.
+
+    Up to revision 2025-11-25 only; the client's `log_level` works in every revision.
+    """
     check_choice("level", level, LOG_LEVELS)
     return Request("logging/setLevel", {"level": level}, calls.set_logging_level, **options)
 
 
 def send_roots_list_changed() -> Request[None]:
-    """Handshake era only; a modern server asks for the roots whenever it needs them."""
+    """Tell the server that your roots have changed.
+
+    Up to revision 2025-11-25 only; a later server asks for the roots whenever it needs them.
+    """
     return Request("notifications/roots/list_changed", None, calls.notify)
 
 
 def send_progress_notification(
     progress_token: str | int, progress: float, total: float | None = None, message: str | None = None
 ) -> Request[None]:
-    """Report on a server's request, whose `meta` has the token. Handshake era only."""
+    """Report your progress on a server's request, whose `meta` has the token. Up to revision 2025-11-25 only."""
     given = {"progressToken": progress_token, "progress": progress, "total": total, "message": message}
     return send_notification(
         "notifications/progress", {key: value for key, value in given.items() if value is not None}
@@ -311,7 +320,7 @@ def start_task(
 
 
 def get_task(task_id: str, **options: Unpack[CallOptions]) -> Request[models.Task]:
-    """The task as it is now."""
+    """Fetch a task's current state."""
     return Request("tasks/get", {"taskId": check_text("task_id", task_id)}, tasks.get_task, **options)
 
 
@@ -340,7 +349,7 @@ def wait_task(
 
 
 def update_task(task_id: str, input_responses: Mapping[str, Any], **options: Unpack[CallOptions]) -> Request[None]:
-    """Answer a task's `input_requests`. Modern era only."""
+    """Answer a task's `input_requests`. From revision 2026-07-28 only."""
     params = {
         "taskId": check_text("task_id", task_id),
         "inputResponses": check_object("input_responses", input_responses),

@@ -119,7 +119,7 @@ def mixed_lists_in_variables() -> None:
     ScriptedServer(tools={"slow": script}, script={"ping": [script]})
     faults.When("started", schedule)
     ScriptedServer(script=schedule)  # refused
-    World(faults=script)  # refused
+    World().inject(*script)  # refused
 
 
 def built_in_bindings(target: Tcp) -> list[Binding]:

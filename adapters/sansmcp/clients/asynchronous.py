@@ -84,7 +84,9 @@ class Client(BaseClient[TaskRuntime]):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that.
+        """Fail what is pending and shut down, in bounded time.
+
+        Inside a callback, it starts the closing and does not wait for it.
 
         It takes at most five times `Timeouts.shutdown`, and a second more for cancelled callbacks to unwind, unless an
         OAuth provider has yet to answer a refresh. Cancellation cannot skip it.
@@ -217,7 +219,9 @@ class _AsyncWatchedCall(Generic[R]):
 
 
 class Subscription(BaseSubscription[TaskRuntime]):
-    """Enter it, then iterate it for changes, from one task. `honored` is what the server agreed to tell of.
+    """A stream of a server's changes, which `listen` returns.
+
+    Enter it, then iterate it, from one task. `honored` is what the server agreed to tell of.
 
     On `Client`, use `async with` and `async for`. `Client.listen` says what it yields.
     """

@@ -158,6 +158,21 @@ class BaseClient(Generic[RT]):
         The logger "sansmcp" warns of tolerated output and lost state, and is silent until you configure `logging`. Its
         handlers run in a thread, for which up to 1,000 records queue, so one that blocks holds calls up for 0.1 s at
         most.
+
+        **OpenTelemetry**
+
+        Once your program has imported it, each call has a span, which covers its input rounds and polls. The span and
+        the duration metric have these attributes:
+
+        - `mcp.method.name` and `mcp.protocol.version`: the method, and the agreed revision.
+        - `gen_ai.tool.name` or `gen_ai.prompt.name`: the tool or the prompt, which also ends the span's name.
+        - `gen_ai.operation.name`: "execute_tool", for a tool call.
+        - `mcp.resource.uri`, on the span alone: the URI without its user, password, query and fragment.
+        - `jsonrpc.request.id`, on the span alone: the request's id, or the last if it was sent several times.
+        - `network.transport`: "pipe", "tcp" or "unix". A URL adds `server.address` and `server.port`. A custom
+          transport has none of them.
+        - `error.type`: the code of a server's error, which is also `rpc.response.status_code`; "tool_error" for a
+          result with `is_error`; or else the exception's class.
         """
         if iscoroutinefunction(trace):
             raise UsageError("`trace` runs in the reader, so it must be a plain function, not an async one")

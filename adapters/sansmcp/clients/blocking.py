@@ -91,7 +91,9 @@ class SyncClient(BaseClient[BlockingRuntime]):
         self.close()
 
     def close(self) -> None:
-        """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that.
+        """Fail what is pending and shut down, in bounded time.
+
+        Inside a callback, it starts the closing and does not wait for it.
 
         Any thread or a signal handler may call it. Ctrl-C during closing kills a server's process at once.
         """
@@ -223,7 +225,10 @@ class _PostedCall(Generic[R]):
 
 
 class SyncSubscription(BaseSubscription[BlockingRuntime]):
-    """Enter it, then iterate it for changes, from one thread. `honored` is what the server agreed to tell of."""
+    """A stream of a server's changes, which `listen` returns.
+
+    Enter it, then iterate it, from one thread. `honored` is what the server agreed to tell of.
+    """
 
     _OUTSIDE = "What listen() returns must be entered with `with` first"
 

@@ -151,7 +151,11 @@ class CallbackClient(BaseClient[SteppedRuntime]):
 
 
 class CallbackSubscription:
-    """`honored` is what the server agreed to tell of. `ended` is done when it tells no more, with the error if any."""
+    """A subscription to a server's changes, from `CallbackClient.listen`.
+
+    `honored` is what the server agreed to tell of. The future `ended` is done when the subscription ends, with the
+    error if there was one.
+    """
 
     def __init__(self, honored: models.SubscriptionFilter, ended: Future[None]) -> None:
         self.honored = honored

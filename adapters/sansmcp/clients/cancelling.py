@@ -12,7 +12,11 @@ T = TypeVar("T")
 
 
 class Canceller:
-    """`cancel`, from any thread, ends the calls that the function given to `run` is making, and any that it begins."""
+    """Lets one thread cancel the blocking calls of another.
+
+    Make the calls in a function that you give to `run`. Then `cancel`, from any thread, ends those that are under way
+    and any that the function begins later.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -20,7 +24,7 @@ class Canceller:
         self._is_cancelled = self._is_over = False
 
     def run(self, function: Callable[[], T]) -> T:
-        """Call `function`, on this thread. A canceller serves one."""
+        """Call `function` on this thread, and return its result. Use a new `Canceller` for each function."""
         token = current_canceller.set(self)
         try:
             return function()
@@ -29,7 +33,7 @@ class Canceller:
             self._is_over = True  # a client that the function entered keeps a copy of its context
 
     def cancel(self) -> None:
-        """Each call raises `CallCancelledError`, and its server is told. It does not wait for that."""
+        """Have the function's calls raise `CallCancelledError`, and tell their servers. It does not wait for them."""
         with self._lock:
             self._is_cancelled = True
             for cancel in self._cancels:

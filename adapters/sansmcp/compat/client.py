@@ -89,7 +89,10 @@ class Client(CopyingArguments, mcp.Client):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Fail what is pending and shut down, in bounded time. From inside a callback it only starts that."""
+        """Fail what is pending and shut down, in bounded time.
+
+        Inside a callback, it starts the closing and does not wait for it.
+        """
         if self._detached is not None:
             await self._detached.leave(wait=_serving.get() is not self)
 

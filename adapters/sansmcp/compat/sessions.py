@@ -17,7 +17,9 @@ import mcp  # isort: skip (after `sdk`, which says what to do if it is missing)
 
 
 def session(client: Client | ClientGroup) -> mcp.ClientSession:
-    """For libraries that take the SDK's session. It is ready at once; entering it and `initialize()` do no harm.
+    """A client or a group as an `mcp.ClientSession`, for libraries that take one.
+
+    It is ready at once; entering it and `initialize()` do no harm.
 
     The client keeps its callbacks and deadlines, and stays open when the session is left.
 

@@ -49,7 +49,10 @@ def transport(ours: Transport) -> SdkTransport:
 
 
 def stdio_client(server: Any, errlog: Any = None) -> SdkTransport:
-    """`server` is a `StdioServerParameters`, the SDK's or ours. Its standard error goes to `errlog`, or to ours."""
+    """A transport in the official SDK's form that starts `server` as a child.
+
+    `server` is a `StdioServerParameters`, the SDK's or ours. Its standard error goes to `errlog`, or to ours.
+    """
     if getattr(server, "encoding", "utf-8").lower().replace("-", "").replace("_", "") != "utf8":
         raise UsageError(f"MCP over stdio is UTF-8, so the encoding {server.encoding!r} cannot be used")
     if not isinstance(server, StdioServerParameters):  # one of ours may carry a file's rules and secrets
@@ -65,7 +68,10 @@ def streamable_http_client(
     max_sse_event_size: int | None = None,
     keep_open_on_network_error: bool = False,
 ) -> SdkTransport:
-    """`http_client` is an httpx2 client to borrow, or `HttpOptions`. A network error only ever fails its own call."""
+    """A Streamable HTTP transport in the official SDK's form.
+
+    `http_client` is an httpx2 client to borrow, or `HttpOptions`. A network error only ever fails its own call.
+    """
     ours = our_streamable_http_client(url, http_client=http_client, terminate_on_close=terminate_on_close)
     return SdkTransport(partial(nullcontext, ours), max_sse_event_size)
 
@@ -81,7 +87,10 @@ def sse_client(
     *,
     max_sse_event_size: int | None = None,
 ) -> SdkTransport:
-    """HTTP+SSE. It goes through httpx2 if there is a factory, `auth` or `on_session_created`."""
+    """An HTTP+SSE transport in the official SDK's form.
+
+    It goes through httpx2 if there is a factory, `auth` or `on_session_created`.
+    """
     if httpx_client_factory is None and auth is None and on_session_created is None:
         options = HttpOptions(
             headers=headers,

@@ -20,7 +20,7 @@ BOUNDS = {
 
 
 class Choice(NamedTuple):
-    """`value` goes into the answer, and `title` is what a person sees."""
+    """One option of a form's field. `value` goes into the answer, and `title` is what a person sees."""
 
     value: Any
     title: str

@@ -60,7 +60,9 @@ async def aget_tools(
 
 
 class ToolsMiddleware(AgentMiddleware[Any, Any]):
-    """For `create_agent(middleware=[...])`. It adds the tools on offer to each request, after the agent's own.
+    """Gives a LangChain agent the tools of a client or a group, as in `create_agent(middleware=[...])`.
+
+    It adds the tools on offer to each request, after the agent's own.
 
     Later middleware sees each of them, and may remove any. The budget applies to those that reach the model.
 

@@ -43,7 +43,9 @@ class _Shown(NamedTuple):
 
 
 class Server(MCPServer):
-    """For `Agent(mcp_servers=[...])`. The tools are listed before each turn. The caller enters and closes `client`.
+    """A client or a group as a server of the OpenAI Agents SDK, for `Agent(mcp_servers=[...])`.
+
+    The tools are listed before each turn. The caller enters and closes `client`.
 
     A failure reaches the model as text that starts with `Error:`. A group is given up to a second to catch up with a
     change, or with a server that is still starting. The methods for prompts and resources need one server's client,

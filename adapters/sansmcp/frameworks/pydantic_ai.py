@@ -28,7 +28,9 @@ class _OfferedTool(ToolsetTool[Any]):
 
 
 class Toolset(AbstractToolset[Any]):
-    """For `Agent(toolsets=[...])`. The tools are listed before each step. The caller enters and closes `client`.
+    """The tools of a client or a group as a Pydantic AI toolset, for `Agent(toolsets=[...])`.
+
+    The tools are listed before each step. The caller enters and closes `client`.
 
     A failure reaches the model as a failed tool return, which uses none of the retries. A call does not run if
     pydantic-ai shows that its reply was cut off, or if its tool has changed since the model saw it, even in a run that

@@ -78,7 +78,10 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close every server at once, in bounded time, from any task. From inside a callback it only starts that."""
+        """Close every server at once, in bounded time, from any task.
+
+        Inside a callback, it starts the closing and does not wait for it.
+        """
         if self._roster is not None:
             await shut_down(self._roster, self._roster.runtime)
 
@@ -146,11 +149,11 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         return cast(ServerStatus, await self._run(self._adding(name, server, options)))
 
     async def remove(self, name: str) -> None:
-        """Withdraw a server's tools, fail its pending calls and close it. A callback does not wait for the last."""
+        """Withdraw a server's tools, fail its pending calls and close it. In a callback it does not wait for that."""
         await self._run_shielded(self._removing(name))
 
     async def reload(self, servers: Mapping[str, Any]) -> dict[str, ServerStatus]:
-        """Have these servers from now on, in this order. Those whose settings are the same keep running.
+        """Replace the group's servers with these, in this order. Those whose settings are the same keep running.
 
         The others are removed and added, and waited for as by `remove` and `add`. Servers that `add` brought stay.
 
@@ -161,7 +164,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
         return self.servers
 
     async def refresh(self, name: str) -> ServerStatus:
-        """List a server's offers anew or, if it has failed or is idle, start it now. It waits as `add` does."""
+        """Fetch a server's lists again or, if it has failed or is idle, start it now. It waits as `add` does."""
         return cast(ServerStatus, await self._run(self._refreshing(name)))
 
     async def wait(self, seconds: float | None = None) -> bool:

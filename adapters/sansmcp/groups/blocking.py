@@ -64,7 +64,10 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
         self.close()
 
     def close(self) -> None:
-        """Close every server at once, in bounded time. From inside a callback it only starts that."""
+        """Close every server at once, in bounded time.
+
+        Inside a callback, it starts the closing and does not wait for it.
+        """
         if self._roster is not None:
             self._roster.runtime.shut_down(self._roster)
 

@@ -46,7 +46,7 @@ def _counted(items: tuple[Any, ...]) -> str:
 
 @frozen
 class ServerStatus:
-    """A server at one moment. Its `str` is one line for a user.
+    """The state of one of a group's servers at one moment. Its `str` is one line for a user.
 
     The lists are what it offers through the group, under the group's names. Those other than `tools` are empty until
     the group has been asked for them.

@@ -40,7 +40,7 @@ class UserClient(User[TaskRuntime], Client):
 
 
 class Identities(BaseIdentities[UserClient, TaskRuntime]):
-    """Many users of one HTTP server, on one event loop at a time. It can stand at module level.
+    """Clients for many users of one HTTP server, on one event loop at a time. It can stand at module level.
 
     When an `asyncio.run` or `trio.run` ends, it closes its users, and the next run connects them again. An async store
     such as `AsyncRedisStore` still serves one loop only.

@@ -39,7 +39,7 @@ class SyncUserClient(User[BlockingRuntime], SyncClient):
 
 
 class SyncIdentities(BaseIdentities[SyncUserClient, BlockingRuntime]):
-    """Many users of one HTTP server, from any number of threads. It can stand at module level."""
+    """Clients for many users of one HTTP server, from any number of threads. It can stand at module level."""
 
     _user_class = SyncUserClient
 

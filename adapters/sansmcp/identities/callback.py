@@ -41,7 +41,10 @@ class CallbackUserClient(User[SteppedRuntime], CallbackClient):
 
 
 class CallbackIdentities(BaseIdentities[CallbackUserClient, SteppedRuntime]):
-    """Many users of one HTTP server, on the loop that is given as `reactor`. Use it on that loop's thread."""
+    """Clients for many users of one HTTP server, on the loop that is given as `reactor`.
+
+    Use it on that loop's thread.
+    """
 
     _user_class = CallbackUserClient
 

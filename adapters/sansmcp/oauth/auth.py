@@ -54,7 +54,9 @@ def _connections(options: HttpOptions | None) -> tuple[Http, Opener]:
 
 @frozen(kw_only=True, eq=False, repr=False)
 class OAuth(OAuthSettings):
-    """Give it as the `auth` of a client, of `HttpOptions` or of an httpx2 client. By default it signs in by browser.
+    """Signs in to HTTP servers with OAuth, and keeps their tokens fresh.
+
+    Give it as the `auth` of a client, of `HttpOptions` or of an httpx2 client. By default it signs in by browser.
 
     One may serve many clients and servers. `OAuthSettings` explains the settings that are not below, and
     docs/guides/auth.md is the guide.

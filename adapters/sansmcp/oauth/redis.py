@@ -157,7 +157,9 @@ class _Store:
 
 
 class RedisStore(_Store):
-    """A blocking store, for any client. `server` is a URL or a redis-py client. Keys start with `prefix`.
+    """A token store in Redis. It blocks, and suits any client.
+
+    `server` is a URL or a redis-py client. Keys start with `prefix`.
 
     It connects on first use. For a cluster of several nodes, give a `RedisCluster`.
 

@@ -13,7 +13,8 @@ from sansmcp_core import read_exactly, write_exactly
 
 from .images import ImageLimit, pixel_flaw
 
-MediaLimits: TypeAlias = Mapping[str, int | ImageLimit]  # by MIME type; a number is the most bytes
+# The media that a model takes, by MIME type. A number is the largest size in bytes.
+MediaLimits: TypeAlias = Mapping[str, int | ImageLimit]
 MB = 750_000  # the bytes that make a megabyte of base64, which is what providers measure
 PDF = "application/pdf"
 # What every provider takes. Gemini's function responses set the types, and Anthropic the size of an image. Gemini has a
@@ -45,7 +46,9 @@ class Media:
 
 
 def model_content(result: types.CallToolResult, media: MediaLimits | None = None) -> list[str | Media]:
-    """All that a result holds, in order, however long. The list is never empty, and no text in it is blank.
+    """A tool's whole result as text and media for a model, in order and however long.
+
+    The list is never empty, and no text in it is blank.
 
     Structured content becomes JSON text, unless the text already says the same. An embedded resource gives its URI, and
     then its text or media. A link gives its URI, name, type, size and description. An image goes under the type that

@@ -129,7 +129,7 @@ class _Original(NamedTuple):
 
 
 class Toolbox:
-    """The tools of one moment as a model sees them, whichever its provider. It does no I/O.
+    """A snapshot of some tools as a model sees them, whichever its provider. It does no I/O.
 
     `tools` has those that are meant for a model, with names and input schemas that every provider accepts. Past the
     `budget`, the model has to search for those that are also in `hidden`. `suffix` ends the names of the toolbox's own
@@ -222,7 +222,9 @@ class Toolbox:
         return [piece for piece in page if isinstance(piece, Media) or piece.strip()]
 
     def call(self, name: str, arguments: dict[str, Any] | str | None, id: str | None = None) -> ToolCall:
-        """What a model's call comes to. `arguments` may be JSON text. No mistake of the model's raises.
+        """Turn the name and arguments that a model gave into a `ToolCall`.
+
+        `arguments` may be JSON text. No mistake of the model's raises.
 
         Use it only for a reply that you know to be complete: what is left of a call that was cut off may fit the
         schema.

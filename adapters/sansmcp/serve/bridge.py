@@ -156,7 +156,7 @@ class Bridge:
         return handle
 
     def input_schema(self, tool: str) -> Json | None:
-        """That of a tool, as it was last listed to a request without a session."""
+        """A tool's input schema, as it was last listed to a request without a session."""
         return self._machine.input_schema(tool)
 
     def open_peer(self, reactor: Reactor, channel: int, target: Any, report: Report) -> Link:

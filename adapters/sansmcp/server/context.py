@@ -13,7 +13,9 @@ ResponderCommand = Callable[..., None]  # a method of `Responder`, short of its 
 
 
 class Context:
-    """Given to each parameter of this type. In an async handler, await what its methods return.
+    """A handler's way to report progress, log and ask questions. A parameter of this type is given one.
+
+    In an async handler, await what its methods return.
 
     A question stops the handler, which starts again from the top once the client has answered. So ask first, and act
     afterwards. Progress and logs from before the question are not sent twice.
@@ -42,25 +44,31 @@ class Context:
         return self.log("info", data)
 
     def elicit(self, message: str, schema: Any) -> Any:
-        """An `ElicitResult`. `schema` is a JSON Schema, or a class with simple fields, such as a dataclass."""
+        """Ask the user to fill in a form, and return the `ElicitResult`.
+
+        `schema` is a JSON Schema, or a class with simple fields, such as a dataclass.
+        """
         form = schema if isinstance(schema, dict) else hints.schema_of(schema, {})
         params = models.ElicitRequestFormParams(message=message, requested_schema=form)
         return self._ask(models.ElicitRequest(params=params))
 
     def elicit_url(self, message: str, url: str, elicitation_id: str = "1") -> Any:
-        """An `ElicitResult`."""
+        """Ask the user to visit `url`, and return the `ElicitResult`."""
         params = models.ElicitRequestURLParams(message=message, url=url, elicitation_id=elicitation_id)
         return self._ask(models.ElicitRequest(params=params))
 
     def sample(self, messages: "str | Sequence[models.SamplingMessage]", max_tokens: int = 100, **more: Any) -> Any:
-        """A `CreateMessageResult`. `more` holds other fields of `CreateMessageRequestParams`."""
+        """Ask the client's model for a message, and return the `CreateMessageResult`.
+
+        `more` holds other fields of `CreateMessageRequestParams`.
+        """
         if isinstance(messages, str):
             messages = [models.SamplingMessage(role="user", content=models.TextContent(text=messages))]
         params = models.CreateMessageRequestParams(messages=list(messages), max_tokens=max_tokens, **more)
         return self._ask(models.CreateMessageRequest(params=params))
 
     def list_roots(self) -> Any:
-        """A `ListRootsResult`."""
+        """Ask the client for its roots, and return the `ListRootsResult`."""
         return self._ask(models.ListRootsRequest())
 
     def ask(self, *requests: "models.InputRequest") -> Any:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LIST = Method("skills/list", safe=True, items="skills")
 GET = Method("skills/get", safe=True)
 READ_DIRECTORY = Method("resources/directory/read", safe=True, items="resources")
-# It is specified from 2026-07-28, but servers of the handshake era declare and serve it too.
+# The skills extension. It is specified from 2026-07-28, but servers of earlier revisions declare and serve it too.
 EXTENSION = Extension("io.modelcontextprotocol/skills", methods=[LIST, GET, READ_DIRECTORY], span=LIST.span)
 MAX_DYNAMIC_BYTES = 16 * 1024 * 1024  # of one skill in all (spec: Limits)
 

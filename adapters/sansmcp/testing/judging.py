@@ -9,7 +9,10 @@ from .recording import parse_recording
 
 
 def judge_recording(path: str | os.PathLike[str]) -> list[Violation]:
-    """Each rule that the server broke. A recording does not name its transport, so late progress is only a warning."""
+    """Hold a recording to the rules of `sansmcp check`, and return each that the server broke.
+
+    A recording does not name its transport, so late progress is only a warning.
+    """
     violations = []
     for entries in parse_recording(Path(path).read_bytes(), os.fspath(path)).values():
         judge = Judge(in_order=False)

@@ -25,7 +25,9 @@ def check_reactor(
     timeout: float = 30.0,
     close: Callable[[], object] | None = None,
 ) -> None:
-    """Run the named checks, or all. Raises `AssertionError` with each one that failed.
+    """Test a `Reactor` of your own, with the named checks or all.
+
+    Raises `AssertionError` with each one that failed.
 
     `run()` runs the loop until `stop()` is called on it. `close()` then ends it for good, if that is a step of its own.
     Each is called once. A check that has waited `timeout` seconds for anything fails, and is the last to run.

@@ -26,7 +26,9 @@ HOLD = 0.3  # seconds for which a second holder has the chance to get in
 async def check_store(
     open_store: Callable[[], Any], *names: str, one_process: bool = False, timeout: float = 30.0
 ) -> None:
-    """Run the named checks, or all. Raises `AssertionError` with each one that failed or took over `timeout` seconds.
+    """Test a `TokenStore` of your own, with the named checks or all.
+
+    Raises `AssertionError` with each one that failed or took over `timeout` seconds.
 
     Each `open_store()` gives a store on the same scratch data, as another process would open it. The checks overwrite
     that data. With `one_process`, the store needs no lock.

@@ -166,7 +166,9 @@ def stdio_client(server: StdioServerParameters, errlog: ErrLog = None, *, label:
 def streamable_http_client(
     url: str, *, http_client: HttpClient = None, terminate_on_close: bool = True
 ) -> BuiltInTransport:
-    """Streamable HTTP. Every HTTP setting lives on `http_client`: `HttpOptions`, or an httpx2 client to borrow.
+    """A transport to the Streamable HTTP server at `url`.
+
+    Every HTTP setting lives on `http_client`: `HttpOptions`, or an httpx2 client to borrow.
 
     `terminate_on_close=False` leaves the server's session open. A borrowed client's auth, headers, params, cookies,
     proxy, TLS settings, hooks and transport apply. These things differ from using it directly:
@@ -207,7 +209,9 @@ def sse_client(url: str, *, http_client: HttpClient = None) -> BuiltInTransport:
 
 
 def websocket_client(url: str, *, http_client: HttpOptions | None = None) -> BuiltInTransport:
-    """A ws:// or wss:// URL, with the credentials, TLS and proxy of `http_client`. Needs `sansmcp[websocket]`.
+    """A transport to a ws:// or wss:// URL, with the credentials, TLS and proxy of `http_client`.
+
+    Needs `sansmcp[websocket]`.
 
     - Of `HttpOptions`, `headers`, `auth`, `connect_timeout`, `verify`, `cert`, `proxy`, `trust_env` and `unix_socket`
       apply. There are no redirects, cookies or compression, and no borrowed client.

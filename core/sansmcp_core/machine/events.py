@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 class Ready(NamedTuple):
-    """Negotiation has ended. `steps` tells how it went: seconds from its start, and what happened then."""
+    """An event: the client has connected, and a revision is agreed.
+
+    `steps` tells how it went: seconds from its start, and what happened then.
+    """
 
     protocol_version: str
     server_capabilities: ServerCapabilities
@@ -103,7 +106,7 @@ class StateLost:
 
 @define
 class Warned:
-    """Something was skipped or tolerated. `text` is one printable line.
+    """An event: the client skipped or tolerated something. `text` is one printable line.
 
     `kind` is a word for its subject, such as "output", and each kind is rate-limited. `departure` is true if the client
     worked around a server that departs from the specification; `doctor` lists those as departures.

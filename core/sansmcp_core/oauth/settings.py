@@ -272,7 +272,7 @@ class OAuthSettings:
 
     @property
     def extensions(self) -> tuple[Extension, ...]:
-        """What to add to `Config.extensions`."""
+        """The extensions that this grant needs declared. On the bare core, add them to `Config.extensions`."""
         return (Extension(name),) if (name := GRANTS[self.grant]) else ()
 
 

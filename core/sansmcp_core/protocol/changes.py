@@ -29,7 +29,7 @@ class ResourceUpdated:
 
 @define(frozen=True)
 class Gap:
-    """Changes may have been missed, and the subscription stands again: fetch anew what you depend on."""
+    """The subscription broke and is restored. Changes may have been missed, so fetch again what you depend on."""
 
     reason: str
 

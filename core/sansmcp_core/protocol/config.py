@@ -82,7 +82,9 @@ class Limits:
 
 @frozen(kw_only=True)
 class Timeouts:
-    """Seconds, for all but a call's silence, which is `read_timeout_seconds`. Give it to a client as `timeouts`.
+    """A client's deadlines, in seconds. Give it to a client as `timeouts`.
+
+    How long a call may be silent is not here: that is the client's `read_timeout_seconds`.
 
     | Setting | Default | Bounds |
     |---|---|---|

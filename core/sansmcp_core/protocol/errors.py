@@ -51,7 +51,7 @@ class MCPError(Exception):
     message: str = ""
     data: Any = None
     may_have_run: bool | None = None
-    status: int | None = None  # of the HTTP response that brought the failure, if one did
+    status: int | None = None  # the status of the HTTP response that brought the failure, if one did
     steps: tuple[tuple[float, str], ...] = ()  # on a failure to connect: how far it got, as in `Ready.steps`
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
@@ -68,7 +68,7 @@ class MCPError(Exception):
         return type(self).__new__, (type(self), *self.args), self.__dict__
 
     def copy(self) -> Self:
-        """A twin with no traceback, so that many calls can raise one failure."""
+        """A copy with no traceback, so that many calls can raise one failure."""
         twin = type(self).__new__(type(self), *self.args)
         twin.__dict__.update(self.__dict__)
         return twin
@@ -155,7 +155,7 @@ class ProtocolError(LocalError):
     """
 
     CODE = PROTOCOL_VIOLATED
-    strict = False  # it would have been tolerated, but for that setting
+    strict = False  # true if only the client's `strict=True` made it an error
 
 
 class LimitError(LocalError):

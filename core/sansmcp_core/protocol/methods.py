@@ -13,7 +13,7 @@ from .revisions import ALWAYS, LATEST_LEGACY, LEGACY_ERA, MODERN_ERA, ONLY_2025_
 
 @frozen(slots=False)
 class Method:
-    """A request or a notification.
+    """Describes one method of the protocol or of an extension: a kind of request or notification.
 
     `params` and `result` are each a model, a union of models, or the name of one in `models`, which is then loaded on
     first use. A notification has no result: there, `result` is the model of the whole notification.

@@ -40,16 +40,7 @@ class Observation:
     `name` is the span's. `attributes` are for the span and the duration metric, and `details` for the span alone,
     since they can take too many values for a metric. `transport` is "pipe", "tcp" or "unix", and `url` the server's.
 
-    A span covers the whole call, with its input rounds and polls. The attributes are:
-
-    - `mcp.method.name` and `mcp.protocol.version`: the method, and the agreed revision.
-    - `gen_ai.tool.name` or `gen_ai.prompt.name`: the tool or the prompt, which also ends the span's name.
-    - `gen_ai.operation.name`: "execute_tool", for a tool call.
-    - `mcp.resource.uri`, on the span alone: the URI without its user, password, query and fragment.
-    - `jsonrpc.request.id`, on the span alone: the last id, if the call sent its request several times.
-    - `network.transport`, and for a URL `server.address` and `server.port`. A custom transport has none of them.
-    - `error.type`: the code of a server's error, which is also `rpc.response.status_code`; "tool_error" for a result
-      with `is_error`; or else the exception's class.
+    The docstring of `sansmcp.Client` tells users what each attribute holds.
     """
 
     def __init__(

@@ -82,7 +82,9 @@ class _Spellings:
 
 
 class Redactor:
-    """Hides each of `secrets`, however JSON, a URL or `repr` would spell it, and the password of any URL.
+    """Removes secrets from text, messages and errors.
+
+    It hides each of `secrets`, however JSON, a URL or `repr` would spell it, and the password of any URL.
 
     `label` is put in their place. It may be a function, which is given the text that it replaces. If `secrets` is a
     mapping, its values are their own labels. Several clients and threads may share one.

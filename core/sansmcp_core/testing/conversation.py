@@ -213,7 +213,7 @@ class ScriptedConversation:
                     self._server.notify(method, params)
                 case Notify(method, params):
                     self._say(job.id, method, params)
-                case step:
+                case Garbage() as step:
                     self._outputs.append(ServerOutput(step, job.id))
 
     def _reply(self, job: ScriptedJob, given: Mapping[str, Any] | str | None) -> None:

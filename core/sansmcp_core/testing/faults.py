@@ -20,7 +20,7 @@ EVENTS = ("written", "started", "finished", "half-sent", "asked", "waiting")
 
 
 class Fault:
-    """The base of every fault, for annotations. A schedule is a list of its subclasses' instances."""
+    """The base of every fault, for annotations. A schedule is a list of faults."""
 
     __slots__ = ()
 
@@ -51,7 +51,10 @@ _SCHEDULE = must_be(
 
 @frozen(repr=False)
 class When(Fault):
-    """`then`, a fault or a schedule, comes when the event has happened `nth` more times. The rest does not wait for it.
+    """A fault that waits for an event, such as a request being started.
+
+    `then`, a fault or a schedule, comes when `event` has happened `nth` more times. The rest of the schedule does not
+    wait for it.
 
     A request is "written" before the server reads it, "started" once the server is at work on it, "finished" when its
     answer is ready and not yet sent, and "half-sent" when half of that has reached the client. These four count the

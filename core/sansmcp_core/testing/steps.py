@@ -90,7 +90,7 @@ class Delay(ScriptStep):
 
 @frozen
 class Progress(ScriptStep):
-    """Sent only if the request has a progress token."""
+    """Report progress. It is sent only if the request has a progress token."""
 
     progress: float
     total: float | None = None
@@ -107,7 +107,7 @@ class Notify(ScriptStep):
 
 @frozen
 class Ask(ScriptStep):
-    """Ask for input in the way of the era, and go on once all of it has come.
+    """Ask the client for input, in the way that the revision has for it, and go on once all of it has come.
 
     A question is "elicitation", "sampling", "roots" or a request, {"method": ..., "params": ...}. An empty list makes
     a modern round that has only state. Without `with_state`, a modern round that has questions has no `requestState`.
@@ -144,4 +144,5 @@ class Garbage(ScriptStep):
     text: str | bytes = "Listening on stdio..."
 
 
+# What a server does with one request. If a script has lists in it, annotate its variable as `list[Behaviour]`.
 Behaviour: TypeAlias = ScriptStep | Sequence[ScriptStep]

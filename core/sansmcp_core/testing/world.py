@@ -122,7 +122,7 @@ class World:
 
     @property
     def channels(self) -> list[int]:
-        """Those that are open, oldest first."""
+        """The channels that are open, oldest first."""
         return sorted((channel for channel, link in self._network.links.items() if not link.is_killed), key=abs)
 
     def submit(self, request: Request[R]) -> Call[R]:

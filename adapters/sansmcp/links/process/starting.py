@@ -15,7 +15,8 @@ from sansmcp.runtime.spool import Spool
 from sansmcp_core import Process
 from sansmcp_core.protocol.errors import for_terminal, printable, shortage_in
 
-ErrLog: TypeAlias = IO[Any] | int | None  # None is `sys.stderr`, and `subprocess.DEVNULL` is nowhere
+# Where a server's standard error goes: a file or a descriptor. None is `sys.stderr`; `subprocess.DEVNULL` drops it.
+ErrLog: TypeAlias = IO[Any] | int | None
 TAIL_BYTES = 4096
 MAX_UNWRITTEN = 8 << 20  # bytes that may wait for a log that takes none
 BYTES_PER_WRITE = 256  # what holding one costs, however short it is

@@ -8,7 +8,7 @@ from contextvars import copy_context
 from functools import partial
 from itertools import count
 from math import inf
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from attrs import evolve
 
@@ -25,16 +25,12 @@ from .runtimes import ServerRuntime, VirtualBlocking, VirtualTasks
 from .watching import WatchedSession, hosts_line
 
 if TYPE_CHECKING:
+    from sansmcp.transports.built_in import ServerInMemory
+
     from .streams import StreamsMaker
 
 T = TypeVar("T")
 MOST_IGNORED = 100  # waits that a callback may begin once its answer is no longer wanted
-
-
-class InMemoryServer(Protocol):
-    """An `MCPServer` or a `Replay`."""
-
-    def open_peer(self, runtime: Runtime, channel: int, target: Any, report: Report, /) -> Link: ...
 
 
 class World(testing.World):
@@ -88,7 +84,7 @@ class World(testing.World):
 
     def __init__(
         self,
-        server: testing.ScriptedServer | InMemoryServer | None = None,
+        server: testing.ScriptedServer | ServerInMemory | None = None,
         transport: str = "stdio",
         *,
         streams: StreamsMaker | None = None,
@@ -114,7 +110,7 @@ class World(testing.World):
 
     @property
     def reactor(self) -> Reactor:
-        """Give it as `reactor=` to a group that starts with no `World` among its servers."""
+        """The virtual loop. Give it as `reactor=` to a group that starts with no `World` among its servers."""
         return self._reactor
 
     @contextmanager
@@ -207,7 +203,7 @@ class World(testing.World):
         if self._reactor.has_tasks() and not (job is not None and job.is_thread):
             raise UsageError("While a Client is open on this World, let time pass with `await world.sleep(seconds)`")
 
-    def _start_server(self, server: InMemoryServer, report: Report) -> Link:
+    def _start_server(self, server: ServerInMemory, report: Report) -> Link:
         clock = self._reactor
         return server.open_peer(
             ServerRuntime(clock, VirtualTasks(clock) if clock.has_tasks() else None), 0, Peer(), report

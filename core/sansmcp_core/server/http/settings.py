@@ -56,7 +56,7 @@ def _positive(_: object, attribute: "Attribute[Any]", value: object) -> None:
 
 @frozen(kw_only=True)
 class ServingOptions:
-    """With no `token`, only programs on this machine are served.
+    """Who may use an HTTP server of ours, and its limits. With no `token`, only programs on this machine are served.
 
     `allowed_hosts` are the names, beside those of loopback, by which clients reach it. `allowed_origins` are the web
     pages that may use it.

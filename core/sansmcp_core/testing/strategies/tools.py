@@ -26,7 +26,9 @@ APPLY_IN_PLACE = {"allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"}
 
 
 def arguments(tool: Tool | Mapping[str, Any], *, harmless: bool = False) -> SearchStrategy[dict[str, Any]]:
-    """`tool` is a listed tool, its wire dict, or an input schema. A `$ref` may point only into that schema.
+    """Arguments that fit a tool's input schema.
+
+    `tool` is a listed tool, its wire dict, or an input schema. A `$ref` may point only into that schema.
 
     `harmless` is for a real server: addresses lead nowhere, other text is no path or command, and numbers are small.
     """
