@@ -118,8 +118,8 @@ def mixed_lists_in_variables() -> None:
     World(ScriptedServer(script=script), faults=schedule).inject(*schedule)
     ScriptedServer(tools={"slow": script}, script={"ping": [script]})
     faults.When("started", schedule)
-    ScriptedServer(script=schedule)  # refused
-    World().inject(*script)  # refused
+    ScriptedServer(script=[faults.Cut()])  # refused
+    World().inject(steps.Crash())  # refused
 
 
 def built_in_bindings(target: Tcp) -> list[Binding]:
