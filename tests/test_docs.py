@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anyio
 import attrs
 import pytest
 
 import sansmcp
+from sansmcp.testing import check_transport
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -40,6 +42,14 @@ def test_an_example_runs_by_itself(place, tmp_path):
     (tmp_path / "example.py").write_text(EXAMPLES[place], encoding="utf-8")
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, input="")
     assert done.returncode == 0, done.stderr
+
+
+def test_the_readmes_property_holds_and_its_framing_is_sound():
+    names = {}
+    for program in list(examples(ROOT / "README.md").values())[1:]:
+        exec(program, names)
+    names["test_my_host"]()
+    anyio.run(check_transport, names["ZeroEnded"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
