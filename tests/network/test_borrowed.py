@@ -298,23 +298,30 @@ def test_calls_cannot_fill_the_pool_and_lock_out_the_answers_that_they_wait_for(
 
 
 @pytest.fixture(scope="module")
-def http2(running_site, authority, tmp_path_factory):
+def http2_ports(running_site, authority, tmp_path_factory):
     pem = tmp_path_factory.mktemp("nginx") / "server.pem"
     authority.server.private_key_and_cert_chain_pem.write_to_path(pem)
     configuration = f"""server {{
         listen 127.0.0.1:@port@ ssl http2; ssl_certificate {pem}; ssl_certificate_key {pem};
+        listen 127.0.0.1:@plain@ http2;
         location / {{
             proxy_pass http://127.0.0.1:{running_site.port}; proxy_http_version 1.1; proxy_buffering off;
             proxy_set_header X-Via "$server_protocol $connection";
         }}
     }}"""
-    with referees.nginx(configuration) as ports:
-        yield f"https://localhost:{ports['port']}"
+    with referees.nginx(configuration, ("port", "plain")) as ports:
+        yield ports
+
+
+@pytest.fixture
+def http2(http2_ports, way):
+    """Threads get no TLS, since OpenSSL now and then drops a connection that one reads while another writes."""
+    return f"https://localhost:{http2_ports['port']}" if way.portal else f"http://localhost:{http2_ports['plain']}"
 
 
 def test_http2_carries_all_on_one_connection_and_a_cancelled_call_is_reset(way, site, http2, request):
     key = {"key": request.node.name}
-    with way.borrow(http2=True) as client:
+    with way.borrow(http1=False, http2=True) as client:
         with way.connect(http2, client) as call:
             with pytest.raises(Stop):
                 call("slow", {"seconds": 600, **key}, progress_callback=stop)
@@ -333,8 +340,21 @@ def test_threads_do_not_take_the_same_http2_stream(way, http2, monkeypatch):
         return number
 
     monkeypatch.setattr(H2Connection, "get_next_available_stream_id", slowly)
-    with way.borrow(http2=True) as client, way.connect(http2, client) as call, ThreadPoolExecutor(6) as pool:
+    with (
+        way.borrow(http1=False, http2=True) as client,
+        way.connect(http2, client) as call,
+        ThreadPoolExecutor(6) as pool,
+    ):
         assert set(pool.map(lambda _: call("slow", {"seconds": 0, "key": "threads"}), range(6))) == {"done"}
+
+
+def test_threads_that_share_a_socket_never_leave_it_without_a_timeout(http2_ports):
+    seen = []
+    hooks = {"request": [lambda request: seen.append(request.extensions["timeout"])]}
+    http = httpx2.Client(http1=False, http2=True, verify=False, event_hooks=hooks)
+    with http, SyncClient(f"http://localhost:{http2_ports['plain']}/mcp", http_client=http) as client:
+        client.list_tools()
+    assert seen and all(each["read"] and each["write"] for each in seen)
 
 
 def test_a_flood_waits_for_the_loop():

@@ -10,6 +10,7 @@ from . import httpcore
 from .borrowed import ExchangeLink
 
 CHUNKS_AHEAD = 4  # that the thread may read before the loop has taken them
+VERY_LONG = 2_000_000.0  # seconds, which is about the longest timeout that a socket takes
 
 
 class _Killed(Exception):
@@ -26,6 +27,10 @@ class BlockingExchange(ExchangeLink):
         self._socket: socket.socket | None = None  # while the connection is this exchange's alone
         self._http2: tuple[Any, Any, int] | None = None  # a connection, a request and its stream
         self._turn = ExitStack()  # holds the owner's `opening` until the request's head has left
+        self._may_share_socket = httpcore.may_use_http2(self.client)
+        if self._may_share_socket:
+            # A TLS read that has no timeout fails at once if another thread gives the socket one, as each write does.
+            self._timeouts = {stage: seconds or VERY_LONG for stage, seconds in self._timeouts.items()}
 
     def start(self) -> None:
         self.runtime.spawn(self._run, lambda _, error: self.end(error), self.context)
@@ -43,7 +48,7 @@ class BlockingExchange(ExchangeLink):
     def _run(self) -> None:
         try:
             # httpcore2 numbers an HTTP/2 stream and sends its head with no lock, so two threads could take one number.
-            if httpcore.may_use_http2(self.client):
+            if self._may_share_socket:
                 self._turn.enter_context(self._owner.opening)
             if self.closed:
                 return
@@ -75,6 +80,8 @@ class BlockingExchange(ExchangeLink):
         elif event.endswith("send_request_headers.started"):
             if event.startswith("http11"):
                 self._hold(httpcore.network_stream(httpcore.connection_of(self.client, info["request"])))
+            else:
+                httpcore.make_thread_safe(httpcore.connection_of(self.client, info["request"]))
             if self.closed:
                 raise _Killed
         elif event == "http2.send_request_body.started":

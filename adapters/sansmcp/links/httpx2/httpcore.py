@@ -3,9 +3,11 @@
 Where a later version hides one of these, exchanges still work, and only that refinement is lost.
 """
 
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import Any
 from urllib.request import getproxies
 
@@ -14,6 +16,11 @@ import httpx2
 USUAL_POOL_SIZE = 100
 MAX_WRAPPERS = 4  # around one transport
 CANCEL = 8  # HTTP/2's error code
+# The methods of h2's state machine that httpcore2 calls from whichever thread has a request on the connection.
+H2_METHODS = (
+    *("send_headers", "send_data", "end_stream", "reset_stream", "ping", "data_to_send"),
+    *("receive_data", "acknowledge_received_data", "increment_flow_control_window"),
+)
 
 
 def pool_size(client: Any) -> int:
@@ -92,6 +99,20 @@ def _pools(transports: Iterable[Any], depth: int = MAX_WRAPPERS) -> Iterator[Any
 
 def network_stream(connection: Any) -> Any:
     return getattr(connection, "_network_stream", None)
+
+
+def make_thread_safe(connection: Any) -> None:
+    """Put a lock around an HTTP/2 connection's state. Without one, threads can lose each other's frames."""
+    lock = threading.RLock()
+
+    def locked(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return method(*args, **kwargs)
+
+    with suppress(AttributeError):
+        for name in H2_METHODS:
+            if name not in vars(state := connection._h2_state):
+                setattr(state, name, partial(locked, getattr(state, name)))
 
 
 def reset_stream(connection: Any, stream_id: int) -> None:
