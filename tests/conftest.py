@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sysconfig
 import tempfile
 
@@ -36,6 +37,8 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(data))
     environment.setenv("XDG_DATA_HOME", data)
     environment.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as in a background job, whose children would ignore it too
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     if PROFILE == "long" and config.getoption("timeout") is None:
         config.option.timeout = 0
 

@@ -87,7 +87,9 @@ def test_login_has_an_option_for_each_setting_that_an_error_advises():
     nodes = [
         node for path in sources if path.name not in for_code_alone for node in ast.walk(ast.parse(path.read_bytes()))
     ]
-    texts = [with_login_options(node.value) for node in nodes if isinstance(getattr(node, "value", None), str)]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    texts = [with_login_options(each) for each in constants if isinstance(each, str)]
     advised = {option for text in texts for option in re.findall(r"--[a-z-]+", text)}
     assert "--issuer" in advised and advised <= {name for option in login.params for name in option.opts}
     assert [text for text in texts if re.search(r" [a-z_]+=", text)] == []
