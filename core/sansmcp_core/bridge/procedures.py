@@ -22,7 +22,7 @@ from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, CLIENT_INFO
 from sansmcp_core.protocol.tool_rules import without_denied
 
 
-@define(eq=False, kw_only=True)
+@define(eq=False)
 class Forwarded(Request[Json]):
     """A caller's request, with the facts about that caller which a modern server is told in each request."""
 
