@@ -79,6 +79,23 @@ def test_a_file_is_served_as_one_server(argv, tmp_path):
             client.call_tool("old__die")
 
 
+@pytest.mark.parametrize("source", ["a pipe", "a file"])
+def test_a_client_may_send_all_before_it_reads(source, tmp_path):
+    """There is more each way than a pipe holds, and the last line has no end."""
+    requests = [{"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": HELLO}]
+    requests += [{"jsonrpc": "2.0", "id": f"{number:050000}", "method": "ping"} for number in range(20)]
+    (path := tmp_path / "requests").write_text("\n".join(map(json.dumps, requests)))
+    with (
+        path.open() as file,
+        Popen([*SERVE, "demo"], stdin=PIPE if source == "a pipe" else file, stdout=PIPE) as bridge,
+    ):
+        if bridge.stdin:
+            with bridge.stdin:
+                bridge.stdin.write(path.read_bytes())
+        answered = {json.loads(line)["id"] for line in bridge.stdout}
+    assert answered == {request["id"] for request in requests}
+
+
 @pytest.mark.parametrize("ending", ["end of input", signal.SIGINT, signal.SIGTERM, "a signal while nobody reads"])
 def test_nothing_is_left_running(argv, ending):
     with Popen([*SERVE, shlex.join([*argv, "2026-07-28"])], stdin=PIPE, stdout=PIPE, stderr=PIPE) as bridge:
