@@ -26,8 +26,10 @@ def test_every_section_gives_its_table(tmp_path):
     referees.installed("typescript")
     pytest.importorskip("fastmcp")
     figures, chart = tmp_path / "figures.json", tmp_path / "chart.svg"
-    tables = run("run", "--rounds", "1", "--seconds", "0.001", "--save", figures).strip().split("\n\n")
-    assert [len(table.splitlines()) - 1 for table in tables] == [13, 7, 2, 1, 2, 2, 2, 5]
+    # The peers take long over large results, so only `peak` has those.
+    output = run("run", "--rounds", "1", "--seconds", "0.001", "--save", figures, "--only", *ROWS)
+    tables = output.strip().split("\n\n")
+    assert [len(table.splitlines()) - 1 for table in tables] == [8, 6, 2, 1, 2, 2, 2, 5]
     assert tables[0].splitlines()[0].split()[-5:] == ["sansmcp", "mcp", "typescript", "fastmcp", "floor"]
     run("chart.py", figures, chart)
     assert len(ElementTree.parse(chart).findall("{*}rect")) == 8 * 4
