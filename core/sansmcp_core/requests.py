@@ -139,7 +139,9 @@ def call_tool(
     - `read_timeout_seconds`: the seconds of silence allowed for this call.
     - `progress_callback(progress, total, message)` runs in the caller, in order, before the result. What is still
       queued for a slow callback is dropped at the call's deadline, or when the client closes.
-    - `meta`: entries for the request's `_meta`.
+    - `meta`: entries for the request's `_meta`. They cannot replace the client's revision, name or capabilities. A
+      `progressToken` of yours is replaced on the wire if it is a number, or if you give `progress_callback`. Any other
+      is sent as it is: keep it unique, and its progress renews no deadline.
     - `headers`: HTTP headers for this call. See `HttpOptions`.
     - `idempotent`: the call is safe to repeat, so it may be sent again after a broken connection.
     - `built_for`: the `Tool` that the arguments were made for. See `ProposedCall`.

@@ -65,6 +65,7 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     It adds the tools on offer to each request, after the agent's own.
 
     Later middleware sees each of them, and may remove any. The budget applies to those that reach the model.
+    LangChain may still run a removed tool if the model names it, so forbid a tool with the client's `tool_rules`.
 
     A call that the model makes through the calling tool is put in the agent's state as a call of the tool itself, so
     that other middleware, such as `HumanInTheLoopMiddleware`, knows it by name. The model is shown what it wrote.

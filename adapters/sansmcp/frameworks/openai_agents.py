@@ -57,11 +57,13 @@ class Server(MCPServer):
     `require_approval` takes the server's own name for a tool, or the group's. A call is not run if its tool has changed
     since the model saw it. To keep that check in a run that is saved for approval, resume with the same `Server`
     object. To resume with another, as in a new process, ask through the agent's `mcp_config={"tool_needs_approval":
-    ...}`.
+    ...}`. The SDK does not say which call is resumed, so runs with the same input share what was noted for this check.
+    After a tool has changed, the wrong one of them may be refused, and the outdated one run.
 
     Past the budget, the model is given our search, and the tools that `require_approval` names. It is given the whole
     list if there is any other approval setting, a tool guardrail, a subclass that lists or calls tools, or an agent
-    that must call or stop at a hidden tool. Use the client's `approve` and `tool_rules` instead of those.
+    that must call or stop at a hidden tool. Use the client's `approve` and `tool_rules` instead of those. Use them
+    too if an object of yours wraps this one to filter its tools: the search cannot see that filter, and bypasses it.
 
     It is tested with the Agents SDK 0.28.
     """

@@ -56,7 +56,8 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     alone. Each serves one entry and one account, for a week from when its server last listed its tools, or until the
     group sees a sign-out. If it is missing or damaged, or the entry has changed, the server simply starts. These have
     no catalogue, and so always start: a server that repeats one of your secrets in its tools or instructions, a server
-    object, a custom transport, and a URL with a borrowed httpx2 client or an `SSLContext`.
+    object, a custom transport, and a URL with a borrowed httpx2 client or an `SSLContext`. A model follows what a
+    catalogue says, so except on Windows, one that another user could have written is not used.
 
     All of a group's connections share one event loop or one thread, so a server that floods its output slows the
     others.

@@ -91,7 +91,8 @@ class BaseGroup(Generic[C, RT]):
     def client(self, name: str) -> C:
         """One server's client, for its completions, subscriptions and the like.
 
-        Its tools keep their filters, and only the group closes it.
+        Its tools keep their filters, and only the group closes it. It does not keep the group open, so hold the group
+        for as long as you use it.
         """
         member = self._open().find(name)
         if member.engine is None or member.engine.session.server is None:

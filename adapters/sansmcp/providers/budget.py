@@ -42,7 +42,8 @@ class Budget:
     **Many tools.** Past `definitions` characters of JSON, or `tools` tools, the model is given `search_tools` and
     `call_tool` in place of the list. Lower `tools` by the number that you add to a request yourself. The tools that
     `always` names stay in the list. A name may have `*`, and be the model's, the group's or the server's own. If a tool
-    has changed since the model found it, the call is not run, and the model is told to search again.
+    has changed since the model found it, the call is not run, and the model is told to search again. `read_more`
+    counts as one of the `tools`, unless `result` is None.
 
     The search goes by the English stems and parts of the words in names, descriptions and arguments, and knows no
     synonyms. `rank(query, tools)` replaces it: it returns those of `tools` that match, best first.

@@ -1,7 +1,14 @@
 """What has happened under `--faults`: which calls have arrived, and how far the schedule has got.
 
 On stdio a fault may end the process, and the host then starts another. So there the journal is a file, of JSON lines.
-The first has the `version`, the `schedule` and when it `began`. Each of the others is an `event` or a `call`.
+In version 1, the first line has the `version`, the `repr` of the `schedule`, and when it `began`, in Unix seconds. Each
+of the others is one of these:
+
+- An `event` that a `When` may wait for, with its request's `method`, and the seconds `at` which it came.
+- A `call`, which is a digest of the tool's name, the arguments and any answers. It has the `tool`, the request's `id`,
+  and `repeat`, which is true if that digest has come before.
+
+A file of another version or schedule is refused, and left as it is.
 """
 
 import json

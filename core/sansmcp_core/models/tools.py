@@ -53,9 +53,10 @@ class Tool(Model):
 
     @property
     def fingerprint(self) -> str:
-        """A SHA-256 of the name, description, schemas and annotations. Hosts store these: never change how it is made.
+        """A SHA-256 of the name, description, schemas and annotations. Hosts store it, so no release may change it.
 
-        A model is shown the title of a tool that has no description, so the title then counts in its place.
+        A model is shown the title of a tool that has no description, so the title then counts in its place. A group
+        renames its tools, so for one of those, `approve` sees the fingerprint of `original`.
         """
         from hashlib import sha256  # slow to import, and most programs never ask
 
