@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.abc import TaskGroup
 
+from sansmcp.runtime.threads import in_thread
 from sansmcp_core import Ended, Received, Writable
 from sansmcp_core.server.http.callers import Delivered
 from sansmcp_core.server.http.settings import ServingOptions
@@ -129,10 +130,26 @@ async def play_on_stdio(
             if not (rest := memoryview(data)):
                 output.close()
             while rest:
-                rest = rest[await anyio.to_thread.run_sync(output.write, rest, abandon_on_cancel=True) :]
+                rest = rest[await _in_thread(bridge, partial(output.write, rest)) :]
 
-        read = partial(anyio.to_thread.run_sync, os.read, 0, CHUNK, abandon_on_cancel=True)
-        return await playing.carry(None, read, write)
+        return await playing.carry(None, partial(_in_thread, bridge, partial(os.read, 0, CHUNK)), write)
+
+
+async def _in_thread(bridge: Bridge, function: Callable[[], Any]) -> Any:
+    """Not in one of anyio's threads: in older versions, one that is still blocked keeps the process from ending."""
+    outcome: list[Any] = []
+    ended = anyio.Event()
+
+    def done(value: Any, error: BaseException | None) -> None:
+        outcome.extend((value, error))
+        ended.set()
+
+    in_thread(bridge.runtime, function, done)
+    await ended.wait()
+    value, error = outcome
+    if error is not None:
+        raise error
+    return value
 
 
 async def play_on_port(
