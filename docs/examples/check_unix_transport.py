@@ -18,7 +18,7 @@ from sansmcp.testing import check_transport
 class ServerEnd(Lines):
     async def send_raw(self, data):
         """Lets the checks send a line that is not JSON."""
-        await self._stream.send(data + b"\n")
+        await self.stream.send(data + b"\n")
 
 
 @asynccontextmanager

@@ -22,11 +22,11 @@ class Lines:
     """A byte stream as both streams."""
 
     def __init__(self, stream):
-        self._stream = stream
+        self.stream = stream
         self._buffered = BufferedByteReceiveStream(stream)
 
     async def send(self, message):
-        await self._stream.send(json.dumps(message).encode() + b"\n")
+        await self.stream.send(json.dumps(message).encode() + b"\n")
 
     def __aiter__(self):
         return self
