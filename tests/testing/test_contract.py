@@ -109,7 +109,7 @@ async def test_an_example_runs_as_a_program(module, address):
 async def test_an_example_survives_what_is_not_json(transport, address, caplog):
     async def serve(read, write):
         async for request in read:
-            await (write._stream.send(b"oops\n") if address is unix_address else write._connection.send("oops"))
+            await (write.stream.send(b"oops\n") if address is unix_address else write._connection.send("oops"))
             await write.send({"jsonrpc": "2.0", "id": request["id"], "result": {"tools": []}})
 
     async with address(serve) as where, Client(transport(where), mode="2026-07-28") as client:
