@@ -48,7 +48,7 @@ class _FirstTry:
     def __init__(self, calls: StreamedCalls, port: FullPort, exchange: HttpExchange, listener: Listener) -> None:
         self._calls, self._port, self._exchange, self._listener = calls, port, exchange, listener
         self.on_sent, self.on_body = listener.on_sent, listener.on_body
-        self._is_streamed, self._is_answered = True, False
+        self._is_streamed, self._is_answered, self._was_lost = True, False, False
         self._running = calls.inner.start(port, evolve(exchange, streamed=True), self)
 
     def stop(self, drain: bool = False) -> None:
@@ -64,10 +64,13 @@ class _FirstTry:
         self._listener.on_head(head)
 
     def on_end(self, error: MCPError | None) -> None:
-        if self._is_streamed and not self._is_answered:
-            self._send_plain()
-        else:
+        if not self._is_streamed or self._is_answered:
             self._listener.on_end(error)
+        elif self._was_lost:
+            self._send_plain()
+        else:  # the browser may have reused a dead connection, which says nothing about streams
+            self._was_lost = True
+            self._running = self._calls.inner.start(self._port, evolve(self._exchange, streamed=True), self)
 
     def _send_plain(self) -> None:
         self._running.stop(drain=True)

@@ -22,10 +22,19 @@ def test_once_a_streamed_request_has_succeeded_calls_are_streamed_and_reads_are_
     assert failure(call, ConnectionClosedError, ran=True) and rig.waiting == ["tools/list"]
 
 
-@pytest.mark.parametrize("fail", [lambda probe: probe.reset(), lambda probe: probe.respond(411)])
-def test_where_only_a_plain_body_gets_through_none_is_streamed(fail):
+def test_one_lost_connection_does_not_switch_streaming_off():
     rig = connecting()
-    fail(rig.take())
+    rig.take().reset()
+    rig.take("server/discover").reply(DISCOVERED)
+    rig.call()
+    assert rig.take("tools/call").exchange.streamed
+
+
+@pytest.mark.parametrize(("fail", "times"), [(lambda probe: probe.reset(), 2), (lambda probe: probe.respond(411), 1)])
+def test_where_only_a_plain_body_gets_through_none_is_streamed(fail, times):
+    rig = connecting()
+    for _ in range(times):
+        fail(rig.take())
     again = rig.take("server/discover")
     again.reply(DISCOVERED)
     rig.call()
@@ -58,7 +67,7 @@ def test_in_a_pinned_mode_a_listing_makes_the_first_try():
 def test_a_call_goes_plain_after_a_listing_that_fails_both_ways():
     rig = connecting(mode=MODERN)
     rig.call()
-    for _ in range(2):
+    for _ in range(3):
         rig.take("tools/list").reset()
     assert not rig.take("tools/call").exchange.streamed
 
