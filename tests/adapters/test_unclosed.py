@@ -30,9 +30,9 @@ def warns_of(*kinds):
             gc.collect()
     finally:
         gc.enable()
-    assert [(each.category, str(each.message).split(":")[0]) for each in caught] == [
-        (ResourceWarning, f"Unclosed {kind}") for kind in kinds
-    ]
+    # In any order: a client is let go when its last call ends, and no server is sure to answer before another.
+    heard = sorted(f"{each.category.__name__}: {str(each.message).split(':')[0]}" for each in caught)
+    assert heard == sorted(f"ResourceWarning: Unclosed {kind}" for kind in kinds)
 
 
 def until(condition, step=lambda: None):
@@ -106,13 +106,24 @@ def test_a_callback_client_and_group_end_their_children_but_not_before_their_cal
         until(calls[0].done, reactor.pump)
         calls.append(client.call_tool(PID))
         del client
-        gc.collect()
         until(calls[1].done, reactor.pump)
         children = [int(call.result().text) for call in calls]
         del group
-        gc.collect()  # the future from `connect` holds its client, and is in a cycle
         until(lambda: descriptors() <= before[0] and our_threads() <= before[1], reactor.pump)
     assert not any(map(running, children))
+
+
+def test_a_callback_client_leaves_no_result_to_the_collector():
+    reactor = sansmcp.FrameReactor()
+    with warns_of():
+        client = sansmcp.CallbackClient(ScriptedServer(), reactor=reactor)
+        client.connect()
+        call = client.list_tools()
+        until(call.done, reactor.pump)
+        future = weakref.ref(call)
+        del call
+        assert future() is None
+        until(client.close().done, reactor.pump)
 
 
 def test_a_subscription_keeps_its_client_open():

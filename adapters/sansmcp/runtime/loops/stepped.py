@@ -124,12 +124,15 @@ class SteppedRuntime(TaskRuntime):
             with suppress(InvalidStateError):  # it has just been cancelled
                 settle()
 
-        def on_done(_: object) -> None:
-            if future.cancelled():
-                future.set_running_or_notify_cancel()  # which `concurrent.futures.wait` waits for
-                task.cancel() if self.is_current() else self.call_soon(task.cancel)
+        def on_done(done: Future[R]) -> None:
+            cancel = to_cancel.pop()
+            if done.cancelled():
+                done.set_running_or_notify_cancel()  # which `concurrent.futures.wait` waits for
+                cancel() if self.is_current() else self.call_soon(cancel)
 
         task = _SteppedTask(self, steps(), lambda: future.done() or future.cancel(), copy_context())
+        # A future keeps its callbacks for good. One that kept the task would leave the result to the collector.
+        to_cancel = [task.cancel]
         future.add_done_callback(on_done)
         task.step()
         return future
