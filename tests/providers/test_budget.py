@@ -289,6 +289,20 @@ def test_what_is_kept_is_bounded():
     assert read(next_page(note), page=9) == read(next_page(note), page=0) == "Only pages 1 to 8 can be read."
 
 
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1001, 6000)), max_size=12), st.integers(1, 3))
+def test_conversations_that_share_what_is_kept_each_have_their_room(results, conversations):
+    def readable(results, conversations):
+        toolbox = Toolbox(TOOLS, budget=Budget(result=1000, kept=KeptResults(5000, conversations=conversations)))
+        notes = [toolbox.content(result_of(who * size), conversation=who)[-1] for who, size in results]
+        answers = [toolbox.call("read_more", next_page(note)).answer for note in notes]
+        return [each for each, answer in zip(results, answers, strict=True) if not answer.is_error]
+
+    kept = readable(results, conversations)
+    assert kept[-1:] == results[-1:] and sum(min(size, 4000) for _, size in kept) <= 5000 * conversations
+    if len({who for who, _ in results}) <= conversations:
+        assert [each for each in kept if each[0] == "a"] == readable([each for each in results if each[0] == "a"], 1)
+
+
 def test_the_bound_on_results_can_be_lifted():
     toolbox = Toolbox(many(200), budget=Budget(result=None))
     assert toolbox.content(result_of("a" * 60_000)) == ["a" * 60_000] and names(toolbox.offered) == OWN[:2]

@@ -3,8 +3,8 @@
 import secrets
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
 from sansmcp_core import UsageError
 
@@ -19,6 +19,17 @@ MEDIA_WRAPPING = 150
 # Of one page. Past 20 images in a request Anthropic takes only small ones, and Gemini takes 20 MB in a request.
 MOST_MEDIA = 8
 MOST_MEDIA_BYTES = 15 * MB
+NOT_KEPT = (
+    "No result is kept under that id. It may have been dropped to make room. "
+    "To see the rest you would have to run its tool again: do that only if a second run does no harm."
+)
+
+
+class _Kept(NamedTuple):
+    pages: list[Page]
+    total: int  # of pages, with those that were too much to keep
+    size: int
+    conversation: Hashable
 
 
 class KeptResults:
@@ -28,20 +39,25 @@ class KeptResults:
     a random id, so a model can read only what it has been told of. `offered` is whether the tool for reading on is
     among the definitions. It is from the first long result on, and by default from the start.
 
+    Conversations that share one, as in a framework, name themselves to `Toolbox.content`. Each then has `size` of its
+    own, and drops its own results first. In all there is room for that many full `conversations`.
+
     `found` has, by the model's name for each tool, the fingerprint of the definition that a search last showed.
     """
 
-    def __init__(self, size: int = 20_000_000, *, offered: bool = True) -> None:
+    def __init__(self, size: int = 20_000_000, *, offered: bool = True, conversations: int = 1) -> None:
         if not isinstance(size, int) or size < 0:
             raise UsageError(f"`size` must be a number of characters, not {size!r}")
+        if not isinstance(conversations, int) or conversations < 1:
+            raise UsageError(f"`conversations` must be a whole number from 1 up, not {conversations!r}")
         self.offered = offered
         self.found: dict[str, str] = {}
         self._size = size
-        self._used = 0
-        self._results: OrderedDict[str, tuple[list[Page], int]] = OrderedDict()  # the pages kept, and how many in all
+        self._size_of_all = size * conversations
+        self._results: OrderedDict[str, _Kept] = OrderedDict()  # the one that was read longest ago is first
         self._lock = threading.Lock()
 
-    def keep(self, pages: list[Page], reader: str) -> Page:
+    def keep(self, pages: list[Page], reader: str, conversation: Hashable = None) -> Page:
         """The first page, with a note of how the tool `reader` gives the others."""
         kept, size = [], 0
         for page in pages:
@@ -52,13 +68,10 @@ class KeptResults:
         id = secrets.token_hex(12)
         with self._lock:
             self.offered = True
-            self._results[id] = kept, len(pages)
-            self._used += size
-            while self._used > self._size:
-                _, (dropped, _) = self._results.popitem(last=False)
-                self._used -= sum(map(_size, dropped))
-            if not kept:
-                del self._results[id]
+            if kept:
+                self._results[id] = _Kept(kept, len(pages), size, conversation)
+            self._trim([key for key, each in self._results.items() if each.conversation == conversation], self._size)
+            self._trim(list(self._results), self._size_of_all)
         rest = [piece for page in pages[1:] for piece in page]
         left_out = f"{sum(len(each) for each in rest if isinstance(each, str)):,} characters"
         if media := sum(isinstance(each, Media) for each in rest):
@@ -70,12 +83,20 @@ class KeptResults:
         """A page, counted from 1, with a note of where it is. For any other, a `LookupError` in words for a model."""
         with self._lock:
             if id not in self._results:
-                raise LookupError("No result is kept under that id. It may have been dropped to make room.")
+                raise LookupError(NOT_KEPT)
             self._results.move_to_end(id)
-            kept, total = self._results[id]
+            kept, total, _, _ = self._results[id]
         if not 1 <= number <= len(kept):
             raise LookupError(f"Only pages 1 to {len(kept)} can be read.")
         return [*kept[number - 1], f"[{_position(number, len(kept), total, id, reader)}]"]
+
+    def _trim(self, ids: list[str], room: int) -> None:
+        """Drop the first of these results until the others fit."""
+        used = sum(self._results[id].size for id in ids)
+        for id in ids:
+            if used <= room:
+                break
+            used -= self._results.pop(id).size
 
 
 def paged(pieces: Iterable[str | Media], size: int) -> list[Page]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Hashable, Iterable
 from contextvars import ContextVar
 from copy import deepcopy
 from difflib import get_close_matches
@@ -213,12 +213,17 @@ class Toolbox:
         names = dict.fromkeys([query.strip(), *(tool.name for tool in ranked)])
         return [self._originals[name].offered for name in names if name in self._originals][:limit]
 
-    def content(self, result: types.CallToolResult, media: MediaLimits | None = None) -> list[str | Media]:
-        """As `model_content`, but of a long result only the first page, with a note of how to read on."""
+    def content(
+        self, result: types.CallToolResult, media: MediaLimits | None = None, *, conversation: Hashable = None
+    ) -> list[str | Media]:
+        """As `model_content`, but of a long result only the first page, with a note of how to read on.
+
+        `conversation` says whose room the other pages take, where several share one `KeptResults`.
+        """
         pieces = model_content(result, media)
         if self._budget.result is None or fits(pieces, self._budget.result):
             return pieces
-        page = self._keeping().keep(paged(pieces, self._budget.result), self._own.read.name)
+        page = self._keeping().keep(paged(pieces, self._budget.result), self._own.read.name, conversation)
         return [piece for piece in page if isinstance(piece, Media) or piece.strip()]
 
     def call(self, name: str, arguments: dict[str, Any] | str | None, id: str | None = None) -> ToolCall:
