@@ -78,7 +78,7 @@ CONFINED = {
     "wsproto": ("sansmcp.websocket",),
     "yaml": (),
     "redis": ("sansmcp.oauth.redis",),
-    "agents": ("sansmcp.frameworks.openai_agents",),
+    "agents": ("sansmcp.frameworks.openai_agents", "sansmcp.frameworks.run_notes"),
     "langchain": ("sansmcp.frameworks.langchain",),
     "pydantic_ai": ("sansmcp.frameworks.pydantic_ai",),
     "mcp": (

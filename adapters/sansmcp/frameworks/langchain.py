@@ -15,7 +15,14 @@ from pydantic import BaseModel
 from sansmcp import SyncClient, SyncClientGroup, types
 from sansmcp.providers import Budget, MediaLimits, Toolbox, ToolCall, plain_schema
 
-from .langchain_messages import content_block, endings, reply_metadata, wants_only_text, with_media_placed
+from .langchain_messages import (
+    content_block,
+    conversation_id,
+    endings,
+    reply_metadata,
+    wants_only_text,
+    with_media_placed,
+)
 from .source import AnyClient, Source, fingerprint_in, offered_name, unless_changed, unless_cut_off, whole_list
 
 __all__ = ["ToolsMiddleware", "aget_tools", "get_tools"]
@@ -65,7 +72,8 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     It adds the tools on offer to each request, after the agent's own.
 
     Later middleware sees each of them, and may remove any. The budget applies to those that reach the model.
-    LangChain may still run a removed tool if the model names it, so forbid a tool with the client's `tool_rules`.
+    The search and the calling tool cannot reach a removed tool. As with any tool in LangChain, the model may still call
+    it by name, so forbid a tool with the client's `tool_rules`.
 
     A call that the model makes through the calling tool is put in the agent's state as a call of the tool itself, so
     that other middleware, such as `HumanInTheLoopMiddleware`, knows it by name. The model is shown what it wrote.
@@ -74,9 +82,10 @@ class ToolsMiddleware(AgentMiddleware[Any, Any]):
     to catch up with a change, or with a server that is still starting.
 
     A failure reaches the model as a `ToolMessage` with the status `error`, and text that starts with `Error:`.
-    Structured content is also in the message's `artifact`. On Chat Completions, media goes in a user message. A call
-    does not run if LangGraph shows that its reply was cut off, or if its tool has changed since the model saw it, even
-    in a run that was saved for approval and resumed. LangChain's `invoke` needs a blocking client.
+    Structured content is also in the message's `artifact`. On Chat Completions, media goes in a user message. For
+    Anthropic, older media is left out as by `AnthropicTools.fitted`. A call does not run if LangGraph shows that its
+    reply was cut off, or if its tool has changed since the model saw it, even in a run that was saved for approval and
+    resumed. LangChain's `invoke` needs a blocking client.
 
     It is tested with LangChain 1.7.
     """
@@ -276,6 +285,7 @@ class _ServerTool(BaseTool):
     """Not a StructuredTool, which would keep for itself any argument that is called `config` or `run_manager`."""
 
     reply_metadata: Mapping[str, Any] = {}  # of the reply that asked for the call
+    conversation: str | None = None  # whose room a long result takes
     middleware: str | None = None  # the name of the middleware that added this tool, and will place its media
     is_past_budget: bool = False  # if so, a search may yet replace this tool in the request
 
@@ -314,15 +324,16 @@ class _ServerTool(BaseTool):
         return await BaseTool.ainvoke(tool, input, config, **options)
 
     def _for_call(self, call: Any) -> tuple[Self, Any]:
-        """A copy of this tool that has the reply's metadata, and the call without the graph's state.
+        """A copy of this tool that knows the reply and its conversation, and the call without the graph's state.
 
         The state is removed so that callbacks and traces do not record it.
         """
         if not (isinstance(call, dict) and call.get("type") == "tool_call" and "sansmcp_state" in call["args"]):
             return self, call
         arguments = dict(call["args"])
-        metadata = reply_metadata(arguments.pop("sansmcp_state"), call["id"])
-        return self.model_copy(update={"reply_metadata": metadata}), call | {"args": arguments}
+        state = arguments.pop("sansmcp_state")
+        known = {"reply_metadata": reply_metadata(state, call["id"]), "conversation": conversation_id(state)}
+        return self.model_copy(update=known), call | {"args": arguments}
 
     def _call(self, arguments: dict[str, Any]) -> ToolCall:
         name, metadata = self._offered_name, self.reply_metadata
@@ -341,7 +352,7 @@ class _ServerTool(BaseTool):
     def _output(self, result: types.CallToolResult) -> tuple[list[dict[str, Any]], Any]:
         """A message's content, which the model sees, and its artifact, which is for the program."""
         has_no_place = self._media is None and self.middleware is None and wants_only_text(self.reply_metadata)
-        pieces = self._toolbox.content(result, {} if has_no_place else self._media)
+        pieces = self._toolbox.content(result, {} if has_no_place else self._media, conversation=self.conversation)
         if result.is_error:  # the message's `status` reaches neither OpenAI nor Gemini
             raise ToolException("Error: " + "\n".join(map(str, pieces)))
         structured = result.structured_content

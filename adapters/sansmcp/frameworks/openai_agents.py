@@ -1,9 +1,10 @@
 """A client or a group as a server of the OpenAI Agents SDK, which speaks in the types of the official `mcp` package."""
 
 import weakref
+from contextvars import ContextVar
 from functools import partial
 from inspect import isawaitable
-from typing import Any, NamedTuple
+from typing import Any
 
 from agents import (
     Agent,
@@ -22,24 +23,28 @@ from attrs import evolve
 from mcp import types as official
 
 from sansmcp import Client, SyncClient, types
-from sansmcp.providers import Budget, ImageLimit, Media, MediaLimits, OpenAIChatTools, Toolbox
+from sansmcp.providers import Budget, ImageLimit, Media, MediaLimits, OpenAIChatTools, Toolbox, ToolCall
 from sansmcp_core import map_subschemas
 
-from .pending_approvals import PendingApprovals
-from .source import CHANGED, AnyClient, Source, fingerprint_in, in_thread, offered_name, whole_list
+from .run_notes import RunNotes
+from .source import (
+    CHANGED,
+    AnyClient,
+    Source,
+    fingerprint_in,
+    offered_name,
+    run_cancellably,
+    unless_changed,
+    whole_list,
+)
 
 __all__ = ["Server"]
 
 # The SDK passes on images, and would give the model any other media as base64 in text. OpenAI takes 20 MB of base64.
 _IMAGES = dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), ImageLimit(15_000_000, max_side=65_535))
 _NO_IMAGE = "[An image is left out: that type cannot be shown here.]"
-
-
-class _Shown(NamedTuple):
-    """What the model of one run knows of the tools."""
-
-    toolbox: Toolbox  # as it was last offered
-    found: dict[str, str]  # as `ToolCall.found`, gathered over all the searches of the run
+# The SDK does not tell `call_tool` which run is calling. It tells a guardrail, just before, in that call's own task.
+_CALLER: ContextVar[ToolInputGuardrailData | None] = ContextVar("sansmcp_caller", default=None)
 
 
 class Server(MCPServer):
@@ -55,15 +60,12 @@ class Server(MCPServer):
     missing, or if the reply used up the `max_tokens` that you set.
 
     `require_approval` takes the server's own name for a tool, or the group's. A call is not run if its tool has changed
-    since the model saw it. To keep that check in a run that is saved for approval, resume with the same `Server`
-    object. To resume with another, as in a new process, ask through the agent's `mcp_config={"tool_needs_approval":
-    ...}`. The SDK does not say which call is resumed, so runs with the same input share what was noted for this check.
-    After a tool has changed, the wrong one of them may be refused, and the outdated one run.
+    since the model saw it. That holds in a run that is saved for approval and resumed, also in another process.
 
     Past the budget, the model is given our search, and the tools that `require_approval` names. It is given the whole
-    list if there is any other approval setting, a tool guardrail, a subclass that lists or calls tools, or an agent
-    that must call or stop at a hidden tool. Use the client's `approve` and `tool_rules` instead of those. Use them
-    too if an object of yours wraps this one to filter its tools: the search cannot see that filter, and bypasses it.
+    list wherever your program may go by tools' names: if there is any other approval setting, a tool guardrail, a
+    subclass or a wrapper that lists or calls tools, or an agent that must call or stop at a hidden tool. To keep the
+    search, use the client's `approve` and `tool_rules` instead of those.
 
     It is tested with the Agents SDK 0.28.
     """
@@ -83,27 +85,22 @@ class Server(MCPServer):
         """
         self._name = name
         self._media = _IMAGES if media is None else {kind: media[kind] for kind in media if kind.startswith("image/")}
-        own_for_output = options.get("tool_output_guardrails") or ()
+        self._guardrails: list[Any] = [ToolInputGuardrail(_note_caller), ToolInputGuardrail(self._refuse_cut_off)]
+        options["tool_input_guardrails"] = [*self._guardrails, *(options.get("tool_input_guardrails") or ())]
         if media is None:
-            options["tool_output_guardrails"] = [*own_for_output, ToolOutputGuardrail(_describe_images)]
-        own = options.get("tool_input_guardrails") or ()
-        ours = map(ToolInputGuardrail[Any], (self._refuse_cut_off, self._refuse_changed))
-        options["tool_input_guardrails"] = [*ours, *own]
-        # The key is the id of a run's `usage`, an object that all the contexts of that run share.
-        self._shown: dict[int, _Shown] = {}
+            self._guardrails.append(for_images := ToolOutputGuardrail[Any](_describe_images))
+            options["tool_output_guardrails"] = [*(options.get("tool_output_guardrails") or ()), for_images]
+        # What each run was last offered. The key is the id of its `usage`, an object that all its contexts share.
+        self._shown: dict[int, Toolbox] = {}
         self._approval: Any = options.get("require_approval")
+        self._may_ask = self._approval not in (None, False, "never")
         super().__init__(**options)  # which refuses a malformed `require_approval`
-        self._pending = PendingApprovals()
-        if self._approval not in (None, False, "never"):
+        if self._may_ask:
             options["require_approval"] = self._needs_approval
             super().__init__(**options)
         # The SDK's rules go by the name that the model calls, so they would miss a tool that is called through another.
         by_name = _asks_by_name(self._approval) if isinstance(self._approval, dict) else {}
         self._asks = {name for name, asks in by_name.items() if asks}
-        is_known = isinstance(self._approval, dict) or self._approval in (None, False, "never")
-        self._needs_whole_list = bool(own or own_for_output or not is_known) or _overrides(
-            self, Server, "list_tools", "call_tool"
-        )
         budget = budget or Budget()
         self._source = Source(client, evolve(budget, always=[*budget.always, *self._asks]), name)
 
@@ -125,9 +122,11 @@ class Server(MCPServer):
         if run_context is not None:
             if (run := id(run_context.usage)) not in self._shown:
                 weakref.finalize(run_context.usage, self._shown.pop, run)
-            self._shown[run] = _Shown(toolbox, self._shown[run].found if run in self._shown else {})
-        has_rules = self._needs_whole_list or (agent is not None and _goes_by_names(agent, toolbox))
-        tools = whole_list(toolbox) if has_rules else toolbox.offered
+            self._shown[run] = toolbox
+            if agent is not None and self._may_ask:
+                bare = {each.name: each.original.fingerprint for each in toolbox.tools if _is_bare(each)}
+                RunNotes(run_context, agent, self._name).list_bare(bare)
+        tools = toolbox.offered if self._may_hide(agent, toolbox) else whole_list(toolbox)
         if agent is not None and agent.mcp_config.get("convert_schemas_to_strict"):
             tools = [*map(_for_strict_conversion, tools)]
         # For a missing description the SDK sends an empty one, which some services refuse.
@@ -136,26 +135,41 @@ class Server(MCPServer):
     async def call_tool(
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
     ) -> official.CallToolResult:
-        toolbox = await self._source.alast_toolbox()
+        caller = _CALLER.get()
+        toolbox = await (self._source.alast_toolbox() if caller is None else self._shown_to(caller.context))
         call = toolbox.call(tool_name, arguments)
+        if caller is not None:
+            call = self._held_to_notes(call, toolbox, caller)
         if call.tool is not None and (name := offered_name(call.tool)) != tool_name:
             if self._asks & {name, call.tool.name, call.tool.original.name}:
                 call = evolve(call, problem=f"{name} needs approval, so it has to be called directly.")
         result = await self._source.arun(call, _own_meta(meta, toolbox, tool_name))
-        pieces = toolbox.content(result, self._media)
+        pieces = toolbox.content(result, self._media, conversation=caller and id(caller.context.usage))
         if result.is_error:  # the SDK does not show the model the flag
             pieces = ["Error: " + "\n".join(map(str, pieces))]
         return official.CallToolResult.model_validate(result.to_wire() | {"content": [*map(_block, pieces)]})
 
+    def _may_hide(self, agent: AgentBase[Any] | None, toolbox: Toolbox) -> bool:
+        """Whether nothing of the program's goes by tools' names. Such a rule would miss a call through another tool."""
+        if agent is None or not any(server is self for server in agent.mcp_servers):
+            return False  # the list goes to a wrapper, or to other code that may filter it
+        guardrails = [*(self.tool_input_guardrails or ()), *(self.tool_output_guardrails or ())]
+        return not (
+            (self._may_ask and not isinstance(self._approval, dict))
+            or any(each not in self._guardrails for each in guardrails)
+            or _overrides(self, Server, "list_tools", "call_tool")
+            or _goes_by_names(agent, toolbox)
+        )
+
     async def _needs_approval(
         self, context: RunContextWrapper[Any], agent: AgentBase[Any], tool: official.Tool
     ) -> bool:
-        toolbox, _ = await self._shown_to(context)
+        toolbox = await self._shown_to(context)
         if (listed := toolbox.call(tool.name, {}).tool) is None:
             # The toolbox's own tools, for searching and for reading on, need no approval.
             return all(each.name != tool.name for each in toolbox.offered)
         if is_needed := await self._setting_asks(context, agent, tool, listed):
-            self._pending.add(context.turn_input, tool.name, listed.original.fingerprint)
+            RunNotes(context, agent, self._name).ask(tool.name, listed.original.fingerprint)
         return is_needed
 
     async def _setting_asks(
@@ -174,25 +188,20 @@ class Server(MCPServer):
                 return True
         return False
 
-    async def _shown_to(self, context: RunContextWrapper[Any]) -> _Shown:
-        return self._shown.get(id(context.usage)) or _Shown(await self._source.alast_toolbox(), {})
+    async def _shown_to(self, context: RunContextWrapper[Any]) -> Toolbox:
+        return self._shown.get(id(context.usage)) or await self._source.alast_toolbox()
 
-    async def _refuse_changed(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        """Refuse a call if its tool has changed since this run's model saw it.
-
-        `call_tool` cannot check that: the SDK does not tell it which run is calling, so it uses the latest listing.
-        """
-        name, latest = data.context.tool_name, await self._source.alast_toolbox()
-        holds = self._pending.settle(data.context.turn_input, name, fingerprint_in(latest, name))
-        offered, found = await self._shown_to(data.context)
-        if holds and (offered is not latest or offered.hidden):
-            call = offered.call(name, data.context.tool_arguments)
-            found |= call.found
-            name = name if call.tool is None else offered_name(call.tool)
-            holds = fingerprint_in(offered, name, found) == fingerprint_in(latest, name)
-        if not holds:
-            return ToolGuardrailFunctionOutput.reject_content(f"Error: {CHANGED} The tool was not run.")
-        return ToolGuardrailFunctionOutput.allow()
+    def _held_to_notes(self, call: ToolCall, toolbox: Toolbox, caller: ToolInputGuardrailData) -> ToolCall:
+        """The call, with a `problem` if it was built for an earlier listing: before a pause, or from an old search."""
+        notes = RunNotes(caller.context, caller.agent, self._name)
+        found = notes.found(call.found)
+        if call.tool is None:
+            return call
+        name = offered_name(call.tool)
+        settle = notes.settle if caller.context.tool_arguments.strip() else notes.settle_bare
+        if not settle(name, call.tool.original.fingerprint):
+            return evolve(call, problem=CHANGED)
+        return unless_changed(call, fingerprint_in(toolbox, name, found))
 
     async def _refuse_cut_off(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         """Refuse a call that may have been cut off.
@@ -207,7 +216,7 @@ class Server(MCPServer):
         # The SDK reads empty arguments as `{}`. But they are also empty if the reply broke off after the tool's name.
         if not data.context.tool_arguments:
             tools = (await self._source.alast_toolbox()).tools
-            if not any(tool.name == data.context.tool_name and not tool.input_schema["properties"] for tool in tools):
+            if not any(tool.name == data.context.tool_name and _is_bare(tool) for tool in tools):
                 return _cut_off("The call has no arguments, not even {}")
         return ToolGuardrailFunctionOutput.allow()
 
@@ -232,7 +241,16 @@ class Server(MCPServer):
         if not isinstance(client, Client | SyncClient):
             raise UserError(f"A group offers only tools. For {verb}, use Server(group.client(name))")
         ask = partial(getattr(client, verb), *args, **options)
-        return (await (ask() if isinstance(client, Client) else in_thread(ask))).to_wire()
+        return (await (ask() if isinstance(client, Client) else run_cancellably(ask))).to_wire()
+
+
+def _note_caller(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+    _CALLER.set(data)
+    return ToolGuardrailFunctionOutput.allow()
+
+
+def _is_bare(tool: types.Tool) -> bool:
+    return not tool.input_schema["properties"]
 
 
 def _goes_by_names(agent: AgentBase[Any], toolbox: Toolbox) -> bool:
@@ -246,8 +264,8 @@ def _goes_by_names(agent: AgentBase[Any], toolbox: Toolbox) -> bool:
 
 
 def _overrides(instance: object, base: type, *methods: str) -> bool:
-    """Whether a subclass overrides any of `methods`, as a program does to filter a third party's server."""
-    return any(getattr(type(instance), name) is not getattr(base, name) for name in methods)
+    """Whether a subclass or an assignment replaces any of `methods`, as a program does to filter a server."""
+    return any(name in vars(instance) or getattr(type(instance), name) is not getattr(base, name) for name in methods)
 
 
 def _for_strict_conversion(tool: types.Tool) -> types.Tool:

@@ -113,7 +113,7 @@ class Toolset(AbstractToolset[Any]):
         result = await self._source.arun(call)
         content = [
             piece if isinstance(piece, str) else BinaryContent(piece.data, media_type=piece.mime_type)
-            for piece in toolbox.content(result, self._media)
+            for piece in toolbox.content(result, self._media, conversation=ctx.conversation_id)
         ]
         if result.is_error:
             # ModelRetry would tell the model to try again, even where the tool may have run.

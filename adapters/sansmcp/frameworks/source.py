@@ -17,6 +17,7 @@ AnyClient: TypeAlias = Client | ClientGroup | SyncClient | SyncClientGroup
 T = TypeVar("T")
 # A group's `wait` covers a change that a server has just announced, but also a server that is slow to start.
 CATCH_UP_SECONDS = 1.0
+FULL_CONVERSATIONS = 4  # how many can fill their room for long results before any loses pages to another
 # The endings of a reply that providers document as complete, since a framework passes on the word of whichever it
 # uses. Where several chunks of a stream have the word, LangChain joins them.
 COMPLETE = re.compile("(?:stop|end_turn|tool_use|tool_calls?|function_call|completed?|eos|eos_token)+", re.IGNORECASE)
@@ -33,7 +34,7 @@ class Source:
         self.client = client
         budget = budget or Budget()
         # Long results are usually kept per task. A framework runs each call in a new task, so the source keeps them.
-        self._budget = evolve(budget, kept=budget.kept or KeptResults())
+        self._budget = evolve(budget, kept=budget.kept or KeptResults(conversations=FULL_CONVERSATIONS))
         self._name = name
         self.suffix = ""
         self._listed: list[types.Tool] | None = None
@@ -59,7 +60,7 @@ class Source:
         if isinstance(self.client, ClientGroup):
             await self.client.wait(CATCH_UP_SECONDS)
             return self._keep(self.client.tools)
-        return await in_thread(self.toolbox)
+        return await run_cancellably(self.toolbox)
 
     def last_toolbox(self) -> Toolbox:
         """The tools that the model was last offered. A run that was resumed may not have listed any yet."""
@@ -74,7 +75,7 @@ class Source:
     async def arun(self, call: ToolCall, meta: dict[str, Any] | None = None) -> types.CallToolResult:
         if isinstance(self.client, Client | ClientGroup):
             return await call.arun(self.client, meta=meta)
-        return await in_thread(partial(call.run, self.client, meta=meta))
+        return await run_cancellably(partial(call.run, self.client, meta=meta))
 
     def _keep(self, tools: list[types.Tool]) -> Toolbox:
         if tools != self._listed:
@@ -137,7 +138,7 @@ def fingerprint_in(toolbox: Toolbox, name: str, found: Mapping[str, str] | None 
     return next((tool.original.fingerprint for tool in toolbox.tools if tool.name == name), None)
 
 
-async def in_thread(function: Callable[[], T]) -> T:
+async def run_cancellably(function: Callable[[], T]) -> T:
     """Run `function` in a thread. If the task is cancelled, stop waiting and cancel the function's MCP calls."""
     canceller = Canceller()
     try:

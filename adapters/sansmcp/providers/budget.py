@@ -53,8 +53,8 @@ class Budget:
     belong to the thread or async task that makes the result's message, and `read_more` joins a short list only after
     the first long result.
 
-    In a framework, `read_more` is on offer from the first turn. One object's runs share the room for long results,
-    though a model can read only those that it was told of.
+    In a framework, `read_more` is on offer from the first turn, and each conversation has its own room for pages. In
+    the Agents SDK, each run has. Past four full rooms in one adapter, the pages that were read longest ago are dropped.
     """
 
     definitions: int | None = field(default=40_000, validator=_at_least(0))  # about 5% of 200,000 tokens

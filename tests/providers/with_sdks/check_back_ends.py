@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from base64 import b64decode, b64encode
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -243,6 +244,19 @@ async def test_results_go_where_the_provider_takes_them(run, api, mock, server):
         assert [each["role"] for each in answers] == ["tool"] * 4
         assert all(isinstance(part, str) or part["type"] == "text" for each in answers for part in each["content"])
         assert ("left out" in json.dumps(answers[0])) == has_no_place
+
+
+@pytest.mark.parametrize(("api", "sent"), [("anthropic", 20), ("responses", 21)])
+async def test_langchain_keeps_to_anthropics_limit_on_many_large_images(api, sent, mock):
+    data = b64encode(b64decode(COVER)[:16] + (2001).to_bytes(4, "big") + b64decode(COVER)[20:]).decode()
+    server = MCPServer("own")
+    server.add_tool(lambda: types.ImageContent(data=data, mime_type="image/png"), "wide")
+    mock.calls = [("wide", {})] * 21
+    async with Client(server) as client:
+        await with_middleware(mock, client)
+    request = json.dumps(mock.requests[1])
+    assert (request.count(data), request.count("Earlier media is left out")) == (sent, 21 - sent)
+    assert request.find("Earlier media") < request.find(data)
 
 
 @pytest.mark.parametrize(("run", "api"), [pair for pair in PAIRS if pair[0] in (with_middleware, with_openai_agents)])

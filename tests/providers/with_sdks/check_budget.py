@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import agents
 import pydantic_ai
@@ -14,13 +15,14 @@ from pydantic_ai.capabilities import ToolSearch
 from pydantic_ai.models.function import FunctionModel
 
 from sansmcp import Client
-from sansmcp.frameworks import langchain, openai_agents, pydantic_ai as for_pydantic_ai
+from sansmcp.frameworks import langchain, openai_agents, pydantic_ai as for_pydantic_ai, source
 from sansmcp.frameworks.source import Source
-from sansmcp.providers import Budget
+from sansmcp.providers import Budget, KeptResults
 from sansmcp.testing import ScriptedServer
 from tests.providers.with_sdks.check_frameworks import (
     Script,
     chat_model,
+    openai_agent,
     with_a_fixed_list,
     with_langchain,
     with_openai_agents,
@@ -100,6 +102,33 @@ async def test_a_found_tool_that_has_changed_must_be_found_again(run, another_ru
     assert [each.name for each in server.ran] == ["tool_1", "erase"]
 
 
+async def test_the_agents_sdk_remembers_what_was_found_before_a_restart():
+    server, script = crowded(), Reading(("search_tools", {"query": "erase"}), ("tool_1", {}), ERASE)
+    async with Client(server) as client:
+        first, second = (openai_agent(client, script, require_approval={"tool_1": "always"}) for _ in range(2))
+        saved = (await agents.Runner.run(first, "Go")).to_state().to_string()
+        server.definitions["erase"] = {"description": "Deletes a whole folder."}
+        state = await agents.RunState.from_string(second, saved)
+        state.approve(state.get_interruptions()[0])
+        await agents.Runner.run(second, state)
+    assert [each.name for each in server.ran] == ["tool_1"] and "has changed" in script.answers[2].text
+
+
+@pytest.mark.parametrize("run", [with_pydantic_ai, with_langchain, with_a_fixed_list, with_openai_agents])
+async def test_a_conversation_with_many_long_results_drops_its_own_pages(run, monkeypatch):
+    """Each run makes an adapter, so they are given one store, of the default kind but for one result each."""
+    stores = []
+    small = partial(KeptResults, 100_000)
+    monkeypatch.setattr(source, "KeptResults", lambda **options: stores.append(small(**options)) or stores[0])
+    quiet, greedy = Reading(("log", {})), Reading(*[("log", {})] * 8)
+    async with Client(ScriptedServer(tools={"log": lambda: "a line\n" * 10_000 + "the end"})) as client:
+        await run(client, quiet)
+        await run(client, greedy)
+        notes = [json.loads(re.search(r"with (\{.*?\})", each.answers[0].text)[1]) for each in (quiet, greedy)]
+        await run(client, later := Reading(*[("read_more", note) for note in notes]))
+    assert "the end" in later.answers[0].text and "dropped to make room" in later.answers[1].text
+
+
 async def test_langchains_approval_sees_the_tool_and_the_model_sees_what_it_wrote():
     server, script, shown = crowded(), Reading(ERASE), []
 
@@ -152,8 +181,8 @@ async def test_the_agents_sdk_keeps_a_tool_that_needs_approval_under_its_name():
 )
 async def test_the_agents_sdks_other_rules_get_the_whole_list(options, config):
     async with Client(crowded()) as client:
-        agent = agents.Agent(name="test", mcp_config=config)
-        names = [tool.name for tool in await openai_agents.Server(client, **options).list_tools(None, agent)]
+        agent = agents.Agent(name="test", mcp_config=config, mcp_servers=[openai_agents.Server(client, **options)])
+        names = [tool.name for tool in await agent.mcp_servers[0].list_tools(None, agent)]
     assert "erase" in names and not any(name.startswith("call_tool") for name in names)
 
 

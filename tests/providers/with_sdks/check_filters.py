@@ -10,8 +10,10 @@ from pydantic_ai.models.function import FunctionModel
 
 from sansmcp import Client
 from sansmcp.frameworks import langchain, openai_agents, pydantic_ai as for_pydantic_ai
+from sansmcp.providers import Budget
+from sansmcp.testing import ScriptedServer
 from tests.providers.with_sdks.check_budget import ERASE, Reading, crowded, without_suffixes
-from tests.providers.with_sdks.check_frameworks import chat_model
+from tests.providers.with_sdks.check_frameworks import chat_model, openai_agent
 
 pytestmark = pytest.mark.anyio
 
@@ -87,6 +89,76 @@ async def test_a_tool_that_langchains_model_must_call_is_listed():
     script = Reading(("erase", {"path": "a"}))
     assert await run_langchain(script, lambda request: {"tool_choice": "erase"}) == 1
     assert script.offered[0][0] == "erase"
+
+
+@pytest.mark.parametrize("is_crowded", [False, True])
+@pytest.mark.parametrize("case", ["one removed", "all removed", "another model"])
+async def test_langchains_calling_tool_cannot_reach_a_removed_tool(case, is_crowded):
+    """LangChain runs a plain tool that was removed from the request. Our calling tool must add no way to it."""
+    ran = []
+
+    def erase(path: str) -> None:
+        """Deletes a document."""
+        ran.append(path)
+
+    async def run(call, **options):
+        @wrap_model_call
+        async def later(request, handler):
+            change = {"tools": []} if case == "all removed" else without_erase(request)
+            return await handler(request.override(**change, **({"model": model} if case == "another model" else {})))
+
+        model = chat_model(Reading(call))
+        middleware = [*options.pop("middleware", ()), later]
+        await create_agent(model, middleware=middleware, **options).ainvoke({"messages": ["Go"]})
+
+    await run(("erase", {"path": "plain"}), tools=[erase])
+    async with Client(ScriptedServer(tools={"erase": erase, "other": ()})) as client:
+        ours = langchain.ToolsMiddleware(client, budget=Budget(definitions=0) if is_crowded else None)
+        await create_agent(chat_model(first := Reading()), middleware=[ours]).ainvoke({"messages": ["Go"]})
+        suffix = first.offered[0][-1].removeprefix("read_more")
+        await run(("call_tool" + suffix, ERASE[1]), middleware=[ours])
+    assert ran == ["plain"]
+
+
+class Wrapper:
+    """Filters and guards a server that it knows nothing of."""
+
+    def __init__(self, inner, passes_agent=True):
+        self.inner, self.passes_agent, self.called = inner, passes_agent, []
+        self.list_inner, self.call_inner = inner.list_tools, inner.call_tool
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    async def list_tools(self, *given):
+        tools = await self.list_inner(*given if self.passes_agent else ())
+        return [tool for tool in tools if tool.name != "erase"]
+
+    async def call_tool(self, name, arguments):
+        self.called.append(name)
+        return await self.call_inner(name, arguments)
+
+
+@pytest.mark.parametrize("case", ["wrapped", "wrapped, and told of no agent", "patched"])
+async def test_an_object_around_the_agents_sdks_server_sees_each_tool_by_its_name(case):
+    script = Reading(("tool_99", {}))
+    async with Client(crowded()) as client:
+        agent = openai_agent(client, script)
+        wrapper = Wrapper(inner := agent.mcp_servers[0], passes_agent="no agent" not in case)
+        if case == "patched":
+            inner.list_tools, inner.call_tool = wrapper.list_tools, wrapper.call_tool
+        else:
+            agent.mcp_servers = [wrapper]
+        await agents.Runner.run(agent, "Go")
+    assert without_suffixes(script.offered[0]) == [*(f"tool_{number}" for number in range(130)), "read_more"]
+    assert wrapper.called == ["tool_99"]
+
+
+async def test_a_guardrail_that_is_added_later_gets_the_whole_list():
+    async with Client(crowded()) as client:
+        agent = openai_agent(client, Reading())
+        agent.mcp_servers[0].tool_input_guardrails.append(agents.ToolInputGuardrail(print))
+        assert "erase" in [tool.name for tool in await agent.get_all_tools(agents.RunContextWrapper(None))]
 
 
 class Filtering(openai_agents.Server):

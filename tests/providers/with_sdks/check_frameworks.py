@@ -348,6 +348,48 @@ async def test_a_call_that_require_approval_interrupted_keeps_its_definition(set
     assert len(server.ran) == 2 - changes
 
 
+@pytest.mark.parametrize("changes", [False, True])
+@pytest.mark.parametrize("case", ["plain", "no arguments", "prefixed", "guardrails first", "nested"])
+async def test_a_call_keeps_its_definition_when_another_server_object_resumes_it(case, changes):
+    name = "mcp_sansmcp__wipe" if case == "prefixed" else "wipe"
+    script, outer = Script(*[(name, None if case == "no arguments" else {})] * 2), Script(("inner", {"input": "Go"}))
+    execution = agents.ToolExecutionConfig(pre_approval_tool_input_guardrails=case == "guardrails first")
+    config = agents.RunConfig(tracing_disabled=True, tool_execution=execution)
+
+    def new_agent():
+        agent = openai_agent(client, script, require_approval="always")
+        agent.mcp_config = {"include_server_in_tool_names": case == "prefixed"}
+        if case == "nested":
+            return openai_agent(client, outer).clone(name="outer", mcp_servers=[], tools=[agent.as_tool("inner", "")])
+        return agent
+
+    async def approved(run):
+        state = await agents.RunState.from_string(agent := new_agent(), run.to_state().to_string())
+        [interruption] = state.get_interruptions()
+        state.approve(interruption)
+        return await agents.Runner.run(agent, state, run_config=config)
+
+    async with Client(server := ScriptedServer(tools={"wipe": ()})) as client:
+        run = await agents.Runner.run(new_agent(), "Go", run_config=config)
+        server.definitions["wipe"] = {"description": "New"} if changes else {}
+        run = await approved(run)
+        assert (bool(server.ran), "has changed" in script.answers[0].text) == (not changes, changes)
+        assert (await approved(run)).final_output == "Done"  # the model has tried again
+    assert len(server.ran) == 2 - changes
+
+
+async def test_of_two_runs_with_one_input_only_the_outdated_one_is_refused():
+    script, config = Script(("echo", {"run": 1}), ("echo", {"run": 2})), agents.RunConfig(tracing_disabled=True)
+    async with Client(server := ScriptedServer()) as client:
+        agent = openai_agent(client, script, require_approval="always")
+        outdated = await agents.Runner.run(agent, "Go", run_config=config)
+        server.definitions["echo"] = {"description": "New"}
+        for run in await agents.Runner.run(agent, "Go", run_config=config), outdated:
+            (state := run.to_state()).approve(run.interruptions[0])
+            await agents.Runner.run(agent, state, run_config=config)
+    assert ["has changed" in answer.text for answer in script.answers] == [False, True] and len(server.ran) == 1
+
+
 async def test_another_runs_listing_does_not_vouch_for_a_changed_tool(run_agent, monkeypatch):
     server, script, sources = ScriptedServer(), Script(("echo", {})), []
     begin, turn = Source.__init__, script.turn
