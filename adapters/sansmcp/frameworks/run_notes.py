@@ -17,7 +17,7 @@ class RunNotes:
 
     def __init__(self, context: RunContextWrapper[Any], agent: AgentBase[Any], server_name: str) -> None:
         self._context, self._agent = context, agent
-        self._key = f"sansmcp fingerprints: {server_name}:"  # no tool has such a name
+        self._key = f"sansmcp fingerprints v1: {server_name}:"  # no tool has such a name
 
     def found(self, now: Mapping[str, str]) -> dict[str, str]:
         """Add what a search has found `now`. As `ToolCall.found`, for all the searches of the run."""
@@ -52,7 +52,7 @@ class RunNotes:
 
     @contextmanager
     def _section(self, title: str) -> Iterator[dict[str, Any]]:
-        """Some of the notes, which are saved if they change. Stored runs hold these: never change their form."""
+        """Some of the notes, which are saved if they change. Stored runs hold them, so the key has a version."""
         key = f"{self._key} {title}"
         before = self._context.get_rejection_message(key, "") or "{}"
         yield (section := json.loads(before))

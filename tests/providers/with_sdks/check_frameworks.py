@@ -5,6 +5,7 @@ import json
 import threading
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import agents
@@ -23,6 +24,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from sansmcp import Client, ClientGroup, MCPServer, SyncClient, SyncClientGroup, UsageError
 from sansmcp.frameworks import langchain, openai_agents, pydantic_ai as for_pydantic_ai
+from sansmcp.frameworks.run_notes import RunNotes
 from sansmcp.frameworks.source import Source
 from sansmcp.server import Context, demo
 from sansmcp.testing import ScriptedServer
@@ -376,6 +378,17 @@ async def test_a_call_keeps_its_definition_when_another_server_object_resumes_it
         assert (bool(server.ran), "has changed" in script.answers[0].text) == (not changes, changes)
         assert (await approved(run)).final_output == "Done"  # the model has tried again
     assert len(server.ran) == 2 - changes
+
+
+def test_notes_of_version_1_in_a_stored_run_are_read():
+    context, agent = agents.RunContextWrapper(None), agents.Agent(name="test")
+    for key, section in json.loads(Path(__file__).with_name("run-notes-v1.json").read_text()).items():
+        item = agents.ToolApprovalItem(agent, {}, tool_name=key)
+        context.reject_tool(item, always_reject=True, rejection_message=json.dumps(section))
+    notes = RunNotes(context, agent, "files")
+    assert notes.found({}) == {"erase": "first"}
+    assert [notes.settle("move", "second") for _ in range(2)] == [False, True]
+    assert [notes.settle_bare("wipe", "second") for _ in range(2)] == [False, True]
 
 
 async def test_of_two_runs_with_one_input_only_the_outdated_one_is_refused():
