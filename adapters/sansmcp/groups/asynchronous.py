@@ -9,7 +9,7 @@ from sansmcp.clients.asynchronous import Client, shut_down
 from sansmcp.clients.calling import awaited
 from sansmcp.clients.eager import copying_arguments
 from sansmcp.runtime.loops.event_loop import current_reactor
-from sansmcp.runtime.loops.tasks import TaskRuntime
+from sansmcp.runtime.loops.tasks import TaskRuntime, outcome_of
 from sansmcp_core import ToolRefusedError, UsageError, requests
 
 from .base import BORROWED, BaseGroup, Operation, with_group_uris
@@ -180,21 +180,3 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
 
     async def _run_shielded(self, start: Operation) -> None:
         await self._entered().runtime.shielded(start)
-
-
-async def outcome_of(start: Operation, runtime: TaskRuntime) -> Any:
-    """Call `start(then)`, and wait for `then`."""
-    outcomes = list[Any]()
-    waker = runtime.waker()  # refuses another loop before anything has changed
-
-    def end(outcome: Any = None) -> None:
-        outcomes.append(outcome)
-        waker.wake()
-
-    cancel = start(end)
-    try:
-        await (runtime.checkpoint() if outcomes else waker.wait())
-    finally:
-        if cancel is not None:
-            cancel()
-    return outcomes[0]

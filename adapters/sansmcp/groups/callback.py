@@ -9,9 +9,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sansmcp.clients.callback import CallbackClient, already_done, closed
 from sansmcp.runtime.loops.stepped import SteppedRuntime
+from sansmcp.runtime.loops.tasks import outcome_of
 from sansmcp_core import UsageError
 
-from .asynchronous import ClientGroup, outcome_of
+from .asynchronous import ClientGroup
 from .base import BORROWED, BaseGroup, Operation
 
 P = ParamSpec("P")

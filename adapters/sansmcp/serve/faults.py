@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.abc import TaskGroup
 
+from sansmcp.runtime.loops.tasks import outcome_of
 from sansmcp.runtime.threads import in_thread
 from sansmcp_core import Ended, Received, Writable
 from sansmcp_core.server.http.callers import Delivered
@@ -137,16 +138,8 @@ async def play_on_stdio(
 
 async def _in_thread(bridge: Bridge, function: Callable[[], Any]) -> Any:
     """Not in one of anyio's threads: in older versions, one that is still blocked keeps the process from ending."""
-    outcome: list[Any] = []
-    ended = anyio.Event()
-
-    def done(value: Any, error: BaseException | None) -> None:
-        outcome.extend((value, error))
-        ended.set()
-
-    in_thread(bridge.runtime, function, done)
-    await ended.wait()
-    value, error = outcome
+    runtime = bridge.runtime
+    value, error = await outcome_of(lambda then: in_thread(runtime, function, lambda *both: then(both)), runtime)
     if error is not None:
         raise error
     return value

@@ -86,3 +86,21 @@ class TaskRuntime(Runtime):
     def stop(self, then: Callback = lambda: None) -> None:
         """End the jobs that are left, in bounded time, and call `then`. The loop itself goes on."""
         self._end_jobs(then)
+
+
+async def outcome_of(start: Callable[[Callable[..., None]], Cancel | None], runtime: TaskRuntime) -> Any:
+    """Call `start(then)`, and wait for `then`."""
+    outcomes = list[Any]()
+    waker = runtime.waker()  # refuses another loop before anything has changed
+
+    def end(outcome: Any = None) -> None:
+        outcomes.append(outcome)
+        waker.wake()
+
+    cancel = start(end)
+    try:
+        await (runtime.checkpoint() if outcomes else waker.wait())
+    finally:
+        if cancel is not None:
+            cancel()
+    return outcomes[0]
