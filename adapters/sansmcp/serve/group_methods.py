@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from attrs import evolve
@@ -25,24 +26,15 @@ from sansmcp_core import (
     ServerError,
     ToolRefusedError,
     ToolsListChanged,
-    UnsupportedError,
     models,
     requests,
 )
-from sansmcp_core.bridge.translation import without, without_meta
-from sansmcp_core.protocol.changes import LISTS, URIS
-from sansmcp_core.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, excerpt
+from sansmcp_core.bridge import grouping
+from sansmcp_core.bridge.translation import without
+from sansmcp_core.protocol.changes import URIS
 from sansmcp_core.protocol.jsonrpc import Json
-from sansmcp_core.protocol.revisions import SUBSCRIPTION_ID_KEY
 
 R = TypeVar("R")
-CAPABILITIES = {
-    "tools": {"listChanged": True},
-    "prompts": {"listChanged": True},
-    "resources": {"listChanged": True, "subscribe": True},
-    "completions": {},
-    "logging": {},
-}
 # For each list in a `ServerStatus`, the change to announce when it differs.
 NEWS: dict[str, Change] = {
     "tools": ToolsListChanged(),
@@ -83,10 +75,8 @@ class GroupMethods:
 
         A bare notice is left to `changed`, which sends one when the group has fetched the new list.
         """
-        if notification.method in LISTS:
-            params = without_meta(notification.to_wire().get("params") or {}, SUBSCRIPTION_ID_KEY)
-            if any(name != "_meta" or value for name, value in params.items()):
-                self._tell_listeners(LISTS[notification.method][2], params)
+        if notice := grouping.notice_with_members(notification):
+            self._tell_listeners(*notice)
 
     def _tell_listeners(self, news: Change, params: Json | None) -> None:
         for tell in [tell for tell, wanted in self._listeners.items() if news in wanted]:
@@ -99,30 +89,30 @@ class GroupMethods:
         options: Json = {"meta": params.get("_meta")} | ({"progress_callback": on_progress} if request.meta else {})
         match method:
             case "":
-                return self._introduction()
+                return grouping.introduction({name: status.instructions for name, status in group.servers.items()})
             case "tools/list":
-                return _page("tools", group.tools, params)
+                return grouping.only_page("tools", group.tools, params)
             case "prompts/list":
-                return _page("prompts", await group.list_prompts(), params)
+                return grouping.only_page("prompts", await group.list_prompts(), params)
             case "resources/list":
-                return _page("resources", await group.list_resources(), params)
+                return grouping.only_page("resources", await group.list_resources(), params)
             case "resources/templates/list":
-                return _page("resourceTemplates", await group.list_resource_templates(), params)
+                return grouping.only_page("resourceTemplates", await group.list_resource_templates(), params)
             case "tools/call":
-                server, own = self._resolve(params["name"], "tool")
-                call = requests.call_tool(own, params.get("arguments"), **options)
+                server, params = grouping.by_name(params, "tool", group.resolve)
+                call = requests.call_tool(params["name"], params.get("arguments"), **options)
                 result = (await self._send(server, call, params, asking)).to_wire()
                 return result | {"content": [self._linked(server, block) for block in result.get("content") or ()]}
             case "prompts/get":
                 await group.list_prompts()
-                server, own = self._resolve(params["name"], "prompt")
-                get = requests.get_prompt(own, params.get("arguments"), **options)
+                server, params = grouping.by_name(params, "prompt", group.resolve)
+                get = requests.get_prompt(params["name"], params.get("arguments"), **options)
                 result = (await self._send(server, get, params, asking)).to_wire()
                 messages = [each | {"content": self._linked(server, each["content"])} for each in result["messages"]]
                 return result | {"messages": messages}
             case "resources/read":
-                server, own = self._resolve(params["uri"], "resource")
-                read = requests.read_resource(own, **options)
+                server, params = grouping.by_name(params, "resource", group.resolve)
+                read = requests.read_resource(params["uri"], **options)
                 return with_group_uris(server, await self._send(server, read, params, asking)).to_wire()
             case "completion/complete":
                 return await self._complete(params, options, asking)
@@ -133,7 +123,7 @@ class GroupMethods:
                     with suppress(MCPError):  # the server is not connected, or asks for roots whenever it needs them
                         await group.client(name).send_notification(method, request.params)
                 return {}
-        server, params = self._addressee(method, params)
+        server, params = grouping.by_default(method, params, group.resolve, group.servers)
         if method.startswith("notifications/"):
             await group.client(server).send_notification(method, params)
             return {}
@@ -154,26 +144,14 @@ class GroupMethods:
                 await self._group.refresh(server)
             raise
 
-    def _addressee(self, method: str, params: Json) -> tuple[str, Json]:
-        """The server that a method of no known kind is for: the one whose resource it names, or else the only one."""
-        if type(uri := params.get("uri")) is str:
-            with suppress(UnsupportedError):
-                server, own = self._group.resolve(uri, "resource")
-                return server, params | {"uri": own}
-        if len(servers := self._group.servers) == 1:
-            return next(iter(servers)), params
-        text = f"Method not found: {excerpt(method)}. The bridge cannot tell which of its servers this is for"
-        raise ServerError(METHOD_NOT_FOUND, text)
-
     async def listen(self, wanted: Json, tell: Tell) -> None:
         """Tell of changes until it is cancelled."""
         await self._until_started()
         with ExitStack() as stack:
             uris = [uri for uri in wanted.get(URIS, ()) if await self._watch(uri, tell, stack)]
-            self._listeners[tell] = [news for key, _, news in LISTS.values() if wanted.get(key)]
+            self._listeners[tell] = grouping.wanted_changes(wanted)
             stack.callback(self._listeners.pop, tell)
-            honored = {key: True for key in wanted if key != URIS} | ({URIS: uris} if uris else {})
-            tell(Listening(models.SubscriptionFilter.from_wire(honored)), None)
+            tell(Listening(grouping.honored(wanted, uris)), None)
             await self._runtime.waker().wait()
 
     async def _watch(self, uri: str, tell: Tell, stack: ExitStack) -> bool:
@@ -208,41 +186,17 @@ class GroupMethods:
         if self._start[0] is not None:
             raise self._start[0]
 
-    def _introduction(self) -> Json:
-        told = {name: status.instructions for name, status in self._group.servers.items() if status.instructions}
-        parts = [f"About the server {name}:\n{instructions}" for name, instructions in told.items()]
-        return {"capabilities": CAPABILITIES} | ({"instructions": "\n\n".join(parts)} if parts else {})
-
-    def _resolve(self, name: str, kind: Any) -> tuple[str, str]:
-        try:
-            return self._group.resolve(name, kind)
-        except UnsupportedError as error:
-            raise ServerError(INVALID_PARAMS, error.message, {"uri": name} if kind == "resource" else None) from None
-
     def _linked(self, server: str, block: Json) -> Json:
-        """The block, with a resource link changed to the group's URI, since a client can read only that."""
-        if block.get("type") == "resource_link" and not block["uri"].startswith(("http://", "https://")):
-            return block | {"uri": self._group.resource_uri(server, block["uri"])}
-        return block
+        return grouping.linked(block, partial(self._group.resource_uri, server))
 
     async def _complete(self, params: Json, options: Json, asking: AskingServer) -> Json:
-        ref = params["ref"]
-        key, kind = ("name", "prompt") if ref["type"] == "ref/prompt" else ("uri", "resource")
-        if kind == "prompt":
+        if grouping.completed_kind(params) == "prompt":
             await self._group.list_prompts()
-        server, own = self._resolve(ref[key], kind)
-        client, params = self._group.client(server), without(params, "_meta") | {"ref": ref | {key: own}}
+        server, params = grouping.by_reference(without(params, "_meta"), self._group.resolve)
+        client = self._group.client(server)
         try:
             with asking(server):
                 result: models.CompleteResult = await client.send_request("completion/complete", params, **options)
             return result.to_wire()
         except ServerError as error:
-            if error.code != METHOD_NOT_FOUND:
-                raise
-            return {"completion": {"values": []}}  # the group has declared completions, though this server has none
-
-
-def _page(key: str, items: list[Any], params: Json) -> Json:
-    if params.get("cursor") is not None:
-        raise ServerError(INVALID_PARAMS, "Invalid cursor: this list has one page")
-    return {key: [item.to_wire() for item in items]}
+            return grouping.no_completions(error)
