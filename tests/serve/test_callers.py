@@ -10,7 +10,13 @@ from sansmcp.testing import ScriptedServer, steps
 from sansmcp_core import Question, requests
 from sansmcp_core.bridge.caller import Caller
 from sansmcp_core.bridge.calls import ForwardedCall
-from sansmcp_core.protocol.revisions import CLIENT_CAPABILITIES_KEY, LATEST, LATEST_LEGACY, LOG_LEVEL_KEY
+from sansmcp_core.protocol.revisions import (
+    CLIENT_CAPABILITIES_KEY,
+    CLIENT_INFO_KEY,
+    LATEST,
+    LATEST_LEGACY,
+    LOG_LEVEL_KEY,
+)
 from sansmcp_core.testing.conversation import ScriptedConversation, ServerOutput
 from tests.serve.support import ANSWERS, Host, Wire, bridged
 
@@ -87,6 +93,26 @@ async def test_an_older_server_is_told_of_a_more_able_sharer_unless_its_state_wo
         assert ("can answer more questions" in caplog.text) == (len(told) == 1)
 
 
+async def test_subscriptions_and_listings_move_to_the_server_that_is_told_of_a_more_able_sharer():
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
+        listener, lister, gone = (Wire(world, bridge, capabilities={}, shared=True) for _ in range(3))
+        for each in listener, gone:
+            each.request("subscriptions/listen", notifications={"toolsListChanged": True})
+        await world.sleep(1)
+        gone.caller.close()
+        lister.request("tools/list")
+        await post(world, bridge, "echo")
+        assert ["elicitation" in each["capabilities"] for each in handshakes(server)] == [False, True]
+        assert ["tools" in each["result"] for each in lister.received] == [True] and len(world.channels) == 1
+        server.notify("notifications/tools/list_changed")
+        await world.sleep(1)
+        # The first notice is for the move, since a server may offer more to a client that can answer more.
+        assert [each["method"].rpartition("/")[2] for each in listener.received] == [
+            "acknowledged",
+            *["list_changed"] * 2,
+        ]
+
+
 async def test_a_question_that_could_be_either_callers_is_put_to_neither():
     async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
         other = Wire(world, bridge, shared=True)
@@ -146,13 +172,55 @@ async def test_a_call_that_was_given_up_and_never_answered_counts_until_the_serv
         assert (await post(world, bridge, "ask", arguments={"anew": True}))["resultType"] == "input_required"
 
 
-async def test_a_server_that_has_asked_outside_any_call_is_not_taken_to_ask_for_the_one_in_progress():
+async def ask_in_the_background(world, server):
     form = {"message": "?", "requestedSchema": {"type": "object", "properties": {}}}
     stray = {"jsonrpc": "2.0", "id": "stray", "method": "elicitation/create", "params": form}
+    server.conversations[-1]._outputs.append(ServerOutput(stray, None))  # no step of a script outlives its call
+    await world.sleep(1)
+
+
+def named(name):
+    return {"_meta": {CLIENT_INFO_KEY: {"name": name, "version": "1"}}}
+
+
+@pytest.mark.parametrize("second", [named("bob"), {}])
+async def test_a_question_that_may_be_left_from_another_clients_call_is_put_to_nobody(second):
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
+        await post(world, bridge, "echo", **named("ann"))
+        (other := Wire(world, bridge, shared=True)).request("tools/call", name="slow", **second)
+        await world.sleep(1)
+        await ask_in_the_background(world, server)
+        assert "Another client has called" in server.received[-1]["error"]["message"]
+        await world.sleep(30)
+        assert [each["result"]["resultType"] for each in other.received] == ["complete"]
+        await post(world, bridge, "crash")
+        assert (await post(world, bridge, "ask", **second))["resultType"] == "input_required"
+
+
+async def test_one_clients_commands_keep_their_server_and_their_forms_while_others_only_list():
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
+        for _ in range(2):
+            await Wire(world, bridge, shared=True).ask("tools/list", **named("bob"))
+            retry = answering(await post(world, bridge, "ask", **named("ann")))
+            await post(world, bridge, "ask", **retry, **named("ann"))
+        assert [ran.answers for ran in server.ran] == [[ANSWERS["elicitation"]]] * 2 and len(handshakes(server)) == 1
+
+
+async def test_a_question_that_outlasts_the_call_gets_no_answer_of_that_callers_and_is_the_last():
+    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
+        (wire := Wire(world, bridge, shared=True)).request("tools/call", name="slow")
+        await world.sleep(1)
+        await ask_in_the_background(world, server)
+        await world.sleep(30)
+        assert (await post(world, bridge, "slow", **answering(wire.received[0]["result"])))["resultType"] == "complete"
+        assert ["error" in each for each in server.received if each.get("id") == "stray"] == [True]
+        assert (await post(world, bridge, "ask"))["resultType"] == "complete"
+
+
+async def test_a_server_that_has_asked_outside_any_call_is_not_taken_to_ask_for_the_one_in_progress():
     async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
         await post(world, bridge, "echo")
-        server.conversations[-1]._outputs.append(ServerOutput(stray, None))  # no step of a script outlives its call
-        await world.sleep(1)
+        await ask_in_the_background(world, server)
         assert (server.received[-1]["id"], "error" in server.received[-1]) == ("stray", True)
         assert (await post(world, bridge, "ask"))["resultType"] == "complete"
         assert "outside any call" in server.ran[1].answers[0]["error"]["message"]

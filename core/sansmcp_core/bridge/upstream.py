@@ -25,6 +25,8 @@ from .questions import answer_for
 from .translation import without, without_meta
 
 QUESTION_KINDS = {"elicitation", "sampling"}
+# Requests that change nothing, and so may be made again on a new session. The empty name is that of an introduction.
+REPEATABLE = ("", "subscriptions/listen", "tools/list", "prompts/list", "resources/list", "resources/templates/list")
 # Notifications that are not passed on. The session handles them, and reports changes through subscriptions.
 FOR_THE_SESSION = (
     *LISTS,
@@ -47,6 +49,8 @@ class Asking:
     question: Question
     revision: str = LATEST_LEGACY  # the revision of the client that was asked
     withdraw: Callable[[], object] = lambda: None  # withdraws the question from the caller or call that has it
+    tied_by: Ledger | None = None  # if the server did not say which request it belongs to
+    tied_to: Request[Any] | None = None
 
 
 class Submission:
@@ -100,22 +104,24 @@ class Upstream:
         """Open a session if there is none, and declare these capabilities to the server if possible.
 
         A server of the handshake era is told capabilities only once. If a later client can answer more, a new session
-        is opened to say so, unless that would lose state or calls.
+        is opened to say so, unless that would lose state or calls. Subscriptions and listings move to it.
         """
         # See NO_ROOTS. A modern server remembers no capabilities, and is told them with each request.
         if self._owner is None:
             capabilities = without(capabilities, "roots")
+        moving: dict[Request[Any], Submission] = {}
         if self._session is not None:
             if self.revision in MODERN or capabilities == self.capabilities:
                 return
             both = _union(self.capabilities, capabilities)
             if all(both.get(kind) == self.capabilities.get(kind) for kind in QUESTION_KINDS):
                 return
-            if self._has_state or self._jobs:
+            if self._has_state or any(request.method not in REPEATABLE for request in self._jobs):
                 text = "A client can answer more questions than the server was told of by the one that came first"
                 self._port.warn("capabilities", text)
                 return
             capabilities = both
+            moving = {request: job for request, job in self._jobs.items() if type(job) is not Submission}
             self.close()
         self.capabilities, self.client_info = capabilities, client_info
         config = self._port.config
@@ -134,6 +140,8 @@ class Upstream:
         )
         self._sessions[self._session] = self
         self._port.emit(self._session)
+        for request, job in moving.items():
+            self.submit(request, job)
 
     def submit(self, request: Request[Any], job: Submission) -> None:
         """Submit a request, whose events go to `job`. Raises `MCPError` if too many requests are open."""
@@ -193,6 +201,7 @@ class Upstream:
         if kind is Finished:
             for ledger in self._ledgers.values():
                 ledger.finished(event.call)
+            self._untie_from(event.call)
             self._jobs.pop(event.call.request).finished(event.call)
         elif kind is FromMember:
             self.heard(event.event, event.server)
@@ -224,7 +233,7 @@ class Upstream:
         asking = self._questions[question] = Asking(question)
         try:
             if self._owner is None:
-                self._sharer_for(question, ledger).ask(asking)
+                self._sharer_for(asking, ledger).ask(asking)
             elif question.call is not None and question.call.request in self._jobs:
                 self._jobs[question.call.request].ask(asking)
             else:
@@ -234,13 +243,25 @@ class Upstream:
                 self._port.warn("question", f"The server's request for {question.kind} was refused. {refusal}")
             self.answer(asking, refusal)
 
-    def _sharer_for(self, question: Question, ledger: Ledger) -> Submission:
+    def _sharer_for(self, asking: Asking, ledger: Ledger) -> Submission:
         """On the shared connection, the job that a question belongs to. Raises `MCPError` if no caller may be asked."""
+        question = asking.question
         if question.kind == "roots" and self.revision not in MODERN:
             raise MCPError(METHOD_NOT_FOUND, NO_ROOTS)
         if question.call is None and RELATED_TASK_KEY in (question.params.meta or {}):
             raise MCPError(INTERNAL_ERROR, "No client follows this task any more")
-        return self._jobs.get(question.call.request if question.call else ledger.asker(), Submission())
+        if question.call is not None:
+            return self._jobs.get(question.call.request, Submission())
+        asking.tied_by, asking.tied_to = ledger, ledger.asker()
+        return self._jobs.get(asking.tied_to, Submission())
+
+    def _untie_from(self, call: Call[Any]) -> None:
+        """A call that has ended did not wait for the questions that are still open, so they may be another's."""
+        for asking in [each for each in self._questions.values() if each.tied_to is call.request]:
+            if asking.tied_by is not None and call.error is None:
+                asking.tied_by.question_outlasted_call()
+            asking.withdraw()
+            self.answer(asking, MCPError(INTERNAL_ERROR, "The client's call has ended"))
 
     def _notified(self, event: Notified, ledger: Ledger) -> None:
         message = event.notification.to_wire()

@@ -63,13 +63,15 @@ class ListenRequest(_Watch):
 
     def changed(self, event: Changed) -> None:
         if isinstance(change := event.change, Listening):
-            self._honored = change.honored.to_wire()
-            params = {"notifications": self._honored, **self._named}
-            self._client.tell("notifications/subscriptions/acknowledged", params, self._request)
-        else:
-            for name, params in self._notices(change, event.params):
-                meta = (params.get("_meta") or {}) | self._named["_meta"]
-                self._client.tell(name, params | {"_meta": meta}, self._request)
+            was_standing, self._honored = self._honored is not None, change.honored.to_wire()
+            if not was_standing:
+                params = {"notifications": self._honored, **self._named}
+                self._client.tell("notifications/subscriptions/acknowledged", params, self._request)
+                return
+            change = Gap("the subscription has moved to a new session")
+        for name, params in self._notices(change, event.params):
+            meta = (params.get("_meta") or {}) | self._named["_meta"]
+            self._client.tell(name, params | {"_meta": meta}, self._request)
 
     def finished(self, call: Call[Any]) -> None:
         request = self._request
