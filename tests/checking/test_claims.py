@@ -110,7 +110,7 @@ def test_slow_calls_and_starts_leave_time_for_the_probes_and_overrun_by_one_at_m
     options = {**QUICK, "max_time": max_time, "tools": ["search", "divide", "picture"]}
     report = check_server(notebook("", LEGACY), **options, client_options={"trace": trace})
     assert now[0] - seconds["initialize"] <= max_time + 1 and "unknown methods" in report.covered
-    assert (report.findings, report.warnings, report.cut_short["annotations"]) == ([], [], reasons.OUT_OF_TIME)
+    assert (report.findings, report.warnings, {*report.incomplete.values()}) == ([], [], {reasons.OUT_OF_TIME})
 
 
 def test_a_value_of_the_users_is_never_left_out():

@@ -1,6 +1,7 @@
 """A run passes only for what it tested, and says so in each form of its report."""
 
 import json
+from collections import Counter
 from math import inf
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -107,6 +108,46 @@ def test_a_tool_that_the_time_did_not_reach_makes_the_run_incomplete(monkeypatch
     monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: 100 * len(calls)))
     report = check_server(server)
     assert (report.not_tested, report.incomplete["tool b"]) == (["b"], reasons.OUT_OF_TIME)
+
+
+def check_with_a_clock(monkeypatch, seconds_for, **options):
+    """`seconds_for` is given a check's name and how many cases it has had, and says how long its next one takes."""
+    now, turns, take_turn, play, names = [0], Counter(), run.Run._take_turn, run.Player.play, []
+
+    async def noting_the_name(self, name, *rest):
+        names.append(name)
+        return await take_turn(self, name, *rest)
+
+    async def taking_time(self, *arguments, **keywords):
+        now[0] += seconds_for(names[-1], turns[names[-1]])
+        turns[names[-1]] += 1
+        return await play(self, *arguments, **keywords)
+
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(run.Run, "_take_turn", noting_the_name)
+    monkeypatch.setattr(run.Player, "play", taking_time)
+    server = MCPServer("shop")
+    for name in "abc":
+        server.add_tool(lambda: "open", name, annotations=READS)
+    return check_server(server, seed=0, max_time=100, **options)
+
+
+@pytest.mark.parametrize("check", ["paging", "overlapping calls", "cancellation", "annotations"])
+def test_any_check_that_the_time_cuts_short_makes_the_run_incomplete(check, monkeypatch):
+    report = check_with_a_clock(monkeypatch, lambda name, _: 1000 * (name == check), max_examples=1)
+    assert check in report.covered and report.incomplete[check] == reasons.OUT_OF_TIME
+    assert (report.passed, outcomes(report)[check]) == (False, ["error"])
+
+
+def test_random_cases_take_what_time_there_is_and_the_run_still_passes(monkeypatch):
+    report = check_with_a_clock(monkeypatch, lambda name, _: 11 * (name == "cancellation"), max_examples=8)
+    assert (report.passed, report.cut_short) == (True, {}) and report.covered["cancellation"] == 8
+
+
+@pytest.mark.parametrize("seconds", [60, 95])
+def test_a_last_check_that_overran_its_share_goes_on_in_the_time_that_is_left(seconds, monkeypatch):
+    report = check_with_a_clock(monkeypatch, lambda *turn: seconds * (turn == ("annotations", 0)), max_examples=1)
+    assert (report.passed, report.cut_short, report.covered["annotations"]) == (True, {}, 3 + (seconds == 95))
 
 
 def test_the_first_draw_is_not_charged_to_a_tool(monkeypatch):

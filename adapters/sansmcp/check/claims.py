@@ -10,7 +10,7 @@ from attrs import evolve
 
 from sansmcp import Client, MCPError
 from sansmcp_core import Violation
-from sansmcp_core.inspection.claims import broken_hint, has_changed, judge_walks
+from sansmcp_core.inspection.claims import broken_hint, has_changed, judge_lists
 
 from .hints import words_of
 from .steps import Step
@@ -21,13 +21,6 @@ READS_BEFORE, READS_AFTER = 3, 8  # the reads after the call are repeated only i
 QUICK = 1.0  # seconds. A slower step is not combined with many others, since the case would overrun the time
 NOTICE_WAIT = 1.0  # seconds, for the notice of a change that has been seen
 MakeCall = Callable[[Step], Awaitable[Json | None]]  # it gives the result, or None for a failure
-# The name of a list: its method, and the member that names its items
-WALKED = {
-    "tools": ("tools/list", "name"),
-    "prompts": ("prompts/list", "name"),
-    "resources": ("resources/list", "uri"),
-    "templates": ("resources/templates/list", "uri_template"),
-}
 
 
 class Claims:
@@ -121,17 +114,13 @@ async def try_lists(
     """
     declared, revision = client.server_capabilities.to_wire(), client.protocol_version
 
-    async def walk() -> dict[str, list[str]]:
+    async def walk() -> dict[str, list[Any]]:
         for name in [*listed]:
             await call(Step("list", name))
-        return {WALKED[name][0]: [getattr(each, WALKED[name][1]) for each in listed[name]] for name in listed}
+        return {**listed}
 
     def judge() -> list[Violation]:
-        return [
-            violation
-            for method in walks[0]
-            for violation in judge_walks(method, [each[method] for each in walks], declared, notices(), revision)
-        ]
+        return [*judge_lists(walks, declared, notices(), revision)]
 
     async with AsyncExitStack() as stack:
         try:

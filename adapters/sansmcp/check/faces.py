@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .defaults import MAX_EXAMPLES, MAX_TIME, TIMEOUT
+
 if TYPE_CHECKING:
     from .player import ResultCheck
     from .report import CheckReport
     from .values import Given, Supplied
-
-MAX_TIME, TIMEOUT, MAX_EXAMPLES = 60.0, 10.0, 100
 
 
 def check_server(

@@ -8,7 +8,7 @@ from hypothesis.strategies import SearchStrategy
 
 from sansmcp import UsageError
 
-from .faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
+from .defaults import MAX_EXAMPLES, MAX_TIME, TIMEOUT
 from .player import ResultCheck
 from .steps import Step
 from .values import Given, Json, Supplied

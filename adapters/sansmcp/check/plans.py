@@ -1,7 +1,7 @@
 """The checks. Each is a generator that yields a case, and is sent what came of it."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, zip_longest
 from typing import Any, TypeAlias
@@ -45,7 +45,7 @@ class Plan:
         self._risks: dict[str, int] = {}  # by label
         self.supplied: Mapping[str, Supplied] = {}
         self.known = Known()
-        self.drawing: set[str] = set()  # those that have had all their examples and edges
+        self.drawing: set[str] = set()  # the checks that have only random cases left
         self._values: dict[str, Values] = {}  # by label
         self._sound: dict[str, list[tuple[Step, Played]]] = {}  # by label: steps that broke no rule, the best first
         self.singles: dict[str, Cases] = {}
@@ -157,14 +157,19 @@ class Plan:
             self.singles["completions"] = self._completions()
 
     def add_combinations(self) -> None:
+        combine = self._fixed_then_random
         self.combined = {
-            "sequences": self._sequences(),
-            "overlapping calls": self._each_then_random(
-                lambda step: [_overlapping(step)] * 3,
+            "sequences": combine(
+                "sequences", self._fed_pairs, lambda steps: st.lists(steps.map(self._fed), min_size=3, max_size=10)
+            ),
+            "overlapping calls": combine(
+                "overlapping calls",
+                lambda: self._each(lambda step: [_overlapping(step)] * 3),
                 lambda steps: st.lists(steps.map(_overlapping), min_size=2, max_size=8),
             ),
-            "cancellation": self._each_then_random(
-                lambda step: _cancelling(step, 0),
+            "cancellation": combine(
+                "cancellation",
+                lambda: self._each(lambda step: _cancelling(step, 0)),
                 lambda steps: st.builds(_cancelling, steps, st.sampled_from([0, 0.002, 0.02])),
             ),
         }
@@ -238,32 +243,48 @@ class Plan:
                 typed = ({"name": argument, "value": text} for argument in values.names for text in ("", "a", "é😀"))
                 yield from each_of([Step(f"complete-{kind}", name, each)] for each in typed)
 
-    def _sequences(self) -> Cases:
-        """Each step that gives an id before each that takes it, twice over; and between those, random ones."""
-        tried: set[tuple[str, str]] = set()
-        for seed, count in self._batches():
-            best = [kept[0] for kept in self._sound.values()]
-            for giver, played in best:
-                for taker, _ in best:
-                    is_fed = feed(self._values[taker.label], taker.arguments, played.ids) != taker.arguments
-                    if is_fed and (giver.label, taker.label) not in tried:
-                        tried.add((giver.label, taker.label))
-                        yield [giver, *[evolve(taker, feed=True)] * 2]
-            fed = self._steps().map(lambda step: evolve(step, feed=step.label in self._values))
-            yield from each_of(iter(draw(st.lists(fed, min_size=3, max_size=10), seed, count)))
+    def _fed_pairs(self) -> Iterator[tuple[Hashable, list[Step]]]:
+        """Each step that gives an id before each that takes it, twice over."""
+        best = [kept[0] for kept in self._sound.values()]
+        for giver, played in best:
+            for taker, _ in best:
+                if feed(self._values[taker.label], taker.arguments, played.ids) != taker.arguments:
+                    yield (giver.label, taker.label), [giver, *[evolve(taker, feed=True)] * 2]
 
-    def _each_then_random(
+    def _fed(self, step: Step) -> Step:
+        return evolve(step, feed=step.label in self._values)
+
+    def _each(self, alone: Callable[[Step], list[Step]]) -> Iterator[tuple[Hashable, list[Step]]]:
+        """Each tool, prompt and template `alone`, so that none depends on luck."""
+        for label in [*self._sound]:
+            yield label, alone(self._sound[label][0][0])
+
+    def _fixed_then_random(
         self,
-        alone: Callable[[Step], list[Step]],
+        check: str,
+        fixed: Callable[[], Iterator[tuple[Hashable, list[Step]]]],
         cases: Callable[[st.SearchStrategy[Step]], st.SearchStrategy[list[Step]]],
     ) -> Cases:
-        """Each tool, prompt and template `alone` once, so that none depends on luck; and drawn `cases`."""
-        tried: set[str] = set()
+        """Each `fixed` case once by its key, and drawn `cases`. A newly sound step has its fixed ones first."""
+        tried: set[Hashable] = set()
+        offers = 0
+
+        def untried() -> Cases:
+            nonlocal offers
+            self.drawing.discard(check)
+            offers = len(self._sound)
+            for key, case in fixed():
+                if key not in tried:
+                    tried.add(key)
+                    yield case
+
         for seed, count in self._batches():
-            for label in [label for label in self._sound if label not in tried]:
-                tried.add(label)
-                yield alone(self._sound[label][0][0])
-            yield from each_of(iter(draw(cases(self._steps()), seed, count)))
+            yield from untried()
+            for case in draw(cases(self._steps()), seed, count):
+                while offers < len(self._sound):
+                    yield from untried()
+                self.drawing.add(check)
+                yield case
 
     def _steps(self) -> st.SearchStrategy[Step]:
         kinds = [st.sampled_from([step for step, _ in kept]) for kept in self._sound.values()]
@@ -283,6 +304,13 @@ def _risk(step: Step, hints: Any) -> int:
 def each_of(cases: Iterator[list[Step]]) -> Cases:
     for case in cases:  # noqa: UP028  # `yield from` would pass on what is sent
         yield case
+
+
+def each_to_its_end(cases: Iterator[list[Step]]) -> Cases:
+    """A case that the time cut short comes again."""
+    for case in cases:
+        while (yield case).is_cut_short:
+            pass
 
 
 def _texts(arguments: list[tuple[str, bool, str | None]]) -> Json:

@@ -112,8 +112,8 @@ class CheckReport:
 
     A run is incomplete if no tool succeeded (unless the server has none, and a prompt or resource worked), if a tool
     that you named never succeeded, or if one was never reached or was cut short before its random cases. It is
-    also incomplete if the time ran out before any other check began or before the last malformed request, if such a
-    request met only a status like 401 or 429, or if the server could not be reached again.
+    also incomplete if the time ran out while any check had more than random cases left, if a malformed request met
+    only a status like 401 or 429, or if the server could not be reached again.
     """
 
     seed: int

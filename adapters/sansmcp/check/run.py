@@ -1,10 +1,9 @@
-"""One run: shares the time among the checks, and turns each broken rule into one small finding."""
+"""One run: shares the time among the checks, and says which of them it left undone."""
 
 import random
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 from math import inf
 from typing import Any
@@ -12,31 +11,26 @@ from typing import Any
 import anyio
 
 from sansmcp import MCPError, UsageError
-from sansmcp_core import Redactor, Violation
-from sansmcp_core.inspection.claims import weigh_hint
+from sansmcp_core import Redactor
 from sansmcp_core.inspection.probes import PROBES, Probe
-from sansmcp_core.inspection.verdicts import weigh_hang
 
 from . import reasons
 from .claims import Claims
-from .hiding import with_credentials, without_credentials
+from .findings import Findings
+from .hiding import with_credentials
 from .options import Options
-from .plans import MISSING, Cases, Plan, each_of
-from .player import FATAL, Played, Player
+from .plans import MISSING, Cases, Plan, each_to_its_end
+from .player import Played, Player
 from .probing import probe_step
-from .report import CheckReport, Finding, ToolReport
-from .shrinking import shrink
-from .steps import Step, read_case, write_case
+from .report import CheckReport, ToolReport
+from .steps import Step, read_case
 from .values import CannotDrawError, warm_up
-from .writes import Writes
 
 CONNECTING = "connecting"  # the check that every start of the server is
 MOST_CRASHES = 3  # in one check, before it gives way to the others
-MOST_HISTORY = 200  # earlier steps that are searched for the cause of a finding
 MOST_ROUNDS = 7  # of searches for a first success
 LAST_SHARE = 0.15  # of the run's time, for the checks that come last
 LAST_STARTS = 2  # the last checks also get the time for this many starts of the server, up to a third of the run's time
-SHRINKING_SHARE = 0.25  # of the run's time, for one finding
 
 
 class Run:
@@ -47,12 +41,11 @@ class Run:
         self._replayed = None if options.replay is None else read_case(options.replay)
         self._report = CheckReport(random.randrange(1_000_000) if options.seed is None else options.seed)
         self._plan = Plan(self._report.seed, options.max_examples, options.supply)
-        self._writes = Writes(self._plan.known)
         self._claims = Claims(self._plan.values_of, self._plan.may_write)
-        self._secrets: Redactor = options.client_options.get("secrets") or Redactor()  # every connection adds to it
-        client_options = {**options.client_options, "secrets": self._secrets}
+        secrets: Redactor = options.client_options.get("secrets") or Redactor()  # every connection adds to it
+        client_options = {**options.client_options, "secrets": secrets}
         self._player = Player(server, client_options, options.timeout, options.properties, self._plan.values_of)
-        self._told: set[tuple[str, str, bool]] = set()
+        self._findings = Findings(self._report, options, self._plan, self._player, secrets, self._elapsed)
         self._chosen: list[str] = []  # the tools to be called
         self._crashes: Counter[str] = Counter()  # by check
         self._untested: dict[str, str] = {}  # why, for each check that did not get to test what it is for
@@ -70,7 +63,7 @@ class Run:
             tally = self._player.tallies[name]
             self._report.tools[name] = ToolReport(tally.calls, tally.succeeded, tally.commonest_refusal)
         self._report.incomplete = dict(self._gaps())
-        return self._report._changed(self._redactor().hide)
+        return self._report._changed(self._findings.redactor().hide)
 
     def _gaps(self) -> Iterator[tuple[str, str]]:
         """Each check that keeps the run from being a pass, and why."""
@@ -92,13 +85,6 @@ class Run:
                 yield check, reason
             elif not tool.succeeded and (named is not None or not has_success):
                 yield check, "no call succeeded; pass `values` that the server accepts"
-
-    def _redactor(self) -> Redactor:
-        """For the connections' secrets and the user's `values`, wherever the server repeats them."""
-        redactor = Redactor()
-        redactor.include(self._secrets)
-        redactor.note_message({tool: dict(values) for tool, values in self._plan.supplied.items()})
-        return redactor
 
     def complete(self) -> CheckReport:
         anyio.run(self._complete)
@@ -128,7 +114,7 @@ class Run:
         report.server = f"{about.name} {about.version}".strip() if about else "a server with no name"
         report.covered[CONNECTING] = 1
         for violation in played.violations:
-            self._tell(violation, CONNECTING, [], played, is_confirmed=True)
+            self._findings.tell(violation, CONNECTING, [], played, is_confirmed=True)
         known = [tool.name for tool in player.listed.get("tools", ())]
         left_out = {name: reasons.LEFT_OUT if options.allows(name) else reasons.FILTERED for name in player.tool_names}
         for name in known:
@@ -160,7 +146,7 @@ class Run:
         if played.denial is not None:
             self._untested["replay"] = reasons.DENIED
         for violation in played.violations:
-            self._tell(violation, "replay", case, played, is_confirmed=True)
+            self._findings.tell(violation, "replay", case, played, is_confirmed=True)
 
     def _may_send_malformed(self) -> bool:
         return self._options.malformed or (self._player.tap is not None and self._player.tap.is_local)
@@ -201,13 +187,13 @@ class Run:
         for name in spent:
             if reason != reasons.OUT_OF_TIME or name not in plan.drawing:  # random cases take what time there is
                 (report.cut_short if name in report.covered else report.skipped).setdefault(name, reason)
-                if name in PROBES or name not in report.covered:  # each probe has a rule of its own
-                    self._untested.setdefault(name, reason)
+                self._untested.setdefault(name, reason)
 
     async def _play_last_checks(self, unfinished: dict[str, float]) -> None:
         """Play the last checks in turn, each with half of the time that is left.
 
-        Half of their whole time is kept for the probes. A check that runs out of time stays in `unfinished`.
+        Half of their whole time is kept for the probes. What the probes leave goes to the checks that are not done,
+        and one that runs out of time even so stays in `unfinished`.
         """
         checks, max_time = self._last_checks(), self._options.max_time
         unfinished |= dict.fromkeys(checks, 0.0)
@@ -217,6 +203,13 @@ class Run:
                 continue
             spent = {name: 0.0} if await self._take_turn(name, cases, end) else {}  # it may have to start the server
             await self._share_time({name: cases}, spent, (self._elapsed() + end) / 2, end)
+            if not spent:
+                del unfinished[name]
+        if any(each.check in PROBES for each in self._report.findings):
+            return  # the server may be gone for good
+        for name in [name for name in checks if name in unfinished]:
+            spent = {name: 0.0}
+            await self._share_time(checks, spent, max_time)
             if not spent:
                 del unfinished[name]
 
@@ -241,7 +234,7 @@ class Run:
                     checks[check] = self._probe_cases(chosen)
                 if chosen != probes:
                     self._report.skipped[f"the rest of {check}" if chosen else check] = reasons.NOT_LOCAL
-        return {name: each_of(cases) for name, cases in checks.items()}
+        return {name: each_to_its_end(cases) for name, cases in checks.items()}
 
     def _probe_cases(self, probes: list[Probe]) -> Iterator[list[Step]]:
         """A case for each probe. Once a probe has stopped the server, the others with its subject are skipped."""
@@ -249,7 +242,7 @@ class Run:
         harmless = [name for name in self._chosen if not self._plan.may_write(Step("tool", name))]
         tools = [name for name in harmless if self._player.tallies[name].succeeded and name not in self._plan.supplied]
         for probe in probes:
-            if ("crash", probe.subject, False) not in self._told:
+            if not self._findings.has_crashed(probe.subject):
                 yield [probe_step(probe, tools)]
 
     def _is_reported(self, check: str) -> bool:
@@ -308,101 +301,6 @@ class Run:
             report.cut_short[name] = reasons.CRASHING if "crash" in rules else reasons.UNENDING
         elif played.denial is not None:
             report.cut_short[name] = reasons.DENIED
-        elif played.is_cut_short:
-            report.cut_short[name] = reasons.OUT_OF_TIME
         self._plan.remember(name, case, played)
-        history = self._player.history[-MOST_HISTORY:]
-        for violation in played.violations:
-            if _key(violation) not in self._told and self._is_reported(name):
-                await self._investigate(violation, name, case, played, history)
-        self._writes.note(self._written(played), [] if rules else case)
+        await self._findings.take(name, case, played, self._is_reported(name))
         return True
-
-    def _written(self, played: Played) -> list[Step]:
-        return [step for step, _ in played.results if self._plan.may_write(step)]
-
-    async def _investigate(
-        self, violation: Violation, check: str, case: list[Step], played: Played, history: list[Step]
-    ) -> None:
-        """Shrink on the running server, which is quick, and confirm on a new one.
-
-        If that fails, the cause lies in earlier steps. Then those are shrunk, with a new server for each try.
-        """
-        max_time = self._options.max_time
-        until = min(max_time, self._elapsed() + SHRINKING_SHARE * max_time)
-        first_key = _key(violation)
-        best, is_confirmed = case, False
-        earlier, written = [] if case[0].do == "probe" else self._writes.before(case), self._written(played)
-
-        async def fails(steps: list[Step], afresh: bool = False) -> bool:
-            nonlocal violation, played, best, is_confirmed
-            if self._elapsed() + self._options.timeout * (violation.rule == "hang") >= max_time:
-                return False
-            again = await self._player.play(steps, afresh=afresh, has_time=lambda: self._elapsed() < max_time)
-            for each in again.violations:
-                if _key(each) == _key(violation) or (each.rule == violation.rule and each.rule in FATAL):
-                    violation, played, best, is_confirmed = each, again, steps, self._player.history == steps
-                    return True
-            return False
-
-        def has_time() -> bool:
-            return self._elapsed() < until
-
-        try:
-            if violation.rule != "slow":
-                await shrink(case, fails, self._plan.values_of, has_time)
-            if not (violation.is_warning or (is_confirmed and violation.rule in FATAL)):
-                is_confirmed = False
-                if not await fails(best, afresh=True):
-                    alike = [step for step in history if any(step.label == each.label for each in case)]
-                    for longer in case, self._writes.with_new_ids([*earlier, *case]), alike, history:
-                        if await fails(longer, afresh=True):
-                            earlier, written = [], []  # a new connection has fresh data, so the case has all it needs
-                            await shrink(best, partial(fails, afresh=True), self._plan.values_of, has_time)
-                            break
-        finally:  # even if the server cannot be started again
-            earlier += [step for step in written if step.label not in [each.label for each in best]]
-            self._tell(violation, check, best, played, is_confirmed, earlier)
-            self._told.add(first_key)
-
-    def _tell(
-        self,
-        violation: Violation,
-        check: str,
-        case: list[Step],
-        played: Played,
-        is_confirmed: bool,
-        earlier: Sequence[Step] = (),
-    ) -> None:
-        if (key := _key(violation)) in self._told:
-            return
-        self._told.add(key)
-        if violation.rule == "hang":
-            tallies = self._player.tallies
-            violation = weigh_hang(violation, [(each.arguments, tallies[each.name]) for each in case])
-        violation = weigh_hint(violation, is_confirmed)
-        text = self._options.reword(violation.text)
-        stderr = self._redactor().hide(played.stderr, cut=True)  # only its end was kept
-        full_case = self._writes.with_new_ids([*earlier, *case]) if earlier else case
-        case, earlier, full_case = (
-            [without_credentials(step, self._plan.supplied) for step in steps] for steps in (case, earlier, full_case)
-        )
-        finding = Finding(
-            violation.rule,
-            violation.subject,
-            text,
-            violation.is_warning,
-            check,
-            tuple(map(str, case)),
-            write_case(case),
-            stderr,
-            is_confirmed,
-            needs=tuple(map(str, earlier)),
-            full_case=write_case(full_case),
-        )
-        (self._report.warnings if finding.is_warning else self._report.findings).append(finding)
-
-
-def _key(violation: Violation) -> tuple[str, str, bool]:
-    """Each is told once. A warning does not stand in for a finding."""
-    return violation.rule, violation.subject, violation.is_warning

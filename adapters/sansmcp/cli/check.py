@@ -11,7 +11,7 @@ from attrs import evolve
 from platformdirs import user_cache_path
 
 from sansmcp import UsageError
-from sansmcp.check.faces import MAX_EXAMPLES, MAX_TIME, TIMEOUT
+from sansmcp.check.defaults import MAX_EXAMPLES, MAX_TIME, TIMEOUT
 from sansmcp.testing import CheckReport, Finding
 from sansmcp.testing.recording import create_private
 

@@ -6,6 +6,7 @@ Each function is given what some calls showed, and speaks only if nothing else e
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from attrs import evolve
 
@@ -13,7 +14,7 @@ from sansmcp_core.protocol.errors import excerpt
 from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import MODERN
 
-from .listings import subject_of
+from .listings import NAMED_BY, subject_of
 from .rules import Violation, broke
 
 _WORD = re.compile(r"[\w+.:-]+")
@@ -22,6 +23,12 @@ _DIGIT = re.compile(r"\d")
 KEEPS_RECORDS = re.compile(r"(?i)(?<![a-z])(logs?|history|audit|stat(s|istics)|metrics|usage|recent|last)(?![a-z])")
 IS_NEEDED = re.compile(r"(?i)required|missing|must (be )?(provide|specif|give|suppl)|KeyError")
 DEPENDS = re.compile(r"(?i)\b(when|if|unless|either|or|one of)\b")
+LISTED_AS = {
+    "tools": "tools/list",
+    "prompts": "prompts/list",
+    "resources": "resources/list",
+    "templates": "resources/templates/list",
+}
 HINTS = {"read-only": "It is marked read-only, and a call", "idempotent": "It is marked idempotent, and a second call"}
 
 
@@ -66,6 +73,16 @@ def judge_omission(tool: str, omitted: str, absent: Collection[str], refusal: st
     if names(omitted) and is_needed and is_alone:
         text = f"Its schema has {excerpt(omitted)!r} as optional, and a call without it got: {excerpt(refusal)}"
         yield broke("not-optional", subject_of("tools/call", tool), text)
+
+
+def judge_lists(
+    walks: Sequence[Mapping[str, Sequence[Any]]], declared: Json, notices: Collection[str], revision: str
+) -> Iterator[Violation]:
+    """`judge_walks` for each list. A walk has each list's models, under its name in `LISTED_AS`."""
+    for name in walks[0]:
+        method = LISTED_AS[name]
+        names = [[item.to_wire()[NAMED_BY[method]] for item in walk[name]] for walk in walks]
+        yield from judge_walks(method, names, declared, notices, revision)
 
 
 def judge_walks(
