@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextvars import ContextVar, copy_context
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from threading import Thread
 from unittest.mock import patch
 
@@ -237,23 +237,52 @@ def test_with_one_user_a_new_token_keeps_the_session_and_the_call():
     assert server.wait(call).text == f"{ANN}|" and server.methods.count("initialize") == 1
 
 
-@pytest.mark.parametrize("sets_a_variable", [False, True])
-@pytest.mark.parametrize("first_is_refused", [False, True])
-def test_a_call_that_waits_in_middleware_keeps_the_token_that_it_began_with(first_is_refused, sets_a_variable):
-    server, tokens = Trusting(), [ANN]
-
+def waiting_in_middleware(server, sets_a_variable, **options):
     async def wait(call, call_next):
         if sets_a_variable:
             ContextVar("span").set(1)
         await server.sleep(call.client, 2)
         return await call_next(call)
 
-    client = connected(server, auth=lambda: tokens[-1], middleware=[wait])
-    call = client.call_tool("work", {"n": 1})
+    call = connected(server, middleware=[wait], **options).call_tool("work", {"n": 1})
     server.advance(1)
-    tokens.append(f"{ANN}.1" if first_is_refused else BOB)
-    server.dead |= {ANN} if first_is_refused else set()
+    return call
+
+
+@pytest.mark.parametrize(("sets_a_variable", "mints"), [(False, False), (True, False), (False, True)])
+def test_a_call_that_waits_in_middleware_keeps_the_token_that_it_began_with(sets_a_variable, mints):
+    server, users, numbers = Trusting(), [ANN], count() if mints else repeat(0)
+    call = waiting_in_middleware(server, sets_a_variable, auth=lambda: f"{users[-1]}.{next(numbers)}")
+    users.append(BOB)
     assert server.wait(call).text == f"{ANN}|" and server.ran[1] == 1
+
+
+@pytest.mark.parametrize("sets_a_variable", [False, True])
+def test_if_that_token_is_refused_it_does_not_go_on_with_the_next(sets_a_variable):
+    server, tokens = Trusting(), [ANN]
+    call = waiting_in_middleware(server, sets_a_variable, auth=lambda: tokens[-1])
+    server.dead.add(ANN), tokens.append(BOB)
+    with pytest.raises(AuthError, match="account has changed"):
+        server.wait(call)
+    assert not server.ran
+
+
+def test_a_token_that_is_renewed_after_middleware_still_saves_a_refused_call():
+    server, tokens = Trusting(), [ANN]
+    call = waiting_in_middleware(server, False, auth=lambda: tokens[-1])
+    server.dead.add(ANN)
+    server.advance(9, until=lambda: "tools/call" in server.methods)
+    tokens.append(f"{ANN}.1")
+    assert server.wait(call).text == f"{ANN}|" and server.ran[1] == 1
+
+
+def test_a_call_is_not_sent_if_a_variable_and_a_change_of_user_could_each_explain_its_new_token():
+    server, numbers = Trusting(), count()
+    with pytest.raises(AuthError, match="same token until that expires, or pass one_user=True") as caught:
+        server.wait(waiting_in_middleware(server, True, auth=lambda: f"{ANN}.{next(numbers)}"))
+    assert caught.value.may_have_run is False and not server.ran
+    call = waiting_in_middleware(server, True, auth=lambda: f"{ANN}.{next(numbers)}", one_user=True)
+    assert server.wait(call).text == f"{ANN}|"
 
 
 @pytest.mark.parametrize("default", [{}, {"default": GUEST}])
@@ -297,7 +326,7 @@ def test_a_variable_that_middleware_sets_is_told_apart_from_a_change_of_user(url
 
     async def switch(call, call_next):
         override.set(chosen)
-        tokens.append(BOB)
+        tokens.append(ANN if chosen else BOB)
         return await call_next(call)
 
     options = {"auth": lambda: override.get() or tokens[-1], "middleware": [switch]}

@@ -24,7 +24,7 @@ from tests.identities.trusting import Trusting, accounts
 
 TIMEOUT, POOL_SIZE = 10, 2
 WAIT = 3  # seconds that a person, slow middleware or a stalled store takes
-caller = ContextVar("caller", default=None)
+caller, span = ContextVar("caller", default=None), ContextVar("span")
 NAMES = ["user_ann", "user_bob", "user_cy"]
 HEADERS = {
     "": {},
@@ -38,7 +38,7 @@ HEADERS = {
 }
 USERS = st.sampled_from(NAMES)
 CALLS = st.tuples(
-    st.sampled_from(["work", "ask", "approve", "private", "private", "public"]),
+    st.sampled_from(["work", "ask", "approve", "traced", "private", "private", "public"]),
     USERS,
     st.just("") | st.sampled_from(list(HEADERS)),
 )
@@ -56,6 +56,7 @@ SCHEDULES = given(
     retry=st.sampled_from([None, Retry(attempts=4)]),
     max_users=st.sampled_from([3, 2, 1]),
     signed_in=st.sets(USERS) | st.just(set(NAMES)),
+    minting=st.sets(USERS),
 )
 
 
@@ -71,10 +72,13 @@ class Made(NamedTuple):
 
 
 class Play:
-    """Those who are `signed_in` have their tokens from the common `OAuth`, and the others from a function."""
+    """Those who are `signed_in` have their tokens from the common `OAuth`, and the others from a function.
 
-    def __init__(self, modern, retry, max_users, signed_in):
-        self.server = Trusting(modern)
+    The function of those who are `minting` never gives the same token twice.
+    """
+
+    def __init__(self, modern, retry, max_users, signed_in, minting):
+        self.server, self.minting, self.minted = Trusting(modern), minting, count()
         self.signed_in, self.signed_out = signed_in, set()
         self.numbers, self.versions = count(), dict.fromkeys(NAMES, 0)
         self.asked, self.made, self.ended = [], [], {}
@@ -107,12 +111,17 @@ class Play:
         return self.server.later(WAIT, types.ElicitResult(action="accept", content={"by": caller.get()}))
 
     async def approve(self, call, call_next):
-        if call.params.get("arguments", {}).get("kind") == "approve":
+        if (kind := call.params.get("arguments", {}).get("kind")) == "traced":
+            span.set(call)
+        if kind in ("approve", "traced"):
             await self.server.sleep(call.client, WAIT)
         return await call_next(call)
 
+    def token_of(self, name):
+        return self.account_of(name) + (f".{next(self.minted)}" if name in self.minting else "")
+
     def client_of(self, name):
-        own = None if name in self.signed_in else lambda: self.account_of(name)
+        own = None if name in self.signed_in else lambda: self.token_of(name)
         return self.users.for_user(name, headers={"x-of": name}, auth=own)
 
     def call(self, kind, name, extra):
@@ -164,8 +173,8 @@ class Play:
         is_later = int(found.partition("-")[2]) > int(made.account.partition("-")[2])
         if made.was_signed_out:
             assert is_later, f"A leak: {found} was used after it had signed out"
-        elif made.name not in self.signed_in and (was_refused or made.kind == "approve"):
-            # A token function is asked after the middleware, and again after a 401.
+        elif made.name not in self.signed_in and was_refused and made.kind not in ("approve", "traced"):
+            # A token function is asked again after a 401.
             assert is_later or found == made.account, f"A leak: {found} has outlasted its token"
         else:
             assert found == made.account, f"A leak: a call that began as {made.account} was made as {found}"
@@ -204,8 +213,8 @@ class Play:
 
 
 @patch("sansmcp.clients.base._random", lambda: 0.5)  # the jitter, or a failure could not be repeated
-def play(steps, modern=True, retry=None, max_users=3, signed_in=()):
-    game = Play(modern, retry, max_users, signed_in)
+def play(steps, modern=True, retry=None, max_users=3, signed_in=(), minting=()):
+    game = Play(modern, retry, max_users, signed_in, minting)
     with patch("sansmcp.runtime.callbacks.in_thread", game.in_thread):
         for action, subject, pause in steps:
             game.step(action, subject)
@@ -253,14 +262,19 @@ WAITING = [
     ("sign out", "user_ann", 0),
     *calls("private", "work"),
 ]
+# The user changes while middleware waits, which has also set a context variable, or after which the token is refused.
+TRACED = [*calls("traced"), ("change", "user_ann", 5)]
+REFUSED = [*calls("approve"), ("fault", 401, 0), ("change", "user_ann", 5)]
 
 
-@example(steps=WAITING, modern=True, retry=Retry(), max_users=3, signed_in=set(NAMES))
-@example(steps=WAITING, modern=False, retry=Retry(), max_users=3, signed_in=set(NAMES))
-@example(steps=WAITING, modern=True, retry=Retry(), max_users=3, signed_in=set())
+@example(steps=WAITING, modern=True, retry=Retry(), max_users=3, signed_in=set(NAMES), minting=set())
+@example(steps=WAITING, modern=False, retry=Retry(), max_users=3, signed_in=set(NAMES), minting=set())
+@example(steps=WAITING, modern=True, retry=Retry(), max_users=3, signed_in=set(), minting=set())
+@example(steps=WAITING + TRACED + REFUSED, modern=True, retry=Retry(), max_users=3, signed_in=set(), minting=set(NAMES))
+@example(steps=TRACED + REFUSED, modern=False, retry=None, max_users=3, signed_in=set(), minting=set())
 @SCHEDULES
-def test_nothing_of_one_accounts_reaches_another(steps, modern, retry, max_users, signed_in):
-    play(steps, modern, retry, max_users, signed_in)
+def test_nothing_of_one_accounts_reaches_another(steps, modern, retry, max_users, signed_in, minting):
+    play(steps, modern, retry, max_users, signed_in, minting)
 
 
 @pytest.mark.parametrize("signed_in", [(), NAMES], ids=["token functions", "OAuth"])
@@ -337,6 +351,17 @@ def middleware_goes_on_as_anyone(monkeypatch):
     monkeypatch.setattr(middleware, "only_as", lambda name, request: request)
 
 
+def any_new_token_counts_as_chosen(monkeypatch):
+    async def yes(*_):
+        return True
+
+    monkeypatch.setattr(middleware._Beginning, "_is_chosen_by_middleware", yes)
+
+
+def a_call_that_waited_begins_again(monkeypatch):
+    monkeypatch.setattr(middleware, "with_token_alone", middleware.with_token)
+
+
 @pytest.mark.parametrize(
     ("plant", "steps", "options"),
     [
@@ -351,6 +376,8 @@ def middleware_goes_on_as_anyone(monkeypatch):
         (one_store, CROSSING, {"signed_in": NAMES}),
         (other_processes_unnoticed, CROSSING, {"signed_in": NAMES}),
         (middleware_goes_on_as_anyone, WAITING, {"signed_in": NAMES}),
+        (any_new_token_counts_as_chosen, TRACED, {"minting": NAMES}),
+        (a_call_that_waited_begins_again, REFUSED, {}),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

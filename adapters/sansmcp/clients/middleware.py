@@ -15,7 +15,7 @@ from sansmcp.runtime.engine import Engine
 from sansmcp_core import AuthError, MCPError, Request, UsageError, models
 from sansmcp_core.client.features.catalogue import read_tool
 from sansmcp_core.client.features.tools import definition_for
-from sansmcp_core.client.same_account import only_as, who_is_signed_in, with_token
+from sansmcp_core.client.same_account import only_as, who_is_signed_in, with_token, with_token_alone
 from sansmcp_core.protocol.retry import Tries
 
 from .calling import Perform, run_blocking
@@ -23,6 +23,10 @@ from .calling import Perform, run_blocking
 E = TypeVar("E", bound=Engine[Any])
 R = TypeVar("R")
 CHANGEABLE = ("params", "headers", "meta", "read_timeout_seconds", "idempotent", "cache_mode")
+UNCLEAR_TOKEN = (
+    "Middleware set a context variable, and the token function then gave a new token both with and without it, so "
+    "the user may have changed. Have the function return the same token until that expires, or pass one_user=True"
+)
 
 
 @frozen(eq=False)
@@ -112,30 +116,41 @@ class _Beginning:
             return cls(error=error)
         return cls()
 
-    async def bind(self, engine: E, request: Request[R], send: Perform[E, Any]) -> Request[R]:
-        """The request to send now, tied to the account or the token that it is to be made with."""
+    def bind(self, request: Request[R]) -> Request[R]:
+        """The request, tied to the account or the token that the call began with."""
         if self.error is not None:
             raise self.error.copy()
         if self.account is not None:
             return only_as(self.account, request)
-        if self.token is None or "authorization" in (request.headers or {}):
+        return request if self.token is None else with_token(self.token, request)
+
+    async def bind_after_middleware(self, engine: E, request: Request[R], send: Perform[E, Any]) -> Request[R]:
+        """Likewise, but middleware may have chosen another token, and the user may have changed while it waited."""
+        if self.token is None:
+            return self.bind(request)
+        if "authorization" in (request.headers or {}):
             return request
-        return with_token(await self._chosen_by_middleware(engine, request, send) or self.token, request)
+        token: str = await send(engine, who_is_signed_in(request))
+        if token == self.token or await self._is_chosen_by_middleware(token, engine, request, send):
+            return with_token(token, request)
+        return with_token_alone(self.token, request)
 
-    async def _chosen_by_middleware(self, engine: E, request: Request[Any], send: Perform[E, Any]) -> str | None:
-        """The token that middleware has chosen by setting a context variable, if it has.
+    async def _is_chosen_by_middleware(
+        self, token: str, engine: E, request: Request[Any], send: Perform[E, Any]
+    ) -> bool:
+        """Whether the function gives this new token because middleware has set a context variable.
 
-        The function may give a new token because of such a variable, or because the user has changed meanwhile. To tell
-        which, it is also asked in the context that the call began in. If the answers agree, no variable is the cause.
+        To tell, it is asked again in the context that the call began in. If it gives the old token there, the variable
+        is the cause, and if it gives the new one, it is not. A third token leaves either possible.
         """
         if all(self.context.get(name, self) is value for name, value in copy_context().items()):
-            return None
-        token: str = await send(engine, who_is_signed_in(request))
-        if token != self.token:
-            with suppress(AuthError):
-                if token == await _in_context(self.context.copy(), send(engine, who_is_signed_in(request))):
-                    return None
-        return token
+            return False
+        without_variables = await _in_context(self.context.copy(), send(engine, who_is_signed_in(request)))
+        if without_variables not in (self.token, token):
+            error = AuthError(UNCLEAR_TOKEN)
+            error.may_have_run = False
+            raise error
+        return bool(without_variables == self.token)
 
 
 @coroutine
@@ -169,7 +184,7 @@ async def through_middleware(
             raise UsageError(f"call_next takes the call, or what its `replace` returns, not {type(call).__name__}")
         if index == len(engine.middleware):
             with tries.around_one():
-                return await send(engine, await beginning.bind(engine, call._request, send_unobserved))
+                return await send(engine, await beginning.bind_after_middleware(engine, call._request, send_unobserved))
         layer = engine.middleware[index]
 
         def call_next(call: OutgoingCall) -> Any:
@@ -196,7 +211,7 @@ async def _definition_for(engine: E, request: Request[Any], beginning: _Beginnin
     if live is not None and (known := live.session._known_definition(request, name)):
         return str(known)
     try:
-        found: str | None = await send(engine, await beginning.bind(engine, definition_for(request, name), send))
+        found: str | None = await send(engine, beginning.bind(definition_for(request, name)))
     except MCPError:  # the call itself will meet the same error, and middleware will see it there
         return None
     return found

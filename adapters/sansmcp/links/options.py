@@ -82,10 +82,9 @@ class HttpOptions:
     change with every response, so a change in them does not count as a change of user.
 
     **A token function**, plain or async, is called in the caller's context as each call begins, and once more after a
-    401 challenge. Middleware may choose another token by setting a context variable that the function reads;
-    otherwise the call keeps the token that it began with. The function may take as long as the call's timeout, and its
-    failure is an `AuthError`. If middleware sets any context variable, a function that makes a new token each time
-    looks like such a choice, and the call takes the later token. So return the same one until it expires.
+    401 challenge. It may take as long as the call's timeout, and its failure is an `AuthError`. It is also called
+    after middleware, which may choose another token by setting a context variable that the function reads. Otherwise
+    the call keeps the token that it began with. If the tokens do not show which is meant, it ends with `AuthError`.
 
     **A call's own `headers`** replace these by name. Its `Authorization` replaces the client's token, and any other
     header goes beside that token. A server may know its callers by any header, so such a call gets a session and

@@ -33,6 +33,18 @@ def with_token(token: str, request: Request[R]) -> Request[R]:
     return pinned
 
 
+def with_token_alone(token: str, request: Request[R]) -> Request[R]:
+    """The same request, which fails if `token` is refused, since the function's next may be someone else's."""
+
+    def steps(run: Runner[R], shared: Shared) -> Steps[R]:
+        run.call._restarts = None
+        return calls.steps_of(request.procedure, run, shared)
+
+    pinned = copy(request)
+    pinned.procedure = BuiltIn(steps, token)
+    return pinned
+
+
 def only_as(name: str, request: Request[R]) -> Request[R]:
     """The same request, which fails unsent if the account is by then another, or has signed out."""
 
