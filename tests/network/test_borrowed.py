@@ -314,9 +314,8 @@ def http2_ports(running_site, authority, tmp_path_factory):
 
 
 @pytest.fixture
-def http2(http2_ports, way):
-    """Threads get no TLS, since OpenSSL now and then drops a connection that one reads while another writes."""
-    return f"https://localhost:{http2_ports['port']}" if way.portal else f"http://localhost:{http2_ports['plain']}"
+def http2(http2_ports):
+    return f"https://localhost:{http2_ports['port']}"
 
 
 def test_http2_carries_all_on_one_connection_and_a_cancelled_call_is_reset(way, site, http2, request):
@@ -346,6 +345,40 @@ def test_threads_do_not_take_the_same_http2_stream(way, http2, monkeypatch):
         ThreadPoolExecutor(6) as pool,
     ):
         assert set(pool.map(lambda _: call("slow", {"seconds": 0, "key": "threads"}), range(6))) == {"done"}
+
+
+def test_threads_are_never_inside_one_tls_connection_together(site, http2, authority, request):
+    """OpenSSL then takes a read that has to wait for the connection's end."""
+    inside, together = [], []
+
+    def watched(method):
+        def use(sock, *arguments):
+            inside.append(method)
+            together.append(len(inside))
+            try:
+                return method(sock, *arguments)
+            finally:
+                inside.pop()
+
+        return use
+
+    class Watched(ssl.SSLSocket):
+        recv, send = watched(ssl.SSLSocket.recv), watched(ssl.SSLSocket.send)
+
+    context, text = ssl.create_default_context(cafile=authority.file), "x" * 500_000
+    context.sslsocket_class = Watched
+
+    def call_meanwhile(*progress):
+        assert client.call_tool("echo", {"text": text}).text == text
+        raise Stop
+
+    with (
+        httpx2.Client(http1=False, http2=True, verify=context) as http,
+        SyncClient(f"{http2}/mcp", http_client=http) as client,
+        pytest.raises(Stop),
+    ):
+        client.call_tool("slow", {"seconds": 600, "key": request.node.name}, progress_callback=call_meanwhile)
+    assert max(together) == 1
 
 
 def test_threads_that_share_a_socket_never_leave_it_without_a_timeout(http2_ports):

@@ -29,7 +29,7 @@ class BlockingExchange(ExchangeLink):
         self._turn = ExitStack()  # holds the owner's `opening` until the request's head has left
         self._may_share_socket = httpcore.may_use_http2(self.client)
         if self._may_share_socket:
-            # A TLS read that has no timeout fails at once if another thread gives the socket one, as each write does.
+            # A read that has no timeout fails at once if another thread gives the socket one, as each write does.
             self._timeouts = {stage: seconds or VERY_LONG for stage, seconds in self._timeouts.items()}
 
     def start(self) -> None:

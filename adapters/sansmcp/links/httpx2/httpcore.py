@@ -3,6 +3,7 @@
 Where a later version hides one of these, exchanges still work, and only that refinement is lost.
 """
 
+import ssl
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -102,7 +103,9 @@ def network_stream(connection: Any) -> Any:
 
 
 def make_thread_safe(connection: Any) -> None:
-    """Put a lock around an HTTP/2 connection's state. Without one, threads can lose each other's frames."""
+    """Put locks around an HTTP/2 connection's state and its TLS. Without them, threads can lose frames, or drop it."""
+    from .shared_tls import SharedTls  # it needs httpcore2, which a browser lacks
+
     lock = threading.RLock()
 
     def locked(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -113,6 +116,12 @@ def make_thread_safe(connection: Any) -> None:
         for name in H2_METHODS:
             if name not in vars(state := connection._h2_state):
                 setattr(state, name, partial(locked, getattr(state, name)))
+        if "read" not in (stream := connection._network_stream).__dict__:
+            sock = stream.get_extra_info("socket")
+            # Through an https:// proxy, the socket's TLS is the proxy's, and the server's is an `SSLObject` inside it.
+            if isinstance(sock, ssl.SSLSocket) and not isinstance(stream.get_extra_info("ssl_object"), ssl.SSLObject):
+                shared = SharedTls(sock)
+                stream.read, stream.write = shared.read, shared.write
 
 
 def reset_stream(connection: Any, stream_id: int) -> None:
