@@ -13,7 +13,7 @@ import click
 
 from sansmcp import MCPError, UsageError, load_config
 from sansmcp.serve import Bridge
-from sansmcp.server.stdio import interrupt_write
+from sansmcp.server.stdio_links import interrupt_write
 
 from . import options, screen
 from .app import SIGNALLED
