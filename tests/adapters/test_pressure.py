@@ -21,20 +21,12 @@ from sansmcp.server import Context
 from sansmcp.server.serving import MAX_POSTED
 from sansmcp_core.bindings.lines import Lines
 from sansmcp_core.client.runner import Runner
+from tests import drivers
 from tests.adapters.support import obedient
 from tests.adapters.threaded import Threaded
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="it uses the POSIX link")]
-
-
-@pytest.fixture(params=["asyncio", "trio", "sync"])
-def driver(request):
-    return request.param
-
-
-@pytest.fixture
-def anyio_backend(driver):
-    return "trio" if driver == "trio" else "asyncio"
+driver, anyio_backend = drivers.driver, drivers.anyio_backend
 
 
 @pytest.fixture

@@ -12,22 +12,14 @@ import pytest
 
 import sansmcp
 from sansmcp import Client, StdioServerParameters, Timeouts, stdio_client
+from tests import drivers
 from tests.adapters.support import nothing_left, obedient, running
 from tests.adapters.threaded import Threaded
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="reads /proc")]
 WINDOWS = sys.platform == "win32"
 START_SLEEPER = "subprocess.Popen([sys.executable, '-S', '-c', 'import time; time.sleep(100)']).pid"
-
-
-@pytest.fixture(params=["asyncio", "trio", "sync"])
-def driver(request):
-    return request.param
-
-
-@pytest.fixture
-def anyio_backend(driver):
-    return "trio" if driver == "trio" else "asyncio"
+driver, anyio_backend = drivers.driver, drivers.anyio_backend
 
 
 @pytest.fixture

@@ -9,6 +9,9 @@ import anyio
 import pytest
 
 from sansmcp import ClientGroup, StdioServerParameters, SyncClientGroup
+from tests import drivers
+
+driver, anyio_backend = drivers.driver, drivers.anyio_backend
 
 
 class Threaded:
@@ -34,21 +37,11 @@ class Threaded:
             await self.aclose()
 
 
-@pytest.fixture(params=["asyncio", "trio", "blocking"])
-def driver(request):
-    return request.param
-
-
-@pytest.fixture
-def anyio_backend(driver):
-    return "trio" if driver == "trio" else "asyncio"
-
-
 @pytest.fixture
 def make_group(driver):
     def make(*args, **options):
         options.setdefault("wait_seconds", 100)
-        return Threaded(SyncClientGroup(*args, **options)) if driver == "blocking" else ClientGroup(*args, **options)
+        return Threaded(SyncClientGroup(*args, **options)) if driver == "sync" else ClientGroup(*args, **options)
 
     return make
 

@@ -22,22 +22,14 @@ from starlette.responses import Response
 import sansmcp
 from sansmcp import Client, ClientGroup, HttpOptions, Limits, OAuth, SyncClient, SyncClientGroup, Timeouts, asgi_client
 from sansmcp.oauth import MemoryStore
+from tests import drivers
 from tests.adapters.threaded import Threaded
 from tests.oauth.official_provider import Provider
 from tests.referees import official_server
 
 pytestmark = pytest.mark.anyio
 BRIEFLY = Timeouts(shutdown=0.05)
-
-
-@pytest.fixture(params=["asyncio", "trio", "sync"])
-def driver(request):
-    return request.param
-
-
-@pytest.fixture
-def anyio_backend(driver):
-    return "trio" if driver == "trio" else "asyncio"
+driver, anyio_backend = drivers.driver, drivers.anyio_backend
 
 
 @pytest.fixture
