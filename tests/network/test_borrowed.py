@@ -381,6 +381,18 @@ def test_threads_are_never_inside_one_tls_connection_together(site, http2, autho
     assert max(together) == 1
 
 
+def test_a_chosen_read_timeout_applies_to_a_shared_tls_connection(listen, authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.configure_trust(context)
+    url = f"https://localhost:{listen(peers.with_tls(authority.server, peers.drain))}/mcp"
+    with (
+        httpx2.Client(http1=False, http2=True, verify=context, timeout=httpx2.Timeout(60, read=0.05)) as http,
+        SyncClient(url, http_client=http, **MODERN) as client,
+        pytest.raises(MCPError, match=r"0\.05 s \(the httpx2 client's read timeout\)"),
+    ):
+        client.list_tools()
+
+
 def test_threads_that_share_a_socket_never_leave_it_without_a_timeout(http2_ports):
     seen = []
     hooks = {"request": [lambda request: seen.append(request.extensions["timeout"])]}
