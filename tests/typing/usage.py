@@ -122,6 +122,13 @@ def mixed_lists_in_variables() -> None:
     World().inject(steps.Crash())  # refused
 
 
+async def the_other_statement() -> None:
+    with Client(URL):  # refused
+        pass
+    async with SyncClient(URL):  # refused
+        pass
+
+
 def built_in_bindings(target: Tcp) -> list[Binding]:
     Session(Framing())  # refused
     return [Framed(target, Framing), Stdio(target), Streamable(URL), Sse(URL)]

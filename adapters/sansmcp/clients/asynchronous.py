@@ -68,6 +68,7 @@ class Client(BaseClient[TaskRuntime]):
     """
 
     _OUTSIDE = "Client must be used within an async context manager"
+    _HOW_TO_ENTER = "Client takes `async with`. For a plain `with`, use SyncClient"
     _HAS_ASYNC_LOOP = True
 
     async def __aenter__(self) -> Self:
@@ -227,6 +228,7 @@ class Subscription(BaseSubscription[TaskRuntime]):
     """
 
     _OUTSIDE = "What listen() returns must be entered with `async with` first"
+    _HOW_TO_ENTER = "What Client.listen() returns takes `async with`"
 
     async def __aenter__(self) -> Self:
         await self._enter()

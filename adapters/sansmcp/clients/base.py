@@ -34,6 +34,8 @@ from sansmcp_core import (
 from sansmcp_core.protocol.revisions import LEGACY
 from sansmcp_core.protocol.tool_rules import ToolRule
 
+from .statements import ExplainsStatement
+
 if TYPE_CHECKING:
     from sansmcp_core import models
 
@@ -51,7 +53,7 @@ class ClientClosedError(ConnectionClosedError, RuntimeError):
     may_have_run = False
 
 
-class BaseClient(Generic[RT]):
+class BaseClient(ExplainsStatement, Generic[RT]):
     """Holds the options, and makes an `Engine` from them each time that the client is entered."""
 
     _OUTSIDE: ClassVar[str]  # the message for use before entering

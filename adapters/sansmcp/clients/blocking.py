@@ -69,6 +69,7 @@ class SyncClient(BaseClient[BlockingRuntime]):
     """
 
     _OUTSIDE = "SyncClient must be used within a context manager"
+    _HOW_TO_ENTER = "SyncClient takes a plain `with`. For `async with`, use Client"
     _BLOCKS = True
 
     def __enter__(self) -> Self:
@@ -231,6 +232,7 @@ class SyncSubscription(BaseSubscription[BlockingRuntime]):
     """
 
     _OUTSIDE = "What listen() returns must be entered with `with` first"
+    _HOW_TO_ENTER = "What SyncClient.listen() returns takes a plain `with`"
 
     def __enter__(self) -> Self:
         run_blocking(self._enter())

@@ -89,6 +89,7 @@ class CallbackClient(BaseClient[SteppedRuntime]):
     """
 
     _OUTSIDE = "CallbackClient must be connected first"
+    _HOW_TO_ENTER = "CallbackClient takes no `with`: call connect() and close()"
 
     def connect(self) -> Future[Self]:
         """Start the server or reach it. Calls may follow at once. If this fails or is cancelled, the client closes."""

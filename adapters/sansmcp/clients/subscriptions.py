@@ -8,6 +8,7 @@ from sansmcp.runtime.engine import RT, Engine
 from sansmcp_core import Change, Changed, ConnectionClosedError, Request, UsageError
 
 from .calling import around_listen, awaited
+from .statements import ExplainsStatement
 
 if TYPE_CHECKING:
     from sansmcp_core import models
@@ -28,7 +29,7 @@ class WatchedCall(Protocol):
     def cancel(self) -> None: ...
 
 
-class BaseSubscription(Generic[RT]):
+class BaseSubscription(ExplainsStatement, Generic[RT]):
     """A subclass says how its client makes a call, and offers these steps as `with` and `for`, async or not."""
 
     _OUTSIDE: str  # the message for use before entering

@@ -64,6 +64,7 @@ class ClientGroup(BaseGroup[Client, TaskRuntime]):
     """
 
     _OUTSIDE = "ClientGroup must be used within an async context manager"
+    _HOW_TO_ENTER = "ClientGroup takes `async with`. For a plain `with`, use SyncClientGroup"
     _client_class = _MemberClient
 
     async def __aenter__(self) -> Self:

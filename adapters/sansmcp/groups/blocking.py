@@ -49,6 +49,7 @@ class SyncClientGroup(BaseGroup[SyncClient, BlockingRuntime]):
     """
 
     _OUTSIDE = "SyncClientGroup must be used within a context manager"
+    _HOW_TO_ENTER = "SyncClientGroup takes a plain `with`. For `async with`, use ClientGroup"
     _client_class = _SyncMemberClient
 
     def __enter__(self) -> Self:

@@ -42,6 +42,7 @@ class CallbackClientGroup(BaseGroup[CallbackClient, SteppedRuntime]):
     """`ClientGroup` on the loop that is given as `reactor`. What is awaited there returns a future here."""
 
     _OUTSIDE = "CallbackClientGroup must be connected first"
+    _HOW_TO_ENTER = "CallbackClientGroup takes no `with`: call connect() and close()"
     _client_class = _CallbackMemberClient
 
     def connect(self) -> Future[Self]:

@@ -47,6 +47,7 @@ class Identities(BaseIdentities[UserClient, TaskRuntime]):
     """
 
     _user_class = UserClient
+    _HOW_TO_ENTER = "Identities takes `async with`. For a plain `with`, use SyncIdentities"
 
     async def __aenter__(self) -> Self:
         self._reopen()

@@ -42,6 +42,7 @@ class SyncIdentities(BaseIdentities[SyncUserClient, BlockingRuntime]):
     """Clients for many users of one HTTP server, from any number of threads. It can stand at module level."""
 
     _user_class = SyncUserClient
+    _HOW_TO_ENTER = "SyncIdentities takes a plain `with`. For `async with`, use Identities"
 
     def __enter__(self) -> Self:
         self._reopen()

@@ -47,6 +47,7 @@ class CallbackIdentities(BaseIdentities[CallbackUserClient, SteppedRuntime]):
     """
 
     _user_class = CallbackUserClient
+    _HOW_TO_ENTER = "CallbackIdentities takes no `with`: call close() when you are done"
 
     def close(self) -> Future[None]:
         """Close every user and connection, in bounded time. Keep the loop running until the future is done."""
