@@ -128,6 +128,31 @@ async def test_no_filter_lets_in_what_another_keeps_out(make_group):
         assert names(group) == ["a__y", "a__z", "b__x", "b__z", "c__x", "c__y"]
 
 
+async def test_a_name_in_a_filter_that_matches_no_tool_is_warned_of_once(make_group, caplog):
+    servers = {"a": shop("a", "delete", "find"), "b": shop("b", "drop", "read")}
+    own = {"b": {"include_tools": ["read", "b__drop"]}}
+    names = ["delte", "drop", "a__find", "b__raed", "zzz"]
+    async with make_group(servers, exclude_tools=names, options_for=own.get) as group:
+        await group.add("c", shop("c", "erase"), exclude_tools=["erase", "find"])
+        servers["b"].remove_tool("drop")  # a name that has matched is no mistake
+        await group.refresh("b")
+    assert [each for each in caplog.messages if "matches no tool" in each] == [
+        "'b__drop' in include_tools matches no tool of 'b'; did you mean 'drop'?",
+        "'b__raed' in exclude_tools matches no tool of 'a', 'b'; did you mean 'b__read'?",
+        "'delte' in exclude_tools matches no tool of 'a', 'b'; did you mean 'delete'?",
+        "'zzz' in exclude_tools matches no tool of 'a', 'b'",
+        "'find' in exclude_tools matches no tool of 'c'",
+    ]
+
+
+async def test_so_is_one_in_a_file_but_not_one_of_a_server_that_has_not_listed(make_group, toy, tmp_path, caplog):
+    entries = {"on": {"excludeTools": ["pid", "pidd"]}, "off": {"disabled": True, "excludeTools": ["x"]}}
+    async with make_group(from_file(tmp_path, toy, None, entries), exclude_tools=["off__pay"]):
+        assert [each for each in caplog.messages if "matches no tool" in each] == [
+            "'pidd' in exclude_tools matches no tool of 'on'; did you mean 'pid'?"
+        ]
+
+
 async def test_commands_go_without_the_options_for_urls(make_group, toy, tmp_path):
     servers = {"plain": toy(), **from_file(tmp_path, toy, None, {"on": {}, "off": {"disabled": True}})}
     async with make_group(servers, http_client=HttpOptions(pool_size=1), auth=("me", "word")) as group:
@@ -326,11 +351,11 @@ async def test_options_callbacks_and_each_servers_own_client(make_group):
 
 async def test_a_callback_may_use_the_group(make_group, driver):
     def on_change(status):
-        inner = group.inner if driver == "blocking" else group
+        inner = group.inner if driver == "sync" else group
         if status.state == "failed":
             return inner.remove(status.name)
         if status.state == "closed":
-            return inner.close() if driver == "blocking" else inner.aclose()
+            return inner.close() if driver == "sync" else inner.aclose()
         raise ValueError("is logged, and stops nothing")
 
     group = make_group({"a": shop("a", "find")}, on_change=on_change)

@@ -201,7 +201,7 @@ def test_a_retry_timer_that_outlives_its_post_is_caught(monkeypatch):
     [
         (supervisor, "is_final", lambda error: True, "the server was left failed"),
         (supervisor.Supervision, "_outdated", lambda self: None, "the tools are out of date"),
-        (watch.Watch, "stop", lambda self: None, "a timer outlived Closed"),
+        (watch.ListWatch, "stop", lambda self: None, "a timer outlived Closed"),
     ],
     ids=["never retries", "ignores changes", "leaves a timer"],
 )

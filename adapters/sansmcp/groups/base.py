@@ -7,6 +7,7 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, Unpack
 
+from sansmcp.clients.statements import ExplainsStatement
 from sansmcp.runtime.callbacks import inside_callback
 from sansmcp.runtime.engine import RT
 from sansmcp.runtime.reactor import Cancel, Reactor, check_reactor_type
@@ -17,6 +18,7 @@ from .member import C, Followed, Member, ServerStatus, renamed
 from .names import SCHEME, exposed_uri, may_be_of
 from .options import check_options, combine
 from .roster import Roster
+from .unmatched import FilterNames
 
 if TYPE_CHECKING:
     from sansmcp.clients.signatures import GroupOptions
@@ -28,7 +30,7 @@ Operation: TypeAlias = Callable[[Then], Cancel | None]
 BORROWED = "This client belongs to its group: close the group, or remove the server from it"
 
 
-class BaseGroup(Generic[C, RT]):
+class BaseGroup(ExplainsStatement, Generic[C, RT]):
     """What every kind of group does. A subclass adds its own way of waiting."""
 
     _OUTSIDE: ClassVar[str]  # the message for use before entering
@@ -104,12 +106,12 @@ class BaseGroup(Generic[C, RT]):
         if self._roster is not None and not self._roster.closing:
             raise RuntimeError(f"This {type(self).__name__} is already entered")
         members = [self._member(name, server, {}) for name, server in self._servers.items()]
-        self._roster = roster = Roster[C, RT](make_runtime(self._given_reactor), self._on_change)
+        filters = FilterNames(self._options)
+        self._roster = roster = Roster[C, RT](make_runtime(self._given_reactor), self._on_change, filters)
         roster.runtime.look_after(self, roster)
 
         def start(then: Then) -> Cancel:
-            for member in members:
-                roster.add(member)
+            roster.add(*members)
             return roster.when_settled(None, self._wait_seconds, then)
 
         return start
@@ -195,7 +197,7 @@ class BaseGroup(Generic[C, RT]):
             raise UsageError("A group's servers share one reactor: give `reactor` to the group itself")
         has_own_log = given.get("errlog") is not None and ("errlog" in own or "errlog" in options)
         member = Member(name, server, given, self._client_class, has_own_log=has_own_log)
-        member.own_options = options
+        member.own_options, member.own_filters = options, FilterNames(own, options)
         return member
 
     def _entered(self) -> Roster[C, RT]:

@@ -25,6 +25,7 @@ from sansmcp_core.protocol.tool_rules import Verdict
 
 from .names import exposed_name, exposed_uri
 from .options import client_arguments, settings_of
+from .unmatched import FilterNames
 
 C = TypeVar("C", bound=BaseClient[Any])
 MemberState: TypeAlias = Literal["connecting", "idle", "ready", "reconnecting", "failed", "disabled", "closed"]
@@ -99,8 +100,12 @@ class Member(Generic[C]):
         self.status = ServerStatus(name, "connecting")
         self.originals: dict[str, str] = {}  # the group's name: the server's own. It outlasts a failure
         self.prompt_originals: dict[str, str] = {}  # the same for prompts
+        self.listed: list[str] | None = None  # the server's own names for all its tools, once it has listed them
+        self.own_filters = FilterNames()  # the options for this server alone
         self.engine: Engine | None = None
         self._entry = entry = server if isinstance(server, ServerConfig) else ServerConfig(name=name)
+        denied = [tool for tool in entry.exclude_tools if tool != "*"]
+        self._entrys_filter = FilterNames({"exclude_tools": denied}, takes_group_names=False)
         self._filter = ServerConfig(
             name=name, include_tools=options.pop("include_tools"), exclude_tools=options.pop("exclude_tools")
         )
@@ -228,6 +233,9 @@ class Member(Generic[C]):
                 self._become(event.state, event.error)
 
     def _offer(self, event: Supervised) -> None:
+        self.listed = [*(tool.name for tool in event.tools), *event.denied]
+        for names in self.own_filters, self._entrys_filter:
+            names.check({self.name: self.listed})
         allowed = [tool for tool in event.tools if self._entry.allows(tool.name) and self._verdict(tool.name) != "deny"]
         named = {exposed_name(self.name, tool.name): tool for tool in allowed}
         self.originals = {name: tool.name for name, tool in named.items()}

@@ -17,13 +17,15 @@ from sansmcp_core.hosting.reloading import ReloadPlan, plan_reload
 
 from .member import C, Followed, Member, ServerStatus
 from .options import settings_of
+from .unmatched import FilterNames
 
 
 class Roster(Generic[C, RT]):
     """Use it on the reactor's thread. Others may look up `members` and `routes`, or copy them."""
 
-    def __init__(self, runtime: RT, on_change: Callable[[ServerStatus], Any] | None) -> None:
+    def __init__(self, runtime: RT, on_change: Callable[[ServerStatus], Any] | None, filters: FilterNames) -> None:
         self.runtime = runtime
+        self._filters = filters  # those for every server
         self.members: dict[str, Member[C]] = {}
         self.routes: dict[str, tuple[Member[C], str]] = {}  # the group's name for a tool: its server, and its own
         self.followed: dict[Followed, bool] = {}  # each list that was asked for, and whether the first wait is over
@@ -37,12 +39,14 @@ class Roster(Generic[C, RT]):
         callbacks = Callbacks({}, None, None, None if on_change is None else tell, None)
         self._worker = Worker(runtime, callbacks, Limits().max_queued_notifications)
 
-    def add(self, member: Member[C]) -> None:
+    def add(self, *members: Member[C]) -> None:
         self.check_open()
-        if member.name in self.members:
-            raise UsageError(f"The group already has a server {member.name!r}: remove it first")
-        self.members[member.name] = member
-        self._admit(member)
+        for member in members:
+            if member.name in self.members:
+                raise UsageError(f"The group already has a server {member.name!r}: remove it first")
+            self.members[member.name] = member
+        for member in members:
+            self._admit(member)
 
     def plan(self, servers: Mapping[str, Any]) -> ReloadPlan:
         """What it takes for the group to have these servers. Any thread may ask."""
@@ -192,3 +196,10 @@ class Roster(Generic[C, RT]):
                 del self.routes[name]
         if member.status is not status and not self.closing:
             self._worker.put(member.status)
+            self._check_filters()
+
+    def _check_filters(self) -> None:
+        """Not while a server is connecting, which may turn out to have the tool."""
+        members = self.members.values()
+        if self._filters.unchecked and all(each.status.state != "connecting" for each in members):
+            self._filters.check({each.name: each.listed for each in members})

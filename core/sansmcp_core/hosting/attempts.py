@@ -18,7 +18,7 @@ from sansmcp_core.protocol.call import Call, Request, Steps
 from sansmcp_core.protocol.errors import CallCancelledError, LimitError, MCPError
 from sansmcp_core.protocol.revisions import MODERN
 
-from .watch import LONGEST_RETRY, Watch
+from .watch import LONGEST_RETRY, ListWatch
 
 R = TypeVar("R")
 AttemptState: TypeAlias = Literal["idle", "ready", "reconnecting", "failed"]
@@ -34,7 +34,7 @@ class Attempts:
         self._run = run
         self._shared = shared
         self._capability = capability
-        self._watch = Watch(run, shared, capability, self._outdated)
+        self._watch = ListWatch(run, shared, capability, self._outdated)
         self._next_attempt = run.port.timer(lambda: run.resume(None))
         self._state: AttemptState | None = None  # until the first attempt has ended
         self._attempting = False

@@ -30,7 +30,7 @@ from sansmcp_core.protocol.tool_rules import verdict_on
 
 from .attempts import FIRST_RETRY, Attempts, AttemptState
 from .follower import FOLLOWED, Follower
-from .watch import Watch
+from .watch import ListWatch
 
 
 class Supervisor:
@@ -96,6 +96,7 @@ class Supervision(Attempts):
         super().__init__(run, accounts.current.shared, "tools")
         self._accounts = accounts
         self._tools: tuple[models.Tool, ...] = ()
+        self._denied: tuple[str, ...] = ()
         self._followers: dict[str, Follower] = {}
 
     def steps(self) -> Steps[None]:
@@ -174,7 +175,7 @@ class Supervision(Attempts):
         """Listen and list as another account from here on."""
         followed, self._followers = self._followers, {}
         self._watch.stop()
-        self._shared, self._watch = shared, Watch(self._run, shared, "tools", self._outdated)
+        self._shared, self._watch = shared, ListWatch(self._run, shared, "tools", self._outdated)
         for capability, follower in followed.items():
             follower.hand_over()
             self.follow(capability)
@@ -210,7 +211,9 @@ class Supervision(Attempts):
         if shared.runners is not self._shared.runners:
             self._move_to(shared)
         tools = yield from self._connect_and_list()
-        return tuple(tool for tool in tools if verdict_on(tool.name, self.port.config.tool_rules) != "deny")
+        verdicts = {tool.name: verdict_on(tool.name, self.port.config.tool_rules) for tool in tools}
+        self._denied = tuple(name for name, verdict in verdicts.items() if verdict == "deny")
+        return tuple(tool for tool in tools if verdicts[tool.name] != "deny")
 
     def _connect_and_list(self) -> Steps[tuple[models.Tool, ...]]:
         yield from self._run.connected()
@@ -228,7 +231,8 @@ class Supervision(Attempts):
         self._state, self._tools = state, tools
         followers = () if state == "failed" else self._followers.values()
         lists = {name: items for follower in followers for name, items in follower.lists.items()}
-        self.port.emit(Supervised(self._run.call, state, error, tools, **lists))
+        denied = self._denied if state in ("idle", "ready") else ()
+        self.port.emit(Supervised(self._run.call, state, error, tools, denied=denied, **lists))
 
     def _report_lists(self) -> None:
         if self._state == "ready":  # or else they go with the event that says so

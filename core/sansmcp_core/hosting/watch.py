@@ -17,7 +17,7 @@ LONGEST_RETRY = 60.0  # seconds
 MAX_CRASHES = 3  # then it is the request that kills the server, and asking again would only cost it its state
 
 
-class Watch:
+class ListWatch:
     """The session restores a subscription that breaks. This starts another when one has ended for good."""
 
     def __init__(self, run: Runner[None], shared: Shared, capability: str, on_news: Callable[[], None]) -> None:

@@ -159,6 +159,7 @@ class Supervised:
     prompts: tuple[Prompt, ...] = field(default=(), repr=False)  # this and the next two need `Supervisor.follow`
     resources: tuple[Resource, ...] = field(default=(), repr=False)
     resource_templates: tuple[ResourceTemplate, ...] = field(default=(), repr=False)
+    denied: tuple[str, ...] = field(default=(), repr=False)  # the names that a rule keeps out of `tools`
 
 
 Event: TypeAlias = (
