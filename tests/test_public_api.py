@@ -1,5 +1,6 @@
 """What is exported changes only on purpose: `python tests/test_public_api.py` then writes public_api.txt anew."""
 
+import dis
 import inspect
 import re
 import subprocess
@@ -47,13 +48,14 @@ SEAMS = {
     "Cookies": AS_HTTP,
     "Diagnosis": "failed",
     "Envelope": "call headers ignores_read_timeout lasting method settled waiter written",
-    "Exchanges": AS_HTTP,
+    "Exchanges": f"{AS_HTTP} one_user",
     "FullBinding": "abandon answers_all fall_back identify mirrors_headers open reopens sends_headers speak_as"
     " unopened_twin",
     "Http": AS_HTTP,
     "Http1": f"{AS_HTTP} timed_out",
     "LocalError": "CODE NOT_RUN",
     "MCPServer": "open_peer",
+    "Messages": "one_user",
     "OAuth": "attach",
     "Offer": "page prompt resource",
     "Offered": "input_schema output_schema pattern values",
@@ -61,7 +63,7 @@ SEAMS = {
     "Replay": "open_peer",
     "Responder": AS_OWNER,
     "Revocation": "start",
-    "ScriptedServer": "open_peer",
+    "ScriptedServer": "definitions open_peer probe prompts resources startup tools ttl_ms",
     "World": "another_binding awake_from carry_out endless_error failure forget_client move_to"
     " new_record next_time note_waiting step stuck_error time_after",
 }
@@ -102,13 +104,22 @@ def describe_class(name, cls):
     yield name + parameters(cls) + f" < {cls.__base__.__name__}" * is_error
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else getattr(cls, "_fields", ())
     ours = [cls] if is_error else [base for base in cls.__mro__ if base.__module__.startswith("sansmcp")]
-    yield from describe_members(name, cls, {each for base in ours for each in vars(base) if each[0] != "_"} - {*fields})
+    members = {each for base in ours for each in (*vars(base), *attributes_of(base)) if each[0] != "_"}
+    yield from describe_members(name, cls, members - {*fields})
+
+
+def attributes_of(cls):
+    """What only its instances have: those that the class declares, and those that it sets and its docstring names."""
+    named = set(re.findall(r"`(\w+)`", cls.__doc__ or ""))
+    steps = dis.get_instructions(cls.__init__) if inspect.isfunction(vars(cls).get("__init__")) else ()
+    stored = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return {*inspect.get_annotations(cls), *(named & stored)}
 
 
 def describe_members(name, cls, members):
     hidden = {member for base in cls.__mro__ for member in SEAMS.get(base.__name__, "").split()}
     for member in sorted(members - hidden):
-        value = getattr(cls, member)
+        value = getattr(cls, member, None)
         yield f"{name}.{member}{parameters(value) if callable(value) else ''}"
 
 
@@ -130,7 +141,7 @@ def test_names_and_signatures_are_as_pinned():
 
 def is_documented(owner, name):
     """Whether a class, function, method or property has a docstring. A method may inherit that of one it overrides."""
-    value = getattr(owner, name)
+    value = getattr(owner, name, None)
     if inspect.isclass(value) and value.__module__ != "builtins":  # a named tuple's default one is its signature
         return bool(value.__doc__) and not value.__doc__.startswith(f"{value.__name__}(")
     if not (inspect.isroutine(value) or isinstance(value, property | cached_property)):
