@@ -23,14 +23,14 @@ from sansmcp import (
 )
 
 from . import forwarding
-from .forwarding import Json
+from .forwarding import JsonObject
 from .sdk import sdk_errors
 
 
 class Claimed(Exception):
     """Takes a result that one of the SDK's extensions claims out of our client, unread."""
 
-    def __init__(self, raw: Json) -> None:
+    def __init__(self, raw: JsonObject) -> None:
         self.raw = raw
 
 
@@ -61,7 +61,7 @@ class Dispatcher:
 
     # To the server
 
-    async def send_raw_request(self, method: str, params: Mapping[str, Any] | None, opts: Any = None) -> Json:
+    async def send_raw_request(self, method: str, params: Mapping[str, Any] | None, opts: Any = None) -> JsonObject:
         opts, target = opts or {}, self.target
         if isinstance(target, Client):
             with sdk_errors():
@@ -83,7 +83,7 @@ class Dispatcher:
     async def notify(self, method: str, params: Mapping[str, Any] | None, opts: Any = None) -> None:
         await forwarding.notify(self.target, method, params)
 
-    async def _listen(self, client: Client, wanted: Json, id: str | None) -> Json:
+    async def _listen(self, client: Client, wanted: JsonObject, id: str | None) -> JsonObject:
         """The session finds its subscription by its own `id`, which stays the same when ours is restored."""
 
         def tell(method: str, **params: Any) -> None:
@@ -139,6 +139,6 @@ LIST_CHANGES = {
 }
 
 
-def _with_defaults(discovery: types.DiscoverResult) -> Json:
+def _with_defaults(discovery: types.DiscoverResult) -> JsonObject:
     """The SDK insists on members that our client lets a server leave out."""
     return discovery.model_dump(by_alias=True, exclude_none=True)

@@ -15,7 +15,7 @@ from sansmcp import Client, ClientGroup, ConnectionClosedError, InputRequiredErr
 from .sdk import sdk_errors
 
 logger = logging.getLogger("sansmcp")
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 SHORTEST_TIMEOUT = 1e-6  # the SDK takes a timeout of 0, and our client only one above it
 
 # request: the verb that sends it, and the params that the verb takes in order. The rest go by `send_request`.
@@ -44,10 +44,10 @@ async def request(
     *,
     answer_inputs: bool = True,
     built_for: types.Tool | None = None,
-) -> Json:
+) -> JsonObject:
     """The raw result, or the SDK's error. Without `answer_inputs`, a round of input is a result too."""
     params = without_own_meta(params)
-    options: Json = {
+    options: JsonObject = {
         "read_timeout_seconds": None if timeout is None else max(timeout, SHORTEST_TIMEOUT),
         "progress_callback": on_progress and _contained(on_progress),
     }
@@ -79,7 +79,7 @@ class ListedTools:
     """Each tool as one of the SDK's sessions last listed it, which is what a library has shown its model."""
 
     def __init__(self) -> None:
-        self._tools: dict[str, Json] = {}
+        self._tools: dict[str, JsonObject] = {}
 
     def ignore_own_listings(self, session: Any) -> None:
         """A 2.x session also lists the tools to check a result. No model is shown that listing."""
@@ -96,7 +96,7 @@ class ListedTools:
 
     async def request(
         self, target: Client | ClientGroup, method: str, params: Mapping[str, Any] | None, *args: Any, **options: Any
-    ) -> Json:
+    ) -> JsonObject:
         """As `request`, but a tool that has changed since it was listed is refused."""
         listed = self._tools.get((params or {}).get("name", "")) if method == "tools/call" else None
         built_for = None if listed is None else types.Tool.from_wire(listed)
@@ -115,24 +115,24 @@ async def notify(target: Client | ClientGroup, method: str, params: Mapping[str,
             logger.debug("%s was not sent: %s", method, error)
 
 
-def without_own_meta(params: Mapping[str, Any] | None) -> Json | None:
+def without_own_meta(params: Mapping[str, Any] | None) -> JsonObject | None:
     rest = dict(params or {})
     meta = {key: value for key, value in rest.pop("_meta", {}).items() if key not in OWN_META}
     return (rest | {"_meta": meta} if meta else rest) or None
 
 
-def _fits_verb(method: str, params: Json) -> bool:
+def _fits_verb(method: str, params: JsonObject) -> bool:
     """False if there is a param that the verb would lose, such as an extension's."""
     return params.keys() <= {*VERBS[method][1:], *OPTIONS}
 
 
-async def _by_verb(target: Any, method: str, params: Json, options: Json) -> Any:
+async def _by_verb(target: Any, method: str, params: JsonObject, options: JsonObject) -> Any:
     verb, *names = VERBS[method]
     options = options | {option: params[key] for key, option in OPTIONS.items() if key in params}
     return await getattr(target, verb)(*map(params.get, names), **options)
 
 
-async def _of_group(group: ClientGroup, method: str, params: Json, options: Json) -> Json:
+async def _of_group(group: ClientGroup, method: str, params: JsonObject, options: JsonObject) -> JsonObject:
     if method in VERBS and VERBS[method][0] in TAKE_INPUT:
         if method != "tools/call":
             return dict((await _by_verb(group, method, params, options)).to_wire())
@@ -154,7 +154,7 @@ async def _of_group(group: ClientGroup, method: str, params: Json, options: Json
     raise UnsupportedError(f"Method not found: a group has no {method}; use group.client(name)")
 
 
-def _linked(group: ClientGroup, server: str, block: Json) -> Json:
+def _linked(group: ClientGroup, server: str, block: JsonObject) -> JsonObject:
     """A link is given the URI by which the same session can read it."""
     is_link = block.get("type") == "resource_link"
     return block | {"uri": group.resource_uri(server, block["uri"])} if is_link else block

@@ -37,7 +37,7 @@ class SdkTransport:
             with sdk_errors():
                 read, write = await stack.enter_async_context(await stack.enter_async_context(self.ours()))
             self._entered = stack.pop_all()
-        return _Incoming(read), _Outgoing(write)
+        return _ReceivingEnd(read), _SendingEnd(write)
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self._entered.aclose()
@@ -127,7 +127,7 @@ def _watch_for_sessions(on_session_created: Callable[[str], None]) -> Callable[[
     return watch
 
 
-class _Incoming(ObjectReceiveStream[Any]):
+class _ReceivingEnd(ObjectReceiveStream[Any]):
     def __init__(self, read: Any) -> None:
         self._read = aiter(read)
 
@@ -151,7 +151,7 @@ class _Incoming(ObjectReceiveStream[Any]):
         """Leaving the transport is what closes it."""
 
 
-class _Outgoing(ObjectSendStream[Any]):
+class _SendingEnd(ObjectSendStream[Any]):
     def __init__(self, write: Any) -> None:
         self._write = write
 

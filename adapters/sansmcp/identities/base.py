@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary, ref
 from attrs import evolve
 
 from sansmcp.clients.base import BaseClient, ClientClosedError
+from sansmcp.clients.statements import ExplainsStatement
 from sansmcp.links.options import Credentials, HttpOptions
 from sansmcp.runtime.engine import RT, Engine
 from sansmcp.runtime.reactor import Reactor
@@ -24,7 +25,7 @@ from sansmcp_core.hosting.users import check_user_limits
 
 from .credentials import session_key
 from .hub import Hub
-from .turn import Turn
+from .turn import EngineForOneCall
 
 U = TypeVar("U", bound="User[Any]")
 OwnOptions: TypeAlias = Mapping[str, Any] | None
@@ -69,7 +70,7 @@ class User(BaseClient[RT]):
 
     def _open_engine(self) -> Engine[RT]:
         self._visit.check()
-        return cast("Engine[RT]", Turn(self._owner._hub(), self))
+        return cast("Engine[RT]", EngineForOneCall(self._owner._hub(), self))
 
     def _engine_for_entering(self) -> Engine[RT]:
         """As with any client, one that was closed can be entered again."""
@@ -102,7 +103,7 @@ class User(BaseClient[RT]):
         return ready
 
 
-class BaseIdentities(Generic[U, RT]):
+class BaseIdentities(ExplainsStatement, Generic[U, RT]):
     _user_class: Callable[..., U]
 
     def __init__(

@@ -14,7 +14,7 @@ from sansmcp_core import Call, CallCancelledError, Ready, Request
 from .hub import Hub
 
 
-class Turn:
+class EngineForOneCall:
     """Stands for a user's engine during one call. It finds that engine only when the request is submitted, since the
     user may be closed as idle while middleware waits, and since a blocking caller is on another thread until then.
     """

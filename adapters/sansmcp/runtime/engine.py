@@ -50,7 +50,7 @@ _users_lock = threading.Lock()
 
 
 @define(eq=False, repr=False)
-class _Caller:
+class _WaitingCaller:
     """Whoever waits for a call."""
 
     wake: Callback
@@ -96,7 +96,7 @@ class Engine(Generic[RT]):
         self._worker = Worker(runtime, callbacks, config.limits.max_queued_notifications)
         finish = partial(self._worker.finish, seconds, self._finish)
         self._running.when_closed(partial(route.close_opener, seconds, finish))
-        self._waiting: dict[Call[Any], _Caller] = {}
+        self._waiting: dict[Call[Any], _WaitingCaller] = {}
         self._when_closed: list[Callback] = []
         self._woken = 0
         self._holding = False
@@ -139,7 +139,7 @@ class Engine(Generic[RT]):
 
     def connect(self, wake: Callback) -> Call[Ready]:
         call = self.session.connect(self.runtime.now())
-        self._waiting[call] = _Caller(wake, None, self._context)
+        self._waiting[call] = _WaitingCaller(wake, None, self._context)
         self._running.pump()
         return call
 
@@ -149,7 +149,7 @@ class Engine(Generic[RT]):
         """User code that runs for the call sees `context`, by default the present one."""
         self._running.look(now := self.runtime.now())
         call = self.session.submit(request, now)
-        self._waiting[call] = _Caller(wake, inbox, copy_context() if context is None else context)
+        self._waiting[call] = _WaitingCaller(wake, inbox, copy_context() if context is None else context)
         # Callers who were woken together are likely to call again together, and can then share one write.
         if self._woken > 1 and not self._holding and self._shares_writes:
             self._holding = True

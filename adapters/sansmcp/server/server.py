@@ -9,7 +9,7 @@ from sansmcp_core import REVISIONS, Change, ResourceUpdated, UsageError, __versi
 from sansmcp_core.server import Offer, Offered
 
 from .handler import Handler
-from .serving import InMemory, Serving
+from .serving import MemoryLink, Serving
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -145,7 +145,7 @@ class MCPServer:
 
     def open_peer(self, runtime: Runtime, channel: int, target: Any, report: Report) -> Link:
         """How a client connects in memory."""
-        return InMemory(self._offer, self._servings, runtime, channel, report)
+        return MemoryLink(self._offer, self._servings, runtime, channel, report)
 
     def _decorator(
         self, name: str | None, fields: dict[str, Any], describe: Callable[[Handler, dict[str, Any]], Any]

@@ -120,7 +120,7 @@ class Serving:
         self._handlers[invoke] = context, spawn(partial(call, invoke.arguments, context), done)
 
 
-class InMemory:
+class MemoryLink:
     """The client's link. Each side's binding copies the dicts that pass, as JSON would."""
 
     def __init__(self, offer: Offer, servings: set[Serving], runtime: Runtime, channel: int, report: Report) -> None:

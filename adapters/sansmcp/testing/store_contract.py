@@ -42,7 +42,7 @@ async def check_store(
     )
 
 
-async def _in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+async def _off_the_loop(function: Callable[..., Any], *arguments: Any) -> Any:
     return await to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
 
 
@@ -57,10 +57,10 @@ class _Handle:
         return _Handle(self._store.for_user(user))
 
     async def load(self) -> Any:
-        return await (self._store.load() if self._is_async else _in_thread(self._store.load))
+        return await (self._store.load() if self._is_async else _off_the_loop(self._store.load))
 
     async def save(self, document: Any) -> None:
-        await (self._store.save(document) if self._is_async else _in_thread(self._store.save, document))
+        await (self._store.save(document) if self._is_async else _off_the_loop(self._store.save, document))
 
     async def count(self, meanwhile: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Under the lock: load, await `meanwhile`, and save a count that is one higher."""
@@ -73,7 +73,7 @@ class _Handle:
                 store.save({"count": before.get("count", 0) + 1})
 
         if not self._is_async:
-            return await _in_thread(blocking)  # type: ignore[no-any-return]
+            return await _off_the_loop(blocking)  # type: ignore[no-any-return]
         async with store.lock():
             before = await store.load() or {}
             await meanwhile()

@@ -121,7 +121,7 @@ class Framed(Stdio):
         return super().abandon(envelope)
 
 
-class _Pieces:
+class _PieceJoiner:
     """Joins pieces into messages, holding at most one. One that is too large is skipped, and fails only its call."""
 
     def __init__(self, port: FullPort, owner: FullOwner) -> None:
@@ -179,7 +179,7 @@ class _FramedPipe(Pipe):
         connect_timeout: float,
         ping_interval: float,
     ) -> None:
-        self._pieces = _Pieces(port, owner)
+        self._pieces = _PieceJoiner(port, owner)
         super().__init__(target, port, owner, self._pieces)
         self.outbox = Outbox(port, self._channel, self._encode)
         self._framing = framing

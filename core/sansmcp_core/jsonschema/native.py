@@ -46,7 +46,7 @@ class Native:
     def __init__(self, definitions: dict[str, Json], patterns: Patterns, most_steps: int) -> None:
         self._most_steps = most_steps
         self._validator: Any = None
-        self._counted = _Counted(patterns)
+        self._counted = _CostlyRules(patterns)
         self._width = _width(definitions)
         if self._width is None:
             return
@@ -84,7 +84,7 @@ class Native:
         return fits
 
 
-class _Counted:
+class _CostlyRules:
     """Gives the library our own costly rules. It takes any exception in one for a misfit, so that is kept here."""
 
     def __init__(self, patterns: Patterns) -> None:

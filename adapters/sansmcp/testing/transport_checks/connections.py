@@ -14,10 +14,11 @@ from sansmcp.clients.asynchronous import Client
 from sansmcp.links.stream_types import ReadStream, WriteStream
 from sansmcp.testing.checklist import waiting_for
 from sansmcp_core import REVISIONS, MCPError
+from sansmcp_core.machine.io import Message
 from sansmcp_core.testing import ScriptedServer, steps
 
 from .echo import LEAVE, Echo, exchange, notice, reply, request
-from .subject import END, ClientEnd, Message, Serve, Subject, entered, same
+from .subject import END, ClientEnd, Serve, Subject, entered, same
 
 CONNECTIONS = 3  # over which a leak must show each time, so that what others open is not taken for one
 HEADER = 64  # bytes, at most

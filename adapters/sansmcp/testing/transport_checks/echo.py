@@ -9,8 +9,9 @@ import anyio
 
 from sansmcp.links.stream_types import ReadStream, WriteStream
 from sansmcp.testing.checklist import waiting_for
+from sansmcp_core.machine.io import Message
 
-from .subject import ClientEnd, Message, same
+from .subject import ClientEnd, same
 
 ECHO = "test/echo"  # the server answers with the params
 LEAVE = "test/leave"  # it answers, and hangs up. Any other request it leaves open

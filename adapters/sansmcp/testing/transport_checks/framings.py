@@ -14,8 +14,9 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from sansmcp.links.stream_types import Streams
 from sansmcp.testing.checklist import stuck, waiting_for
 from sansmcp_core import Framing, MCPError
+from sansmcp_core.machine.io import Message
 
-from .subject import Chunking, Message, Serve
+from .subject import Chunking, Serve
 
 FIRST_READS = (1, 1, 2, 3, 5, 64, 1000)  # bytes: both parts of a header, and many messages at once
 LATER_READS = 65536

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from sansmcp.links.stream_types import ReadStream
+from sansmcp_core.machine.io import Message
 
 from .echo import ECHO, Echo, exchange, notice, reply, request
-from .subject import END, ENVELOPE, Message, Subject, same
+from .subject import END, ENVELOPE, Subject, same
 
 AWKWARD: dict[str, Any] = {
     "text": ' line\nfeed\r\n\ttab \0 "quotes" \u2028\u2029\x85\ufeff é e\u0301 日本語 🦀 \\',

@@ -11,9 +11,9 @@ from sansmcp.links.stream_types import ReadStream, Transport, WriteStream
 from sansmcp.testing.checklist import waiting_for
 from sansmcp.transports.built_in import binding_client, is_binding
 from sansmcp_core import Owner, Port, Received
+from sansmcp_core.machine.io import Message
 
 T = TypeVar("T")
-Message = dict[str, Any]
 Serve = Callable[[ReadStream, WriteStream], Awaitable[None]]
 # Cuts what one read would bring into the reads that the client gets. An empty one ends the stream.
 Chunking = Callable[[bytes], Iterable[bytes]]

@@ -79,8 +79,8 @@ def check_under_faults(
     transport = options.get("transport", "stdio")
     revisions = [REVISIONS[-2]] if transport == "sse" else [REVISIONS[-1], REVISIONS[-2]]
 
-    def run(revision: str, split: Sequence[int] = (), schedule: Sequence[faults.Fault] = ()) -> _Run:
-        return _Run(World(ScriptedServer(revision), faults=[faults.Split(split), *schedule], **options), split)
+    def run(revision: str, split: Sequence[int] = (), schedule: Sequence[faults.Fault] = ()) -> _FaultyRun:
+        return _FaultyRun(World(ScriptedServer(revision), faults=[faults.Split(split), *schedule], **options), split)
 
     unchecked = list(hypothesis.HealthCheck)
 
@@ -124,7 +124,7 @@ def _without_warnings() -> Iterator[None]:
         logger.setLevel(level)
 
 
-class _Run:
+class _FaultyRun:
     def __init__(self, world: World, split: Sequence[int]) -> None:
         self._world, self._split = world, split
         self._events: list[object] = []

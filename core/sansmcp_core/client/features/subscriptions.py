@@ -34,13 +34,13 @@ from .cache import Cache
 from .catalogue import Catalogue
 
 UNSUBSCRIBE = "resources/unsubscribe"
-Tell = Callable[[Listening | Change], None]
+OnSubscriptionNews = Callable[[Listening | Change], None]
 
 
 class _ListenState:
     """The state of one `listen` call."""
 
-    def __init__(self, run: Runner[None], tell: Tell | None) -> None:
+    def __init__(self, run: Runner[None], tell: OnSubscriptionNews | None) -> None:
         self.run = run
         self._tell = tell
         self.wanted: Json = run.request.params
@@ -176,7 +176,7 @@ class Subscriptions:
         if (leaving := self._leaving.get(uri)) is not None:
             yield from run.join(leaving)
 
-    def listen(self, run: Runner[None], tell: Tell | None = None) -> Steps[None]:
+    def listen(self, run: Runner[None], tell: OnSubscriptionNews | None = None) -> Steps[None]:
         """The procedure of `listen`, which begins again after each break. `tell` takes the place of its events."""
         connection = run.connection
         listener = self._listeners[run] = _ListenState(run, tell)
