@@ -38,13 +38,14 @@ MODULES = [
     "sansmcp_core.testing.steps",
     "sansmcp_core.testing.strategies",
 ]
-# By class, the members through which our own parts talk to one another. They are not public, in its subclasses either,
-# and the manual does not offer them.
+# By class, the members through which our own parts talk to one another, or which only keep an argument. They are not
+# public, in its subclasses either, and the manual does not offer them.
 AS_HTTP = "release start"
 AS_OWNER = "awaited broke_rule connected deliver expired failed lost missed"
 SEAMS = {
     "Authorized": f"{AS_HTTP} identify",
     "Bearer": f"{AS_HTTP} identify",
+    "Client": "auth raise_exceptions read_timeout_seconds",
     "Cookies": AS_HTTP,
     "Diagnosis": "failed",
     "Envelope": "call headers ignores_read_timeout lasting method settled waiter written",
