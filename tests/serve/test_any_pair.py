@@ -1,8 +1,8 @@
 """Whatever the two revisions, the faults and the other callers: each call ends once, no tool runs twice, and nothing
-reaches the wrong caller. The last tests plant bugs, to show that this would notice."""
+reaches the wrong caller. The last test plants bugs, to show that this would notice."""
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 from itertools import product
@@ -15,14 +15,13 @@ from hypothesis import HealthCheck, Phase, given, settings, strategies as st
 
 from sansmcp.serve import Bridge
 from sansmcp.testing import ScriptedServer, World, steps
-from sansmcp_core import REVISIONS, ProcessError, Progressed, Question, Timeouts, models, requests
+from sansmcp_core import REVISIONS, ProcessError, Progressed, Question, Timeouts, requests
 from sansmcp_core.bridge import calls, translation
 from sansmcp_core.bridge.caller import Caller
 from sansmcp_core.bridge.ledger import Ledger
 from sansmcp_core.protocol.revisions import LATEST, LATEST_LEGACY, MODERN
 from sansmcp_core.testing import strategies
 from sansmcp_core.testing.conversation import ScriptedConversation
-from sansmcp_core.testing.jobs import ScriptedJob
 from tests.serve.support import Host, kinds_between
 
 HOSTS = 3
@@ -36,7 +35,6 @@ class Planned(NamedTuple):
     ending: object
     thinking: float  # before each answer
     cancelled_after: float | None
-    asks_again_after: float | None  # from its end
 
 
 class Case(NamedTuple):
@@ -45,7 +43,6 @@ class Case(NamedTuple):
     calls: list[Planned]
     sharing: bool  # modern callers have no connection of their own
     deaf: bool  # the server goes on with a call that is cancelled
-    named: bool  # each host has a `clientInfo` of its own
 
 
 @st.composite
@@ -61,12 +58,10 @@ def cases(draw, ours, theirs):
         st.sampled_from(ENDINGS),
         st.sampled_from([0, 2, 700]),
         st.sampled_from([None, 0.7, None]),
-        st.sampled_from([None, 2, 12]),
     )
     faults = draw(st.just([]) | strategies.schedules(transport))
     sharing = draw(st.sampled_from([True, True, False]))
-    planned = draw(st.lists(call, min_size=2, max_size=5))
-    return Case(transport, faults, planned, sharing, deaf=draw(st.booleans()), named=draw(st.booleans()))
+    return Case(transport, faults, draw(st.lists(call, min_size=2, max_size=5)), sharing, draw(st.booleans()))
 
 
 def behaviour(number, plan):
@@ -87,22 +82,6 @@ def behaviour(number, plan):
         else:
             yield steps.Delay(step)
     yield plan.ending or steps.Reply(str(number))
-
-
-def asking_afterwards(case, end=ScriptedConversation._end):
-    """Has tools leave work behind that asks. Only a name tells one sharer's earlier call from another's."""
-
-    def end_and_go_on(self, job, *outcome):
-        end(self, job, *outcome)
-        if job.ran is not None and job.revision not in MODERN and case.transport == "stdio" and case.named:
-            plan = case.calls[number := int(job.ran.name.removeprefix("tool"))]
-            if plan.asks_again_after and plan.thinking < 600:  # or the call that carries the question would expire
-                rest = plan._replace(steps=[plan.asks_again_after, ("sampling",)], ending=steps.Silence())
-                work = ScriptedJob(f"after {job.id}", "", {}, job.revision, deque(behaviour(number, rest)))
-                self._jobs[work.id] = work
-                self._run(work)
-
-    return patch.object(ScriptedConversation, "_end", end_and_go_on)
 
 
 def answer_to(question):
@@ -158,20 +137,18 @@ async def play(ours, theirs, case):
         def later(seconds, *command):
             bridge.runtime.call_at(world.now + seconds, partial(*command))
 
-        def new_host(name, revision, shared):
+        def new_host(revision, shared):
             def think(question):
                 seconds = case.calls[question.params.meta["x/call"]].thinking
                 later(seconds, host.do, host.session.answer, question, answer_to(question))
 
             # It waits for ever, so that only the bridge can end its calls.
             patient = {"read_timeout_seconds": inf, "timeouts": Timeouts(call=inf, probe=inf, startup=inf)}
-            info = models.Implementation(name=name, version="1") if case.named else None
-            own = {"client_info": info, "log_level": "debug", "input_required_max_rounds": 99}
-            host = Host(bridge, revision, think, shared, **own, **patient)
+            host = Host(bridge, revision, think, shared, log_level="debug", input_required_max_rounds=99, **patient)
             return host
 
-        hosts = [new_host(f"host {index}", ours, case.sharing and ours in MODERN) for index in range(HOSTS - 1)]
-        hosts.append(new_host("last", LATEST, shared=True))
+        hosts = [new_host(ours, case.sharing and ours in MODERN) for _ in range(HOSTS - 1)]
+        hosts.append(new_host(LATEST, shared=True))
         made = []
         for number, plan in enumerate(case.calls):
             await world.sleep(plan.pause)
@@ -208,8 +185,7 @@ def check(ours, theirs, narrowed=lambda case: case, **tuning):
     @settings(**tuning, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
     @given(cases(ours, theirs).map(narrowed))
     def holds(case):
-        deafness = patch.object(ScriptedConversation, "cancel", lambda *_: None) if case.deaf else nullcontext()
-        with deafness, asking_afterwards(case):
+        with patch.object(ScriptedConversation, "cancel", lambda *_: None) if case.deaf else nullcontext():
             asyncio.run(play(ours, theirs, case))
 
     holds()
@@ -223,7 +199,7 @@ def test_the_promises_hold(ours, theirs):
 
 def all_sharing(case):
     """The hardest setting, so that a planted bug shows within a few cases."""
-    return case._replace(transport="stdio", faults=[], sharing=True, deaf=True, named=False)
+    return case._replace(transport="stdio", faults=[], sharing=True, deaf=True)
 
 
 def guess_the_newest(self):
@@ -233,11 +209,6 @@ def guess_the_newest(self):
 def forget_at_once(self, call, finished=Ledger.finished):
     finished(self, call)
     self._given_up.clear()
-
-
-def forget_who_called(self, asker=Ledger.asker):
-    self._clients.clear()
-    return asker(self)
 
 
 def start_anew(self, request, resume=Caller._resume):
@@ -270,7 +241,7 @@ def answer_twice(self, request, outcome, end=Caller.end):
     [
         (Ledger, "asker", guess_the_newest, "another's call"),
         (Ledger, "finished", forget_at_once, "another's call"),
-        (Caller, "_resume", start_anew, "(good|ran) twice"),
+        (Caller, "_resume", start_anew, "good twice"),
         (calls.ForwardedCall, "finished", only_good_news, "has not ended"),
         (calls.ForwardedCall, "finished", try_again, "ran twice"),
         (Caller, "end", answer_twice, "after the reply"),
@@ -280,15 +251,3 @@ def test_a_planted_bug_is_found(monkeypatch, owner, name, bug, complaint):
     monkeypatch.setattr(owner, name, bug)
     with pytest.raises(AssertionError, match=complaint):
         check(LATEST, LATEST_LEGACY, all_sharing, max_examples=1000, derandomize=True, phases=[Phase.generate])
-
-
-def test_a_question_that_an_earlier_call_left_behind_would_be_noticed(monkeypatch):
-    def one_after_another(case):
-        calm = [each._replace(pause=4, steps=[3], ending=None, cancelled_after=None) for each in case.calls]
-        return all_sharing(case)._replace(calls=calm, named=True)
-
-    tuning = {"max_examples": 1000, "derandomize": True, "phases": [Phase.generate]}
-    check(LATEST, LATEST_LEGACY, one_after_another, **tuning | {"max_examples": 20})
-    monkeypatch.setattr(Ledger, "asker", forget_who_called)
-    with pytest.raises(AssertionError, match="another's call"):
-        check(LATEST, LATEST_LEGACY, one_after_another, **tuning)

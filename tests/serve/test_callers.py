@@ -183,26 +183,11 @@ def named(name):
     return {"_meta": {CLIENT_INFO_KEY: {"name": name, "version": "1"}}}
 
 
-@pytest.mark.parametrize("second", [named("bob"), {}])
-async def test_a_question_that_may_be_left_from_another_clients_call_is_put_to_nobody(second):
+async def test_sharers_that_take_turns_keep_their_server_and_their_forms():
     async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
-        await post(world, bridge, "echo", **named("ann"))
-        (other := Wire(world, bridge, shared=True)).request("tools/call", name="slow", **second)
-        await world.sleep(1)
-        await ask_in_the_background(world, server)
-        assert "Another client has called" in server.received[-1]["error"]["message"]
-        await world.sleep(30)
-        assert [each["result"]["resultType"] for each in other.received] == ["complete"]
-        await post(world, bridge, "crash")
-        assert (await post(world, bridge, "ask", **second))["resultType"] == "input_required"
-
-
-async def test_one_clients_commands_keep_their_server_and_their_forms_while_others_only_list():
-    async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
-        for _ in range(2):
-            await Wire(world, bridge, shared=True).ask("tools/list", **named("bob"))
-            retry = answering(await post(world, bridge, "ask", **named("ann")))
-            await post(world, bridge, "ask", **retry, **named("ann"))
+        for name in "ann", "bob":
+            retry = answering(await post(world, bridge, "ask", **named(name)))
+            await post(world, bridge, "ask", **retry, **named(name))
         assert [ran.answers for ran in server.ran] == [[ANSWERS["elicitation"]]] * 2 and len(handshakes(server)) == 1
 
 

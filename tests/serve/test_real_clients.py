@@ -41,22 +41,16 @@ CLIENTS = {
 
 
 @pytest.fixture(scope="module")
-def lasting_ways():
+def ways():
     """Each server behind each front. Most are reached over HTTP, so that they start only once."""
     with ExitStack() as stack:
         old, new = (stack.enter_context(server.serve()) for server in WORK)
         yield [
             (EVERYTHING, {"command": [*SERVE, old]}),
             (OFFICIAL, {"command": [*SERVE, new]}),
+            (EVERYTHING, {"url": stack.enter_context(serving(shlex.join(EVERYTHING.command("stdio")))).url}),
             (OFFICIAL, {"url": stack.enter_context(serving(new)).url}),
         ]
-
-
-@pytest.fixture
-def ways(lasting_ways):
-    """An older server on stdio may ask only one client without a session, so each client has a bridge to that."""
-    with serving(shlex.join(EVERYTHING.command("stdio"))) as served:
-        yield [*lasting_ways, (EVERYTHING, {"url": served.url})]
 
 
 @pytest.mark.timeout(300)

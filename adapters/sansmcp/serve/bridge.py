@@ -89,10 +89,8 @@ class Bridge:
       call in progress. Otherwise the question is refused, and the message dropped. A call that was cancelled or timed
       out counts until the server answers it, which many never do. The rule for log messages holds for a newer server on
       stdio too.
-    - What it asks there after a call has returned looks the same as a question of the call in progress. So its
-      questions are refused once a second client has called a tool, got a prompt or read a resource, until it is
-      started again. Clients are told apart only by their `clientInfo`, so two copies of one program count as one.
-      Questions are also refused once it has asked with no call in progress, or ended a call with its question open.
+    - What it asks there after a call has returned looks the same as a question of the call in progress. Once it has
+      asked with no call in progress, or ended a call with its question open, all its questions are refused.
     """
 
     def __init__(self, server: Any, *, bridge_limits: BridgeLimits | None = None, **options: Any) -> None:

@@ -188,7 +188,6 @@ class Caller(Answering):
             meta={"progressToken": 0} if "progressToken" in request.meta else None,  # the session puts its own there
             capabilities=None if request.capabilities == upstream.capabilities else request.capabilities,
             client_info=None if info == upstream.client_info else info,
-            sender=info,
             log_level=self._level_in(request),
             asks_for_logs=request.revision in MODERN,
         )

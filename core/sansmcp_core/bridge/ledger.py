@@ -5,8 +5,8 @@ has no other. A request that was cancelled or timed out still counts, since a se
 of time: until the server answers it, or is replaced.
 
 A request that was answered may have left work behind, whose question looks just like one of the request in progress.
-So a question is tied only while all the server's calls have been one client's. Without a session, nothing but
-`clientInfo` tells clients apart. And once a server has shown that it asks in the background, no question is tied.
+To allow for that in every server would leave no sharer any forms. So it is allowed for once a server has shown that it
+asks in the background: from then on, no question is tied.
 """
 
 from __future__ import annotations
@@ -16,16 +16,13 @@ from typing import Any, NamedTuple
 from sansmcp_core.machine.events import Traced
 from sansmcp_core.protocol.call import Call, Request
 from sansmcp_core.protocol.errors import INTERNAL_ERROR, MCPError
-from sansmcp_core.protocol.jsonrpc import Json, as_number
+from sansmcp_core.protocol.jsonrpc import as_number
 from sansmcp_core.protocol.methods import CLIENT_REQUESTS
-
-from .procedures import Forwarded
 
 MOST_GIVEN_UP = 1000  # abandoned requests whose ids are kept. With more, the server counts as busy until it is replaced
 UNTIED = "The bridge cannot tell which of its clients this request is for, so it asks none"
 OTHER_CALLS = "Try again when the server has no other call in progress"
 GIVEN_UP = "The server has not answered a call that was given up, and may still be working on it. Restart the bridge"
-OTHER_CLIENTS = "Another client has called this server, and it may be for that one. Give each a bridge of its own"
 IN_THE_BACKGROUND = "The server has asked outside any call before. Give each client a bridge of its own"
 
 
@@ -44,7 +41,6 @@ class Ledger:
         self._sent: dict[Any, _Sent] = {}  # by the id on the wire
         self._ids: dict[Request[Any], list[Any]] = {}  # the wire ids of each unfinished call
         self._given_up: set[Any] = set()
-        self._clients: list[Json | None] = []  # the first two that this server may be working for
         self._asks_in_the_background = False
 
     def see(self, event: Traced) -> None:
@@ -60,11 +56,6 @@ class Ledger:
             method = CLIENT_REQUESTS.get(name)
             self._sent[id] = _Sent(event.call.request, method is None or method.takes_input or "tasks/" in name)
             self._ids.setdefault(event.call.request, []).append(id)
-            self._note_client(self._sent[id])
-
-    def _note_client(self, sent: _Sent) -> None:
-        if sent.may_ask and isinstance(sent.request, Forwarded) and sent.request.sender not in self._clients:
-            self._clients = [*self._clients, sent.request.sender][:2]
 
     def finished(self, call: Call[Any]) -> None:
         never_ran = isinstance(call.error, MCPError) and call.error.may_have_run is False
@@ -78,9 +69,6 @@ class Ledger:
 
     def server_started(self) -> None:
         self._given_up.clear()
-        self._clients.clear()
-        for sent in self._sent.values():  # in a group, a call may be what starts its server
-            self._note_client(sent)
 
     def question_outlasted_call(self) -> None:
         self._asks_in_the_background = True
@@ -96,7 +84,6 @@ class Ledger:
         self._asks_in_the_background |= not self._sent and not self._given_up
         doubts = {
             IN_THE_BACKGROUND: self._asks_in_the_background,
-            OTHER_CLIENTS: len(self._clients) > 1,
             GIVEN_UP: bool(self._given_up),
             OTHER_CALLS: len(requests) != 1,
         }

@@ -28,7 +28,6 @@ class Forwarded(Request[Json]):
 
     capabilities: Json | None = None  # this and `client_info` are None if they equal the connection's
     client_info: Json | None = field(default=None, repr=False)
-    sender: Json | None = field(default=None, repr=False)  # the caller's own `clientInfo`, if it gave one
     log_level: str | None = None  # the lowest level that the caller wants
     asks_for_logs: bool = False  # if so, a server of the handshake era must be sent `logging/setLevel` first
 
