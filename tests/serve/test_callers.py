@@ -30,6 +30,7 @@ TOOLS = {
     "crash": steps.Crash(5),
     "ask_late": [steps.Delay(20), steps.Ask()],
     "slow": steps.Delay(30),
+    "fail_late": [steps.Delay(30), steps.Error(message="Too late")],
     "log": [steps.Delay(1), steps.Notify("notifications/message", {"level": "info", "data": "secret"})],
 }
 
@@ -113,6 +114,15 @@ async def test_subscriptions_and_listings_move_to_the_server_that_is_told_of_a_m
         ]
 
 
+async def test_a_listing_that_moves_still_speaks_for_its_own_sharer():
+    """It moves only because the server has yet to show that it is modern."""
+    async with bridged(server := ScriptedServer(), tasks=False) as (world, bridge):
+        Wire(world, bridge, capabilities={}, shared=True).request("tools/list", **named("ann"))
+        await Wire(world, bridge, shared=True).ask("server/discover", **named("bob"))
+        [meta] = [each["params"]["_meta"] for each in server.received if each["method"] == "tools/list"]
+        assert (meta[CLIENT_INFO_KEY]["name"], meta[CLIENT_CAPABILITIES_KEY]) == ("ann", {})
+
+
 async def test_a_question_that_could_be_either_callers_is_put_to_neither():
     async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
         other = Wire(world, bridge, shared=True)
@@ -191,13 +201,15 @@ async def test_sharers_that_take_turns_keep_their_server_and_their_forms():
         assert [ran.answers for ran in server.ran] == [[ANSWERS["elicitation"]]] * 2 and len(handshakes(server)) == 1
 
 
-async def test_a_question_that_outlasts_the_call_gets_no_answer_of_that_callers_and_is_the_last():
+@pytest.mark.parametrize("tool", ["slow", "fail_late"])
+async def test_a_question_that_outlasts_the_call_gets_no_answer_of_that_callers_and_is_the_last(tool):
     async with bridged(server := ScriptedServer(LATEST_LEGACY, tools=TOOLS)) as (world, bridge):
-        (wire := Wire(world, bridge, shared=True)).request("tools/call", name="slow")
+        (wire := Wire(world, bridge, shared=True)).request("tools/call", name=tool)
         await world.sleep(1)
         await ask_in_the_background(world, server)
         await world.sleep(30)
-        assert (await post(world, bridge, "slow", **answering(wire.received[0]["result"])))["resultType"] == "complete"
+        outcome = await post(world, bridge, tool, **answering(wire.received[0]["result"]))
+        assert outcome["resultType"] == "complete" if tool == "slow" else outcome["message"] == "Too late"
         assert ["error" in each for each in server.received if each.get("id") == "stray"] == [True]
         assert (await post(world, bridge, "ask"))["resultType"] == "complete"
 

@@ -31,6 +31,13 @@ class Forwarded(Request[Json]):
     log_level: str | None = None  # the lowest level that the caller wants
     asks_for_logs: bool = False  # if so, a server of the handshake era must be sent `logging/setLevel` first
 
+    def leave_connection(self, capabilities: Json, client_info: Json | None) -> None:
+        """Keep the facts that it shared with its connection, since the next is opened with another caller's."""
+        if self.capabilities is None:
+            self.capabilities = capabilities
+        if self.client_info is None:
+            self.client_info = client_info
+
 
 @BuiltIn
 def introduce(run: Runner[Json], shared: Shared) -> Steps[Json]:

@@ -13,7 +13,7 @@ from sansmcp_core.machine.events import Changed, Finished, Notified, Question, R
 from sansmcp_core.machine.port import FullPort
 from sansmcp_core.protocol.call import Call, Request
 from sansmcp_core.protocol.changes import LISTS
-from sansmcp_core.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError
+from sansmcp_core.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, ServerError
 from sansmcp_core.protocol.jsonrpc import Json
 from sansmcp_core.protocol.revisions import LATEST_LEGACY, MODERN, RELATED_TASK_KEY
 from sansmcp_core.version import __version__
@@ -21,6 +21,7 @@ from sansmcp_core.version import __version__
 from .ledger import Ledger
 from .limits import BridgeLimits
 from .outputs import AnswerQuestion, CancelRequest, CloseSession, FromMember, OpenSession, Submit
+from .procedures import Forwarded
 from .questions import answer_for
 from .translation import without, without_meta
 
@@ -122,6 +123,9 @@ class Upstream:
                 return
             capabilities = both
             moving = {request: job for request, job in self._jobs.items() if type(job) is not Submission}
+            for request in moving:
+                if isinstance(request, Forwarded):
+                    request.leave_connection(self.capabilities, self.client_info)
             self.close()
         self.capabilities, self.client_info = capabilities, client_info
         config = self._port.config
@@ -258,7 +262,8 @@ class Upstream:
     def _untie_from(self, call: Call[Any]) -> None:
         """A call that has ended did not wait for the questions that are still open, so they may be another's."""
         for asking in [each for each in self._questions.values() if each.tied_to is call.request]:
-            if asking.tied_by is not None and call.error is None:
+            was_ended_by_server = call.error is None or isinstance(call.error, ServerError)
+            if asking.tied_by is not None and was_ended_by_server:
                 asking.tied_by.question_outlasted_call()
             asking.withdraw()
             self.answer(asking, MCPError(INTERNAL_ERROR, "The client's call has ended"))
