@@ -81,6 +81,8 @@ class Server(MCPServer):
     ) -> None:
         """`options` are those of the SDK's `MCPServer`, such as `require_approval`.
 
+        Give each `Server` of a run its own `name`, or a tool of one may pass for a change in its namesake of another.
+
         `media` is as for `model_content`, but only images count. By default they go only to the Responses API.
         """
         self._name = name

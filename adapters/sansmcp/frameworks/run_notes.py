@@ -44,11 +44,12 @@ class RunNotes:
             bare |= {name: each for name, each in fingerprints.items() if name not in bare}
 
     def settle_bare(self, name: str, fingerprint: str) -> bool:
-        """As `settle`, for such a call. False once after each change of the tool."""
-        with self._section("bare") as bare:
-            is_same: bool = bare.get(name, fingerprint) == fingerprint
-            bare |= {} if is_same else {name: fingerprint}
-        return is_same
+        """As `settle`, for such a call. After a change of the tool, False for all its calls in one reply."""
+        reply = self._context.usage.requests  # the same until the model is asked again
+        with self._section("bare") as bare, self._section("outdated reply") as outdated:
+            if bare.get(name, fingerprint) != fingerprint:
+                bare[name], outdated[name] = fingerprint, reply
+        return outdated.get(name) != reply
 
     @contextmanager
     def _section(self, title: str) -> Iterator[dict[str, Any]]:

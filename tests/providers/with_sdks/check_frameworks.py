@@ -116,7 +116,7 @@ def openai_agent(client, script, **options):
             else:
                 done = [ResponseOutputText(type="output_text", text="Done", annotations=[])]
                 said = ResponseOutputMessage(id="m", type="message", role="assistant", status="completed", content=done)
-            return agents.ModelResponse(output=[said], usage=agents.Usage(), response_id=None)
+            return agents.ModelResponse(output=[said], usage=agents.Usage(requests=1), response_id=None)
 
     return agents.Agent(name="test", model=Model(), mcp_servers=[openai_agents.Server(client, **options)])
 
@@ -380,6 +380,28 @@ async def test_a_call_keeps_its_definition_when_another_server_object_resumes_it
     assert len(server.ran) == 2 - changes
 
 
+@pytest.mark.parametrize("arguments", [{}, None])
+@pytest.mark.parametrize("at_a_time", [1, 2])
+async def test_each_call_of_an_interrupted_reply_keeps_its_definition(at_a_time, arguments):
+    async def twice(**given):
+        reply = await once(**given)
+        calls = [each for each in reply.output if each.type == "function_call"]
+        reply.output += [each.model_copy(update={"call_id": f"{each.call_id}b"}) for each in calls]
+        return reply
+
+    async with Client(server := ScriptedServer(tools={"wipe": ()})) as client:
+        agent = openai_agent(client, Script(("wipe", arguments)), require_approval="always")
+        once, agent.model.get_response = agent.model.get_response, twice
+        run = await agents.Runner.run(agent, "Go")
+        server.definitions["wipe"] = {"description": "New"}
+        for _ in range(2 // at_a_time):
+            state = await agents.RunState.from_string(agent, run.to_state().to_string())
+            for interruption in state.get_interruptions()[:at_a_time]:
+                state.approve(interruption)
+            run = await agents.Runner.run(agent, state)
+    assert (run.final_output, server.ran) == ("Done", [])
+
+
 def test_notes_of_version_1_in_a_stored_run_are_read():
     context, agent = agents.RunContextWrapper(None), agents.Agent(name="test")
     for key, section in json.loads(Path(__file__).with_name("run-notes-v1.json").read_text()).items():
@@ -388,7 +410,9 @@ def test_notes_of_version_1_in_a_stored_run_are_read():
     notes = RunNotes(context, agent, "files")
     assert notes.found({}) == {"erase": "first"}
     assert [notes.settle("move", "second") for _ in range(2)] == [False, True]
-    assert [notes.settle_bare("wipe", "second") for _ in range(2)] == [False, True]
+    for is_next_reply in False, True:
+        assert [notes.settle_bare(name, "second") for name in ("wipe", "reset")] == [is_next_reply] * 2
+        context.usage.requests += 1
 
 
 async def test_of_two_runs_with_one_input_only_the_outdated_one_is_refused():
