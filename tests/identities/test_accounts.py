@@ -267,6 +267,16 @@ def test_if_that_token_is_refused_it_does_not_go_on_with_the_next(sets_a_variabl
     assert not server.ran
 
 
+@pytest.mark.parametrize("sets_a_variable", [False, True])
+def test_nor_does_it_if_the_function_failed_as_it_began(sets_a_variable):
+    server, tokens = Trusting(), [ANN]
+    call = waiting_in_middleware(server, sets_a_variable, auth=tokens.pop)
+    tokens += [BOB] * 3
+    with pytest.raises(AuthError, match="The token function raised IndexError") as caught:
+        server.wait(call)
+    assert caught.value.may_have_run is False and not server.ran
+
+
 def test_a_token_that_is_renewed_after_middleware_still_saves_a_refused_call():
     server, tokens = Trusting(), [ANN]
     call = waiting_in_middleware(server, False, auth=lambda: tokens[-1])
@@ -297,6 +307,14 @@ def test_middleware_may_choose_the_token_by_a_context_variable(default):
     entering.run(token.set, ANN)
     client = entering.run(connected, server, auth=token.get, middleware=[choose])
     assert who(server, client) == BOB
+
+
+def test_middleware_may_give_a_header_in_place_of_a_token_that_the_function_lacks():
+    async def as_guest(call, call_next):
+        return await call_next(call.replace(headers=AS_GUEST))
+
+    server = Trusting()
+    assert who(server, connected(server, auth=[ANN].pop, middleware=[as_guest])) == GUEST
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Generator, Mapping
-from contextlib import suppress
 from contextvars import Context, copy_context
 from inspect import isawaitable, iscoroutinefunction
 from types import coroutine
@@ -110,8 +109,7 @@ class _Beginning:
             if engine.signs_in:
                 return cls(account=await send(engine, who_is_signed_in(request)))
             if engine.tokens_name_users and "authorization" not in (request.headers or {}):
-                with suppress(AuthError):  # middleware may be what supplies the function with its token
-                    return cls(token=await send(engine, who_is_signed_in(request)))
+                return cls(token=await send(engine, who_is_signed_in(request)))
         except MCPError as error:
             return cls(error=error)
         return cls()
@@ -126,14 +124,29 @@ class _Beginning:
 
     async def bind_after_middleware(self, engine: E, request: Request[R], send: Perform[E, Any]) -> Request[R]:
         """Likewise, but middleware may have chosen another token, and the user may have changed while it waited."""
-        if self.token is None:
+        had_no_token = engine.tokens_name_users and isinstance(self.error, AuthError)
+        if self.token is None and not had_no_token:
             return self.bind(request)
         if "authorization" in (request.headers or {}):
             return request
+        if self.token is None:
+            return request if await self._needs_middleware(engine, request, send) else self.bind(request)
         token: str = await send(engine, who_is_signed_in(request))
         if token == self.token or await self._is_chosen_by_middleware(token, engine, request, send):
             return with_token(token, request)
         return with_token_alone(self.token, request)
+
+    def _has_same_variables(self) -> bool:
+        return all(self.context.get(name, self) is value for name, value in copy_context().items())
+
+    async def _needs_middleware(self, engine: E, request: Request[Any], send: Perform[E, Any]) -> bool:
+        """Whether the function still fails without middleware's variables. If not, it may now speak for anyone."""
+        if not self._has_same_variables():
+            try:
+                await _in_context(self.context.copy(), send(engine, who_is_signed_in(request)))
+            except AuthError:
+                return True
+        return False
 
     async def _is_chosen_by_middleware(
         self, token: str, engine: E, request: Request[Any], send: Perform[E, Any]
@@ -143,7 +156,7 @@ class _Beginning:
         To tell, it is asked again in the context that the call began in. If it gives the old token there, the variable
         is the cause, and if it gives the new one, it is not. A third token leaves either possible.
         """
-        if all(self.context.get(name, self) is value for name, value in copy_context().items()):
+        if self._has_same_variables():
             return False
         without_variables = await _in_context(self.context.copy(), send(engine, who_is_signed_in(request)))
         if without_variables not in (self.token, token):
