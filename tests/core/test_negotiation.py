@@ -729,3 +729,24 @@ def test_a_program_that_only_copies_its_input_is_named_for_it():
     wire.send(wire.take(HANDSHAKE))
     wire.until_done(call)
     failure(call, RequestTimeoutError, "(Timeouts.startup). The server copies its input to its output")
+
+
+ROOTS, TASKS = {"roots": {"listChanged": True, "new": 1}}, {"io.modelcontextprotocol/tasks": {}}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "tasks", "told"),
+    [
+        (ROOTS, False, {"roots": {"new": 1}}),
+        ({"sampling": {}}, True, {"sampling": {}, "extensions": TASKS}),
+        ({"extensions": {"com.example/x": {}}}, True, {"extensions": {"com.example/x": {}} | TASKS}),
+    ],
+)
+def test_a_bridge_declares_its_clients_capabilities_and_its_own_extensions(theirs, tasks, told):
+    wire, _ = probing(declares=theirs, tasks=tasks)
+    assert wire.take(PROBE)["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] == told
+
+
+def test_in_the_handshake_a_bridges_client_may_announce_changes_of_its_roots():
+    wire, _ = probing(declares=ROOTS, mode="legacy")
+    assert wire.take(HANDSHAKE)["params"]["capabilities"] == ROOTS

@@ -21,6 +21,7 @@ from sansmcp_core import (
     Warned,
     models,
 )
+from sansmcp_core.client.negotiation.findings import wants_handshake
 from tests.core.test_negotiation import (
     HANDSHAKE,
     MODERN_ONLY,
@@ -328,3 +329,18 @@ def test_steps_are_plain_pairs_to_a_program():
     plain = tuple((seconds, text) for seconds, text in steps)
     assert steps == plain == pickle.loads(pickle.dumps(steps)) == copy.deepcopy(steps)
     assert (repr(steps), json.dumps(steps)) == (repr(plain), json.dumps(plain))
+
+
+@pytest.mark.parametrize(
+    ("error", "wants"),
+    [
+        (ServerError(-32600, "Server not initialized"), True),
+        (ServerError(-32002, "Send initialize first"), True),
+        (ServerError(-32602, "Order 17 not found"), False),
+        (ServerError(models.INTERNAL_ERROR, "Server not initialized"), False),  # a handler's own failure
+        (ServerError(models.HEADER_MISMATCH, "Server not initialized"), False),  # only a modern server knows this code
+        (ProtocolError("Server not initialized"), False),
+    ],
+)
+def test_only_a_servers_refusal_that_says_so_asks_for_the_handshake(error, wants):
+    assert wants_handshake(error) is wants
