@@ -26,7 +26,7 @@ from sansmcp_core import (
     __version__,
     models,
 )
-from tests.core.wire import CAPABILITIES, INFO, LEGACY, SAID, A, D, E, Wire, discovery, failure, greeting
+from tests.core.wire import CAPABILITIES, INFO, LEGACY, SAID, TASKS, A, D, E, Wire, discovery, failure, greeting
 
 PROBE, HANDSHAKE = "server/discover", "initialize"
 MODERN_ONLY = {"supported": [E], "requested": D}
@@ -731,15 +731,15 @@ def test_a_program_that_only_copies_its_input_is_named_for_it():
     failure(call, RequestTimeoutError, "(Timeouts.startup). The server copies its input to its output")
 
 
-ROOTS, TASKS = {"roots": {"listChanged": True, "new": 1}}, {"io.modelcontextprotocol/tasks": {}}
+ROOTS = {"roots": {"listChanged": True, "new": 1}}
 
 
 @pytest.mark.parametrize(
     ("theirs", "tasks", "told"),
     [
-        (ROOTS, False, {"roots": {"new": 1}}),
-        ({"sampling": {}}, True, {"sampling": {}, "extensions": TASKS}),
-        ({"extensions": {"com.example/x": {}}}, True, {"extensions": {"com.example/x": {}} | TASKS}),
+        (ROOTS, False, {"roots": {"new": 1}}),  # 2026-07-28 has no listChanged for roots
+        ({"sampling": {}}, True, {"sampling": {}, "extensions": {TASKS: {}}}),
+        ({"extensions": {"com.example/x": {}}}, True, {"extensions": {"com.example/x": {}, TASKS: {}}}),
     ],
 )
 def test_a_bridge_declares_its_clients_capabilities_and_its_own_extensions(theirs, tasks, told):
@@ -747,6 +747,6 @@ def test_a_bridge_declares_its_clients_capabilities_and_its_own_extensions(their
     assert wire.take(PROBE)["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] == told
 
 
-def test_in_the_handshake_a_bridges_client_may_announce_changes_of_its_roots():
+def test_a_bridge_keeps_list_changed_of_roots_in_the_handshake():
     wire, _ = probing(declares=ROOTS, mode="legacy")
     assert wire.take(HANDSHAKE)["params"]["capabilities"] == ROOTS
